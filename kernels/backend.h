@@ -1,0 +1,160 @@
+/* What the trainer asks of a device. kernels/cpu and kernels/cuda each implement it. */
+#ifndef MLPC_KERNELS_BACKEND_H
+#define MLPC_KERNELS_BACKEND_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "kernels/activation.h"
+#include "kernels/loss.h"
+#include "kernels/update.h"
+
+enum {
+    MAX_LAYERS = 64,
+    MAX_RUN_STEPS = 4096, /* in one call of Ops.run */
+    PAD = 16,             /* one tensor-core tile, and one AVX-512 vector */
+};
+
+/* Widths are rounded up to PAD. The padding holds zeros, gets zero gradients and so stays zero. */
+typedef struct {
+    int in, out;
+    int in_pad, out_pad;
+    size_t weight; /* offset of [out_pad, in_pad] in a flat array */
+    size_t bias;   /* offset of [out_pad] */
+} Layer;
+
+/* A flat array holds every layer's weights, then every layer's biases. */
+typedef struct {
+    int layers;
+    Layer layer[MAX_LAYERS];
+    Activation activation;
+    size_t first_bias, size;
+} Net;
+
+/* A gradient slot is a flat array followed by PAD floats: the pass's share of the step's loss,
+ * then zeros. Adding slots, here or across ranks, thus adds the losses too. */
+FORMULA size_t slot_size(const Net *net) { return net->size + PAD; }
+
+typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } Precision;
+
+/* All that stays the same through a run. A back end keeps its own copy, class weights included. */
+typedef struct {
+    Net net;
+    Loss loss;
+    float smoothing;            /* training only, like the class weights and dropout */
+    const float *class_weights; /* [classes], a factor on each row's loss; or NULL */
+    Dropout dropout;
+    Rule rule;
+    int batch;       /* the most rows in a step, over all ranks */
+    int micro_batch; /* the most rows in a pass; at most `batch` */
+    int slots;       /* gradient slots; at least 1 */
+    Precision precision;
+    int threads;      /* on the host; at least 1 */
+    int gpu;          /* the CUDA device's number */
+    const char *path; /* a path to force by name, or NULL to let the back end choose */
+} Plan;
+
+/* Rows as the net takes them. The back end pulls the ones it wants, from many threads at once, so
+ * the owner may keep them in any form. `x` is [n, in_pad]. `y` is int32 labels [n] under
+ * cross-entropy, else floats [n, out_pad]. `fill` writes the padding too, as zeros. */
+typedef struct {
+    int32_t count;
+    const void *source;
+    void (*fill)(const void *source, const int32_t *rows, int n, float *x, void *y);
+} Rows;
+
+typedef enum { SPLIT_TRAIN, SPLIT_VALIDATE, SPLITS } Split;
+
+/* One step, worked out ahead by the trainer. A validation step has at most `micro_batch` rows. */
+typedef struct {
+    int32_t first, rows; /* the batch is positions [first, first + rows) of the row order */
+    uint32_t order_key;  /* names the row order; 0 is the rows' own */
+    uint32_t dropout_key;
+    Coefs coefs;
+} Step;
+
+typedef struct {
+    double norm;  /* training: before clipping; when not finite, the update was skipped */
+    float loss;   /* the mean over the step's rows */
+    int32_t hits; /* validation: rows whose first largest output is their label; 0 under MSE */
+} StepResult;
+
+/* The row at `position` of a step's batch, in a split of `count` rows. */
+FORMULA int32_t step_row(const Step *step, int position, int32_t count) {
+    const uint32_t index = (uint32_t)(step->first + position);
+    return (int32_t)(step->order_key ? random_permute(step->order_key, index, (uint32_t)count)
+                                     : index);
+}
+
+/* One micro-batch going through the net. A validation pass stops after the loss, which it writes
+ * to the step's result. A training pass overwrites its slot, with zeros if it has no rows. */
+typedef struct {
+    Split split;
+    int offset; /* the position in the step's batch of its first row */
+    int slot;
+} Pass;
+
+FORMULA int pass_rows(const Step *step, int offset, int micro_batch) {
+    const int left = step->rows - offset;
+    return left < 0 ? 0 : left < micro_batch ? left : micro_batch;
+}
+
+/* The flat arrays that outlast a step. All start as zeros. */
+typedef enum { STATE_PARAMS, STATE_MEAN, STATE_SQUARE, STATES } State;
+
+typedef struct Backend Backend;
+
+/* One step's work, as calls of the void entries below. A GPU records it once for each split and
+ * replays it, so it must make the same calls every time. */
+typedef void (*StepBody)(Backend *backend, Split split, void *context);
+
+typedef struct {
+    void (*close)(Backend *);
+    Status (*write)(Backend *, State, const float *from /* [net.size] */);
+    Status (*read)(Backend *, State, float *to /* [net.size] */);
+    /* `rows` is copied. Its source must stay valid and unchanged until it is replaced. */
+    Status (*attach)(Backend *, Split, const Rows *rows);
+    /* Runs n steps and waits for them. How steps are grouped into calls never changes a bit. */
+    Status (*run)(Backend *, Split, const Step *steps, StepResult *results, int n, StepBody body,
+                  void *context);
+    /* The slot's address on the device, for collectives. */
+    float *(*slot)(Backend *, int slot);
+
+    /* These work on the current step inside a StepBody. `run` reports their first failure. */
+    void (*gather)(Backend *, Pass);
+    void (*forward)(Backend *, Pass, int layer);
+    void (*loss)(Backend *, Pass);
+    void (*backward)(Backend *, Pass, int layer);
+    void (*add_slot)(Backend *, int into, int from);
+    void (*update)(Backend *); /* from slot 0: norm, clip, optimizer and the step's result */
+
+    /* Optional, and used when set: gather to the last backward in one call. */
+    void (*fused_pass)(Backend *, Pass);
+    /* Optional, and only set when micro_batch == batch: n whole training steps, in place of `run`
+     * with a body of one pass and an update. */
+    Status (*fused_steps)(Backend *, const Step *steps, StepResult *results, int n);
+} Ops;
+
+/* The first member of each back end's own struct. */
+struct Backend {
+    Ops ops;
+    Plan plan;
+    char device[128];   /* "NVIDIA H100 80GB HBM3", "CPU, 8 threads, AVX-512" */
+    const char *path;   /* the name that Plan.path takes */
+    char declined[384]; /* why each faster path was passed over; may be empty */
+    void *stream;       /* the cudaStream_t that the work is queued on; NULL on the CPU */
+};
+
+/* Forcing a path that cannot serve the plan is STATUS_USAGE, with the reason. */
+C_API Status cpu_open(Backend **backend, const Plan *plan);
+C_API Status cuda_open(Backend **backend, const Plan *plan);
+
+/* Each back end's path names, ending in NULL. Both have "general", which takes any plan. */
+C_API const char *const cpu_paths[];
+C_API const char *const cuda_paths[];
+
+/* Starts the CUDA driver. When it returns 0, error_message() says why. */
+C_API int cuda_device_count(void);
+
+#endif
