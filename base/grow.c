@@ -1,0 +1,15 @@
+#include "base/grow.h"
+
+#include <string.h>
+
+Status grow_array(void *pointer_to_array, size_t *capacity, size_t count, size_t size) {
+    const size_t roomy = *capacity + *capacity / 2;
+    const size_t wanted = count > roomy ? count : roomy;
+    void *array = NULL;
+    memcpy((void *)&array, pointer_to_array, sizeof array);
+    array = reallocarray(array, wanted, size);
+    if (!array) return out_of_memory(wanted, size);
+    memcpy(pointer_to_array, (void *)&array, sizeof array);
+    *capacity = wanted;
+    return STATUS_OK;
+}

@@ -1,0 +1,38 @@
+/* What the user may say about data. All zeros means "work it out". Column lists hold names or
+ * 1-based numbers, separated by commas. */
+#ifndef MLPC_DATA_OPTIONS_H
+#define MLPC_DATA_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum { TASK_AUTO, TASK_CLASSIFY, TASK_REGRESS } Task;
+typedef enum { HEADER_AUTO, HEADER_YES, HEADER_NO } Header;
+typedef enum { DATES_AUTO, DATES_DAY_FIRST, DATES_MONTH_FIRST } DateOrder;
+
+/* How a text file is spelled. */
+typedef struct {
+    const char *charset; /* any name that iconv knows; NULL is UTF-8 */
+    char delimiter;
+    char decimal; /* '.' or ',' */
+    Header header;
+    DateOrder dates;     /* of 01/02/2024 */
+    const char *missing; /* more spellings of a missing cell, separated by commas */
+} Dialect;
+
+enum { MAX_BINS = 256, MAX_FOURIER = 24 };
+
+/* How a data set becomes training examples. */
+typedef struct {
+    const char *target, *ignore;
+    const char *numbers, *categories, *dates; /* columns whose type is not to be guessed */
+    Task task;
+    bool unscaled;    /* inputs and targets reach the net as they are */
+    int outputs;      /* of a net that exists already: labels within 0..outputs-1 are its outputs */
+    int bins;         /* for each number of a table; -1 is none */
+    int fourier;      /* octaves of sines and cosines for each number */
+    double val_split; /* the share of rows held out; 0 is none, and below 0 chooses by the size */
+    uint64_t seed;
+} DataOptions;
+
+#endif

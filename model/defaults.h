@@ -1,0 +1,21 @@
+/* The settings that a run takes where the user gives none, chosen from the data. */
+#ifndef MLPC_MODEL_DEFAULTS_H
+#define MLPC_MODEL_DEFAULTS_H
+
+#include "data/encoding.h"
+
+/* Always for GELU, AdamW and a cosine schedule, with no decay on biases and the best epoch kept. */
+typedef struct {
+    const char *name; /* "table", "array" or "field" */
+    int hidden[4], depth;
+    int batch;
+    int epochs; /* for the batch given to defaults_choose, where there is one */
+    double lr, beta1, beta2, weight_decay, clip, dropout, smoothing;
+    double warmup; /* a share of all steps */
+    int patience;  /* in epochs; 0 never stops early */
+} Defaults;
+
+/* `rows` are the training rows. `batch` is the user's, or 0. */
+Defaults defaults_choose(const Encoding *encoding, int32_t rows, int batch);
+
+#endif
