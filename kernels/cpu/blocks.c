@@ -1,0 +1,131 @@
+/* The pieces of a pass. Each is done by one thread, and writes nothing that another piece does. */
+#include <string.h>
+
+#include "kernels/cpu/cpu.h"
+
+void gather_rows(const Work *work, int row, int rows) {
+    const Cpu *cpu = work->cpu;
+    const Rows *from = &cpu->rows[work->split];
+    int32_t numbers[BLOCK_ROWS];
+    for (int r = 0; r < rows; r++)
+        numbers[r] = step_row(cpu->step, work->position + row + r, from->count);
+
+    const Matrix x = matrix_from(work->space->value[0], row, 0);
+    from->fill(from->source, numbers, rows, x.at, matrix_from(work->space->target, row, 0).at);
+    /* `fill` leaves no gaps between rows. */
+    const size_t width = (size_t)cpu->backend.plan.net.layer[0].in_pad;
+    for (size_t r = (size_t)rows - 1; r > 0 && x.stride != width; r--)
+        memmove(x.at + r * x.stride, x.at + r * width, width * sizeof(float));
+}
+
+void forward_block(const Work *work, int layer, Block block) {
+    const Cpu *cpu = work->cpu;
+    const Plan *plan = &cpu->backend.plan;
+    const Matrix *value = work->space->value;
+    const float *weights = cpu->forward ? cpu->forward : cpu->state[STATE_PARAMS];
+    const Product product =
+        forward_product(&plan->net.layer[layer], weights, value[layer + 1], value[layer], block);
+    cpu->multiply(&product);
+    if (layer == plan->net.layers - 1) return;
+
+    Units units = {.rows = block.rows,
+                   .columns = block.columns,
+                   .value = product.c,
+                   .activation = plan->net.activation,
+                   .dropout_key = cpu->step->dropout_key,
+                   .layer = layer,
+                   .position = work->position + block.row,
+                   .unit = block.column};
+    if (work->split == SPLIT_TRAIN) {
+        units.slope = matrix_from(work->space->delta[layer], block.row, block.column);
+        units.dropout = plan->dropout;
+    }
+    cpu->kernels->activate(&units);
+}
+
+static int first_largest(const float *values, int n) {
+    int best = 0;
+    for (int i = 1; i < n; i++)
+        if (values[i] > values[best]) best = i;
+    return best;
+}
+
+void score_rows(const Work *work, int row, int rows) {
+    const Plan *plan = &work->cpu->backend.plan;
+    const Kernels *kernels = work->cpu->kernels;
+    const Workspace *space = work->space;
+    const int last = plan->net.layers - 1;
+    const int outputs = plan->net.layer[last].out;
+    const float scale = loss_scale(plan->loss, work->cpu->step->rows, outputs);
+    const bool training = work->split == SPLIT_TRAIN;
+
+    for (int r = row; r < row + rows; r++) {
+        float *delta = matrix_from(space->delta[last], r, 0).at;
+        const float *output = matrix_from(space->value[last + 1], r, 0).at;
+        const float *target = matrix_from(space->target, r, 0).at;
+        if (plan->loss == LOSS_MSE) {
+            const float loss = kernels->squared_error(delta, output, target, outputs, scale);
+            space->score[r] = (Score){.loss = (double)scale * loss};
+            continue;
+        }
+        int32_t label = 0;
+        memcpy(&label, target, sizeof label);
+        const float weight =
+            training && plan->class_weights ? scale * plan->class_weights[label] : scale;
+        const float loss = kernels->cross_entropy(delta, output, outputs, label,
+                                                  training ? plan->smoothing : 0, weight);
+        space->score[r] =
+            (Score){(double)weight * loss, !training && first_largest(output, outputs) == label};
+    }
+}
+
+void add_scores(const Work *work, Score *score) {
+    Score sum = *score;
+    for (int r = 0; r < work->rows; r++) {
+        sum.loss += work->space->score[r].loss;
+        sum.hits += work->space->score[r].hits;
+    }
+    *score = sum;
+}
+
+/* Turns a block of the slopes of the layer before into its deltas. */
+void backward_block(const Work *work, int layer, Block block, int worker) {
+    const Cpu *cpu = work->cpu;
+    const Matrix *delta = work->space->delta;
+    const float *weights = cpu->backward ? cpu->backward : cpu->state[STATE_PARAMS];
+    const Matrix scratch = {cpu->scratch + (size_t)worker * BLOCK_ROWS * stride_for(BLOCK_COLUMNS),
+                            stride_for(block.columns)};
+    const Product product = backward_product(&cpu->backend.plan.net.layer[layer], weights,
+                                             cpu->backward != NULL, scratch, delta[layer], block);
+    cpu->multiply(&product);
+    cpu->kernels->scale(matrix_from(delta[layer - 1], block.row, block.column), scratch, block.rows,
+                        block.columns);
+}
+
+/* A block of the gradient by a layer's weights. Those of the first columns do the biases too. */
+void gradient_block(const Work *work, int layer, Block block) {
+    const Cpu *cpu = work->cpu;
+    const Layer *shape = &cpu->backend.plan.net.layer[layer];
+    const Matrix inputs = matrix_from(work->space->value[layer], 0, block.column);
+    const Matrix deltas = matrix_from(work->space->delta[layer], 0, block.row);
+    const Matrix weights = {work->gradient + shape->weight, (size_t)shape->in_pad};
+    Product product = {.rows = block.rows,
+                       .columns = block.columns,
+                       .depth = work->rows,
+                       .c = matrix_from(weights, block.row, block.column),
+                       .a = {deltas.at, 1, deltas.stride},
+                       .b = {inputs.at, 1, inputs.stride}};
+    if (work->accumulate) product.start = product.c;
+    cpu->multiply(&product);
+    if (block.column > 0) return;
+
+    static const float one = 1;
+    product = (Product){.rows = 1,
+                        .columns = block.rows,
+                        .depth = work->rows,
+                        .c = {work->gradient + shape->bias + block.row, 0},
+                        .a = {&one, 0, 0},
+                        .b = product.a};
+    if (work->accumulate) product.start = product.c;
+    cpu->kernels->multiply(&product);
+}

@@ -1,0 +1,164 @@
+/* The CPU back end: opening it, choosing a path, and running steps. */
+#include "kernels/cpu/cpu.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* With fewer products of a weight and a row than this, a worker costs more than it saves. */
+enum { PRODUCTS_A_WORKER = 1 << 17, UPDATE_AS_ROWS = 16 };
+
+const char *const cpu_paths[] = {"fused", "general", NULL};
+
+static void cpu_close(Backend *backend) {
+    memory_free(&((Cpu *)backend)->memory);
+    free(backend);
+}
+
+static Status cpu_write(Backend *backend, State state, const float *from) {
+    Cpu *cpu = (Cpu *)backend;
+    memcpy(cpu->state[state], from, backend->plan.net.size * sizeof *from);
+    if (state == STATE_PARAMS) pack_params(cpu);
+    return STATUS_OK;
+}
+
+static Status cpu_read(Backend *backend, State state, float *to) {
+    const Cpu *cpu = (Cpu *)backend;
+    memcpy(to, cpu->state[state], backend->plan.net.size * sizeof *to);
+    return memory_check(&cpu->memory);
+}
+
+static Status cpu_attach(Backend *backend, Split split, const Rows *rows) {
+    ((Cpu *)backend)->rows[split] = *rows;
+    return STATUS_OK;
+}
+
+typedef struct {
+    Cpu *cpu;
+    Split split;
+    const Step *steps;
+    StepResult *results;
+    int n;
+    StepBody body;
+    void *context;
+} Run;
+
+static void lead_steps(void *context) {
+    const Run *run = context;
+    for (int i = 0; i < run->n; i++) {
+        run->cpu->step = &run->steps[i];
+        run->cpu->result = &run->results[i];
+        run->body(&run->cpu->backend, run->split, run->context);
+    }
+}
+
+static Status cpu_run(Backend *backend, Split split, const Step *steps, StepResult *results, int n,
+                      StepBody body, void *context) {
+    Cpu *cpu = (Cpu *)backend;
+    if (!cpu->rows[split].fill) return fail(STATUS_USAGE, "attach rows before running steps");
+    team_lead(&cpu->team, lead_steps, &(Run){cpu, split, steps, results, n, body, context});
+    return STATUS_OK;
+}
+
+static float *cpu_slot(Backend *backend, int slot) { return ((Cpu *)backend)->slots[slot]; }
+
+static void cpu_add_slot(Backend *backend, int into, int from) {
+    Cpu *cpu = (Cpu *)backend;
+    team_add(cpu, cpu->slots[into], cpu->slots[from], 1, slot_size(&backend->plan.net));
+}
+
+static void cpu_update(Backend *backend) { team_update((Cpu *)backend); }
+
+static Matrix allocate_matrix(Cpu *cpu, int rows, size_t stride) {
+    return (Matrix){memory_scratch(&cpu->memory, (size_t)rows * stride, sizeof(float)), stride};
+}
+
+void allocate_spaces(Cpu *cpu, int count, int rows) {
+    const Plan *plan = &cpu->backend.plan;
+    const Net *net = &plan->net;
+    const int targets = plan->loss == LOSS_MSE ? net->layer[net->layers - 1].out_pad : 1;
+    cpu->space_rows = rows;
+    cpu->spaces = memory_zeros(&cpu->memory, (size_t)count, sizeof(Workspace));
+    for (int i = 0; i < count && cpu->spaces; i++) {
+        Workspace *space = &cpu->spaces[i];
+        space->value[0] = allocate_matrix(cpu, rows, stride_for(net->layer[0].in_pad));
+        for (int l = 0; l < net->layers; l++) {
+            space->value[l + 1] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
+            space->delta[l] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
+        }
+        space->target = allocate_matrix(cpu, rows, (size_t)targets);
+        space->score = memory_scratch(&cpu->memory, (size_t)rows, sizeof(Score));
+    }
+}
+
+/* What both paths need. */
+static void allocate(Cpu *cpu) {
+    Plan *plan = &cpu->backend.plan;
+    const Net *net = &plan->net;
+    Memory *memory = &cpu->memory;
+    const size_t workers = (size_t)cpu->team.workers;
+    cpu->team.shares = memory_zeros(memory, workers, sizeof(Share));
+    cpu->scratch = allocate_matrix(cpu, (int)workers * BLOCK_ROWS, stride_for(BLOCK_COLUMNS)).at;
+    cpu->span_squares = memory_scratch(memory, net->size / SPAN + 1, sizeof(double));
+    for (int state = 0; state < STATES; state++)
+        cpu->state[state] = memory_zeros(memory, net->size, sizeof(float));
+    cpu->slots = memory_zeros(memory, (size_t)plan->slots, sizeof(float *));
+    for (int slot = 0; slot < plan->slots && cpu->slots; slot++)
+        cpu->slots[slot] = memory_scratch(memory, slot_size(net), sizeof(float));
+    if (!plan->class_weights) return;
+    const size_t classes = (size_t)net->layer[net->layers - 1].out;
+    float *copy = memory_scratch(memory, classes, sizeof(float));
+    plan->class_weights = copy ? memcpy(copy, plan->class_weights, classes * sizeof(float)) : NULL;
+}
+
+static int count_workers(const Plan *plan) {
+    const size_t products = plan->net.size * ((size_t)plan->micro_batch + UPDATE_AS_ROWS);
+    const size_t useful = products / PRODUCTS_A_WORKER;
+    return greater(1, useful < (size_t)plan->threads ? (int)useful : plan->threads);
+}
+
+static Status open_path(Cpu *cpu, const char *forced) {
+    Backend *backend = &cpu->backend;
+    const bool fused = forced ? strcmp(forced, "fused") == 0 : cpu->kernels != &portable_kernels;
+    backend->plan.path = NULL;
+    backend->path = cpu_paths[!fused];
+    if (forced && strcmp(forced, backend->path) != 0)
+        return fail(STATUS_USAGE, "the CPU has no path \"%s\": use fused or general", forced);
+    if (forced) backend->plan.path = backend->path;
+    if (!forced && !fused)
+        (void)snprintf(backend->declined, sizeof backend->declined,
+                       "fused: without AVX2 its products are slower than OpenBLAS's");
+    allocate(cpu);
+    if (fused)
+        fused_open(cpu);
+    else
+        TRY(general_open(cpu));
+    return memory_check(&cpu->memory);
+}
+
+Status cpu_open(Backend **backend, const Plan *plan) {
+    *backend = NULL;
+    if (plan->precision != PRECISION_FP32)
+        return fail(STATUS_USAGE, "the CPU trains in fp32 only: tf32 and bf16 need a GPU");
+    Cpu *cpu = aligned_alloc(_Alignof(Cpu), sizeof *cpu);
+    if (!cpu) return fail(STATUS_MEMORY, "out of memory");
+    *cpu = (Cpu){.backend = {.ops = {.close = cpu_close,
+                                     .write = cpu_write,
+                                     .read = cpu_read,
+                                     .attach = cpu_attach,
+                                     .run = cpu_run,
+                                     .slot = cpu_slot,
+                                     .add_slot = cpu_add_slot,
+                                     .update = cpu_update},
+                             .plan = *plan},
+                 .team = {.workers = count_workers(plan)},
+                 .kernels = choose_kernels()};
+    (void)snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU, %d thread%s, %s",
+                   cpu->team.workers, cpu->team.workers == 1 ? "" : "s", cpu->kernels->name);
+    const Status status = open_path(cpu, plan->path);
+    if (status == STATUS_OK)
+        *backend = &cpu->backend;
+    else
+        cpu_close(&cpu->backend);
+    return status;
+}

@@ -1,0 +1,91 @@
+/* What the files of the CPU back end share. */
+#ifndef MLPC_KERNELS_CPU_CPU_H
+#define MLPC_KERNELS_CPU_CPU_H
+
+#include "kernels/cpu/layer.h"
+#include "kernels/cpu/team.h"
+
+enum {
+    BLOCK_ROWS = 256,    /* the most in a block of a layer's values */
+    BLOCK_COLUMNS = 256, /* a multiple of every kernel's panel */
+    SPAN = 2048,         /* floats of a flat array in one task */
+};
+
+typedef struct {
+    double loss;
+    int32_t hits;
+} Score;
+
+/* Some rows' values in every layer. */
+typedef struct {
+    Matrix value[MAX_LAYERS + 1]; /* layer l's inputs; last, the net's outputs */
+    Matrix delta[MAX_LAYERS];     /* the gradient by layer l's sums; until then, their slopes */
+    Matrix target;
+    Score *score; /* each row's */
+} Workspace;
+
+typedef struct {
+    Backend backend;
+    Team team;
+    Memory memory;
+    const Kernels *kernels;
+    void (*multiply)(const Product *); /* the kernels' own, or OpenBLAS */
+
+    float *state[STATES];
+    float *forward, *backward; /* the parameters, packed; NULL on the general path */
+    float **slots;
+    double *span_squares;
+    float *scratch;    /* a block for each worker */
+    Workspace *spaces; /* one that all workers share, or one each if there are parts */
+    int space_rows;
+
+    int part_rows;         /* when the fused path cuts a pass into parts; else 0 */
+    float *part_gradients; /* a flat array for each part but the first */
+    Score *part_scores;
+
+    Rows rows[SPLITS];
+    const Step *step; /* the one under way */
+    StepResult *result;
+} Cpu;
+
+/* The rows of a pass that are in a workspace. */
+typedef struct {
+    Cpu *cpu;
+    const Workspace *space;
+    Split split;
+    int position, rows; /* in the step's batch */
+    float *gradient;    /* a flat array */
+    bool accumulate;    /* it holds the sum over earlier rows */
+} Work;
+
+/* blocks.c: one thread's piece of a pass. */
+void gather_rows(const Work *work, int row, int rows);
+void forward_block(const Work *work, int layer, Block block);
+void score_rows(const Work *work, int row, int rows);
+void backward_block(const Work *work, int layer, Block block, int worker);
+void gradient_block(const Work *work, int layer, Block block);
+void add_scores(const Work *work, Score *score);
+
+/* passes.c: the team takes a workspace through one stage. */
+Work pass_work(Cpu *cpu, Pass pass);
+void team_gather(const Work *work);
+void team_forward(const Work *work, int layer);
+void team_score(const Work *work);
+void team_backward(const Work *work, int layer);
+void team_gradients(const Work *work);
+/* Reports the score, and zeroes the gradient of a pass without rows. */
+void finish_pass(const Work *pass, Score score);
+
+/* update.c */
+void team_add(Cpu *cpu, float *into, const float *from /* [count, n] */, int count, size_t n);
+void team_update(Cpu *cpu);
+void pack_params(Cpu *cpu);
+
+/* general.c and fused.c: each fills in its Ops and allocates what it needs. */
+Status general_open(Cpu *cpu);
+void fused_open(Cpu *cpu);
+
+/* cpu.c */
+void allocate_spaces(Cpu *cpu, int count, int rows);
+
+#endif

@@ -1,0 +1,153 @@
+/* The shared formulas, applied PAD floats at a time. Vector and scalar maths functions round
+ * differently, so no loop here has a scalar tail. */
+
+#define EACH_LANE(i) _Pragma("omp simd simdlen(LANES)") for (size_t i = 0; i < PAD; i++)
+
+/* glibc's libmvec has vector forms of these, which its headers declare only under -ffast-math. */
+#if defined(__x86_64__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35 && !defined(__clang__)
+__attribute__((simd("notinbranch"), const)) float erff(float), expf(float), tanhf(float);
+#endif
+
+INLINE float lane_sum(float lanes[PAD]) {
+    _Pragma("GCC unroll 4") for (int half = PAD / 2; half > 0; half /= 2) {
+        _Pragma("omp simd") for (int i = 0; i < half; i++) lanes[i] += lanes[half + i];
+    }
+    return lanes[0];
+}
+
+INLINE void activate_row(Activation activation, float *value, float *slope, int columns) {
+    for (size_t j = 0; j < (size_t)columns; j += PAD) {
+        if (!slope) {
+            EACH_LANE(i) value[j + i] = activate(activation, value[j + i]).value;
+            continue;
+        }
+        EACH_LANE(i) {
+            const float x = value[j + i];
+            value[j + i] = activate(activation, x).value;
+            slope[j + i] = activate(activation, x).slope;
+        }
+    }
+}
+
+INLINE void drop_row(const Units *units, float *value, float *slope, int row) {
+    const Dropout dropout = units->dropout;
+    const uint32_t key = dropout_row_key(units->dropout_key, units->layer, units->position + row);
+    for (int j = 0; j < units->columns; j += PAD, value += PAD, slope += PAD) {
+        const int unit = units->unit + j;
+        EACH_LANE(i) {
+            const float factor = dropout_factor(dropout, key, unit + (int)i);
+            value[i] *= factor;
+            slope[i] *= factor;
+        }
+    }
+}
+
+TARGET static void activate_units(const Units *units) {
+    for (int row = 0; row < units->rows; row++) {
+        float *value = matrix_from(units->value, row, 0).at;
+        float *slope = matrix_from(units->slope, row, 0).at;
+        switch (units->activation) {
+        case ACTIVATION_GELU: activate_row(ACTIVATION_GELU, value, slope, units->columns); break;
+        case ACTIVATION_RELU: activate_row(ACTIVATION_RELU, value, slope, units->columns); break;
+        default: activate_row(ACTIVATION_GELU_TANH, value, slope, units->columns);
+        }
+        if (slope && units->dropout.threshold) drop_row(units, value, slope, row);
+    }
+}
+
+TARGET static void scale_by(Matrix values, Matrix factors, int rows, int columns) {
+    for (int row = 0; row < rows; row++) {
+        Vector *value = (Vector *)matrix_from(values, row, 0).at;
+        const Vector *factor = (const Vector *)matrix_from(factors, row, 0).at;
+        for (int v = 0; v < columns / LANES; v++) value[v] *= factor[v];
+    }
+}
+
+/* `value` or else 0. It works on the bits because a compiler will not vectorise a branch round
+ * arithmetic that might raise a floating-point flag. */
+INLINE float only_if(bool wanted, float value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    bits &= -(uint32_t)wanted;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+TARGET static float cross_entropy_row(float *slopes, const float *logits, int classes, int label,
+                                      float smoothing, float scale) {
+    float largest = logits[0];
+    for (int j = 1; j < classes; j++) largest = logits[j] > largest ? logits[j] : largest;
+
+    float sums[PAD] = {0};
+    for (int j = 0; j < classes; j += PAD) {
+        const float *logit = logits + j;
+        EACH_LANE(i) {
+            const bool real = j + (int)i < classes;
+            sums[i] += only_if(real, expf(only_if(real, logit[i] - largest)));
+        }
+    }
+    const float log_sum = logf(lane_sum(sums));
+
+    float losses[PAD] = {0};
+    for (int j = 0; j < classes; j += PAD, logits += PAD, slopes += PAD) {
+        EACH_LANE(i) {
+            const bool real = j + (int)i < classes;
+            const float log_p = only_if(real, logits[i] - largest - log_sum);
+            const bool is_label = j + (int)i == label;
+            losses[i] += only_if(real, cross_entropy(log_p, is_label, smoothing, classes).loss);
+            slopes[i] =
+                only_if(real, scale * cross_entropy(log_p, is_label, smoothing, classes).slope);
+        }
+    }
+    return lane_sum(losses);
+}
+
+TARGET static float squared_error_row(float *slopes, const float *outputs, const float *targets,
+                                      int columns, float scale) {
+    float losses[PAD] = {0};
+    for (size_t j = 0; j < (size_t)columns; j += PAD) {
+        EACH_LANE(i) {
+            losses[i] += squared_error(outputs[j + i], targets[j + i]).loss;
+            slopes[j + i] = scale * squared_error(outputs[j + i], targets[j + i]).slope;
+        }
+    }
+    return lane_sum(losses);
+}
+
+TARGET static void add(float *into, const float *from, size_t n) {
+    for (size_t v = 0; v < n / LANES; v++) ((Vector *)into)[v] += ((const Vector *)from)[v];
+}
+
+TARGET static double sum_of_squares(const float *values, size_t n) {
+    double sums[PAD] = {0};
+    for (size_t j = 0; j < n; j += PAD) {
+        EACH_LANE(i) sums[i] += (double)values[j + i] * values[j + i];
+    }
+    for (int i = 1; i < PAD; i++) sums[0] += sums[i];
+    return sums[0];
+}
+
+INLINE void update_by(Optimizer optimizer, float *const state[STATES], const float *gradients,
+                      size_t first, size_t n, float clip, Rule rule, Coefs coefs, float decay) {
+    float *value = state[STATE_PARAMS];
+    float *mean = state[STATE_MEAN];
+    float *square = state[STATE_SQUARE];
+    rule.optimizer = optimizer;
+    for (size_t j = first; j < first + n; j += PAD) {
+        _Pragma("GCC ivdep") for (size_t i = 0; i < PAD; i++) {
+            const Param old = {value[j + i], mean[j + i], square[j + i]};
+            const Param new = update_param(old, clip * gradients[j + i], rule, coefs, decay);
+            value[j + i] = new.value;
+            mean[j + i] = new.mean;
+            if (optimizer == OPTIMIZER_ADAMW) square[j + i] = new.square;
+        }
+    }
+}
+
+TARGET static void update(float *const state[STATES], const float *gradients, size_t first,
+                          size_t n, float clip, Rule rule, Coefs coefs, float decay) {
+    if (rule.optimizer == OPTIMIZER_SGD)
+        update_by(OPTIMIZER_SGD, state, gradients, first, n, clip, rule, coefs, decay);
+    else
+        update_by(OPTIMIZER_ADAMW, state, gradients, first, n, clip, rule, coefs, decay);
+}

@@ -1,0 +1,156 @@
+/* The fused path: our own products, and a tile of rows kept in one core's cache through all the
+ * layers and back. Only the parts affect the bits, so all else may suit the number of workers. */
+#include "kernels/cpu/cpu.h"
+
+enum {
+    TILE_ROWS = 132,
+    TILE_STEP = 4,
+    CHUNK_ROWS = 1024,
+    CHUNK_FLOATS = 1 << 26,
+
+    MOST_PARTS = 64,
+    FEWEST_PART_ROWS = 32,
+    LONG_PART_ROWS = 128,
+    CACHED_FLOATS = 1 << 17, /* what a core's second-level cache keeps with ease */
+};
+
+static void tile_forward_and_back(const Work *work, int row, int rows, int worker) {
+    const Net *net = &work->cpu->backend.plan.net;
+    gather_rows(work, row, rows);
+    for (int l = 0; l < net->layers; l++)
+        forward_block(work, l, (Block){row, rows, 0, net->layer[l].out_pad});
+    score_rows(work, row, rows);
+    if (work->split != SPLIT_TRAIN) return;
+    for (int l = net->layers - 1; l > 0; l--) {
+        const int width = net->layer[l].in_pad;
+        for (int column = 0; column < width; column += BLOCK_COLUMNS)
+            backward_block(
+                work, l, (Block){row, rows, column, lesser(BLOCK_COLUMNS, width - column)}, worker);
+    }
+}
+
+/* The rows of `whole` from `row` on that fit a workspace. */
+static Work chunk_from(const Work *whole, int row) {
+    Work chunk = *whole;
+    chunk.position += row;
+    chunk.rows = lesser(whole->cpu->space_rows, whole->rows - row);
+    chunk.accumulate = row > 0;
+    return chunk;
+}
+
+/* A small net: a worker takes a part of the rows all the way to a gradient of its own. */
+static void part_task(const void *context, int index, int worker) {
+    Work part = *(const Work *)context;
+    const Cpu *cpu = part.cpu;
+    const Net *net = &cpu->backend.plan.net;
+    part.space = &cpu->spaces[worker];
+    part.position += index * cpu->part_rows;
+    part.rows = lesser(cpu->part_rows, part.rows - index * cpu->part_rows);
+    if (index > 0) part.gradient = cpu->part_gradients + (size_t)(index - 1) * net->size;
+
+    Score score = {0};
+    for (int row = 0; row < part.rows; row += cpu->space_rows) {
+        const Work tile = chunk_from(&part, row);
+        tile_forward_and_back(&tile, 0, tile.rows, worker);
+        add_scores(&tile, &score);
+        for (int l = 0; l < net->layers && part.split == SPLIT_TRAIN; l++)
+            gradient_block(&tile, l, (Block){0, net->layer[l].out_pad, 0, net->layer[l].in_pad});
+    }
+    cpu->part_scores[index] = score;
+}
+
+static void pass_in_parts(Backend *backend, Pass pass) {
+    Cpu *cpu = (Cpu *)backend;
+    const Work work = pass_work(cpu, pass);
+    const int parts = pieces(work.rows, cpu->part_rows);
+    team_run(&cpu->team, parts, part_task, &work);
+    if (pass.split == SPLIT_TRAIN)
+        team_add(cpu, work.gradient, cpu->part_gradients, parts - 1, backend->plan.net.size);
+    Score score = {0};
+    for (int i = 0; i < parts; i++) {
+        score.loss += cpu->part_scores[i].loss;
+        score.hits += cpu->part_scores[i].hits;
+    }
+    finish_pass(&work, score);
+}
+
+/* Equal tiles, as large as they may be with the same number for each worker. */
+static int tile_rows(const Work *chunk) {
+    const int workers = chunk->cpu->team.workers;
+    const int tiles = pieces(chunk->rows, workers * TILE_ROWS) * workers;
+    return pieces(chunk->rows, tiles * TILE_STEP) * TILE_STEP;
+}
+
+static void tile_task(const void *context, int index, int worker) {
+    const Work *chunk = context;
+    const int rows = tile_rows(chunk);
+    tile_forward_and_back(chunk, index * rows, lesser(rows, chunk->rows - index * rows), worker);
+}
+
+/* Each tile reads every weight. When that is a trip to memory for a few rows, the workers do
+ * better to share out each layer's columns. */
+static void chunk_forward_and_back(const Work *chunk) {
+    const Net *net = &chunk->cpu->backend.plan.net;
+    const int rows = tile_rows(chunk);
+    if (rows >= FEWEST_PART_ROWS || net->size <= CACHED_FLOATS) {
+        team_run(&chunk->cpu->team, pieces(chunk->rows, rows), tile_task, chunk);
+        return;
+    }
+    team_gather(chunk);
+    for (int l = 0; l < net->layers; l++) team_forward(chunk, l);
+    team_score(chunk);
+    for (int l = net->layers - 1; l > 0 && chunk->split == SPLIT_TRAIN; l--)
+        team_backward(chunk, l);
+}
+
+/* A larger net: the workers share out a chunk's rows, then the blocks of the one gradient. */
+static void pass_in_chunks(Backend *backend, Pass pass) {
+    Cpu *cpu = (Cpu *)backend;
+    const Work work = pass_work(cpu, pass);
+    Score score = {0};
+    for (int row = 0; row < work.rows; row += cpu->space_rows) {
+        const Work chunk = chunk_from(&work, row);
+        chunk_forward_and_back(&chunk);
+        add_scores(&chunk, &score);
+        if (pass.split == SPLIT_TRAIN) team_gradients(&chunk);
+    }
+    finish_pass(&work, score);
+}
+
+/* Parts pay when their gradients stay in the cache, and adding them up is little work beside
+ * making them. Returns 0 otherwise. */
+static int count_parts(const Plan *plan) {
+    int parts = 1;
+    while (parts < MOST_PARTS && plan->micro_batch >= 2 * parts * FEWEST_PART_ROWS) parts *= 2;
+    const bool long_parts = plan->micro_batch >= parts * LONG_PART_ROWS;
+    const size_t cached = plan->net.size * (long_parts ? 1 : (size_t)parts);
+    return parts >= 8 && cached <= CACHED_FLOATS ? parts : 0;
+}
+
+/* The size of equal pieces of `rows` that have at most `most` each. */
+static int even_rows(int rows, int most) { return pieces(rows, pieces(rows, most)); }
+
+void fused_open(Cpu *cpu) {
+    const Plan *plan = &cpu->backend.plan;
+    const Net *net = &plan->net;
+    Memory *memory = &cpu->memory;
+    cpu->multiply = cpu->kernels->multiply;
+    cpu->forward = memory_zeros(memory, net->size, sizeof(float));
+    cpu->backward = memory_zeros(memory, net->first_bias, sizeof(float));
+
+    const int parts = count_parts(plan);
+    if (parts) {
+        cpu->backend.ops.fused_pass = pass_in_parts;
+        cpu->part_rows = pieces(plan->micro_batch, parts);
+        cpu->part_gradients =
+            memory_scratch(memory, (size_t)(parts - 1) * net->size, sizeof(float));
+        cpu->part_scores = memory_scratch(memory, (size_t)parts, sizeof(Score));
+        allocate_spaces(cpu, cpu->team.workers, even_rows(cpu->part_rows, TILE_ROWS));
+        return;
+    }
+    const int row_floats = net->layer[0].in_pad + 2 * (int)(net->size - net->first_bias);
+    const int most = lesser(greater(CHUNK_ROWS, cpu->team.workers * TILE_ROWS),
+                            greater(CHUNK_FLOATS / row_floats, FEWEST_PART_ROWS));
+    cpu->backend.ops.fused_pass = pass_in_chunks;
+    allocate_spaces(cpu, 1, even_rows(plan->micro_batch, most));
+}

@@ -1,0 +1,131 @@
+#include "kernels/cpu/predict.h"
+
+#include <stdlib.h>
+
+#include "kernels/cpu/layer.h"
+#include "kernels/cpu/memory.h"
+
+enum { TILE_ROWS = 96 };
+
+struct Predictor {
+    Net net;
+    const Kernels *kernels;
+    Memory memory;
+    float *forward, *backward; /* flat arrays, packed */
+    size_t stride;             /* suits every hidden layer */
+};
+
+Status predictor_open(Predictor **predictor, const Net *net, const float *params) {
+    Predictor *self = calloc(1, sizeof *self);
+    *predictor = NULL;
+    if (!self) return fail(STATUS_MEMORY, "out of memory");
+    self->net = *net;
+    self->kernels = choose_kernels();
+    self->forward = memory_scratch(&self->memory, net->size, sizeof(float));
+    self->backward = memory_scratch(&self->memory, net->first_bias, sizeof(float));
+    if (!self->backward) {
+        predictor_close(self);
+        return fail(STATUS_MEMORY, "out of memory for a model of %zu parameters", net->size);
+    }
+    int widest = 0;
+    for (int l = 0; l < net->layers; l++) {
+        const Layer *layer = &net->layer[l];
+        if (l > 0) widest = greater(widest, layer->in_pad);
+        for (int unit = 0; unit < layer->out_pad; unit += PAD)
+            self->kernels->pack(self->forward, self->backward, params, layer, unit);
+    }
+    self->stride = stride_for(widest);
+    *predictor = self;
+    return STATUS_OK;
+}
+
+void predictor_close(Predictor *predictor) {
+    if (predictor) memory_free(&predictor->memory);
+    free(predictor);
+}
+
+/* Up to TILE_ROWS rows on their way through the net. */
+typedef struct {
+    const Predictor *predictor;
+    int rows;
+    float *scratch;
+    Matrix x, dy; /* only read; `dy` is NULL for a forward pass */
+    Matrix result;
+} Tile;
+
+/* Matrices 0 and 1 take turns as a layer's input and output; 2 + l holds layer l's slopes. */
+static Matrix scratch_matrix(const Tile *tile, int index) {
+    return matrix_from((Matrix){tile->scratch, tile->predictor->stride}, index * tile->rows, 0);
+}
+
+static void forward_tile(const Tile *tile) {
+    const Predictor *self = tile->predictor;
+    const int last = self->net.layers - 1;
+    Matrix inputs = tile->x;
+    for (int l = 0; l < (tile->dy.at ? last : last + 1); l++) {
+        const Layer *layer = &self->net.layer[l];
+        const Matrix sums = l == last ? tile->result : scratch_matrix(tile, l % 2);
+        const Block all = {.rows = tile->rows, .columns = layer->out_pad};
+        const Product product = forward_product(layer, self->forward, sums, inputs, all);
+        self->kernels->multiply(&product);
+        if (l == last) break;
+        self->kernels->activate(
+            &(Units){.rows = all.rows,
+                     .columns = all.columns,
+                     .value = sums,
+                     .slope = tile->dy.at ? scratch_matrix(tile, 2 + l) : (Matrix){0},
+                     .activation = self->net.activation});
+        inputs = sums;
+    }
+}
+
+static void backward_tile(const Tile *tile) {
+    const Predictor *self = tile->predictor;
+    Matrix deltas = tile->dy;
+    for (int l = self->net.layers - 1; l >= 0; l--) {
+        const Layer *layer = &self->net.layer[l];
+        const Matrix into = l == 0 ? tile->result : scratch_matrix(tile, l % 2);
+        const Block all = {.rows = tile->rows, .columns = layer->in_pad};
+        const Product product = backward_product(layer, self->backward, true, into, deltas, all);
+        self->kernels->multiply(&product);
+        if (l > 0) self->kernels->scale(into, scratch_matrix(tile, 1 + l), all.rows, all.columns);
+        deltas = into;
+    }
+}
+
+static Status run_tiles(const Predictor *self, Matrix result, const float *x, const float *dy,
+                        size_t n) {
+    const Net *net = &self->net;
+    const size_t matrices = dy ? (size_t)net->layers + 1 : 2;
+    const size_t bytes = matrices * (n < TILE_ROWS ? n : TILE_ROWS) * self->stride * sizeof(float);
+    if (n == 0) return STATUS_OK;
+    Tile tile = {.predictor = self,
+                 .scratch = aligned_alloc(CACHE_LINE, bytes),
+                 .x = {(float *)x, (size_t)net->layer[0].in_pad},
+                 .dy = {(float *)dy, (size_t)net->layer[net->layers - 1].out_pad},
+                 .result = result};
+    if (!tile.scratch) return fail(STATUS_MEMORY, "out of memory for %zu bytes of scratch", bytes);
+
+    const unsigned mode = denormals_off();
+    for (; n > 0; n -= (size_t)tile.rows) {
+        tile.rows = n < TILE_ROWS ? (int)n : TILE_ROWS;
+        forward_tile(&tile);
+        if (dy) backward_tile(&tile);
+        tile.x = matrix_from(tile.x, tile.rows, 0);
+        tile.dy = matrix_from(tile.dy, tile.rows, 0);
+        tile.result = matrix_from(tile.result, tile.rows, 0);
+    }
+    denormals_restore(mode);
+    free(tile.scratch);
+    return STATUS_OK;
+}
+
+Status predictor_forward(const Predictor *predictor, float *y, const float *x, size_t n) {
+    const Layer *last = &predictor->net.layer[predictor->net.layers - 1];
+    return run_tiles(predictor, (Matrix){y, (size_t)last->out_pad}, x, NULL, n);
+}
+
+Status predictor_input_gradient(const Predictor *predictor, float *dx, const float *x,
+                                const float *dy, size_t n) {
+    return run_tiles(predictor, (Matrix){dx, (size_t)predictor->net.layer[0].in_pad}, x, dy, n);
+}

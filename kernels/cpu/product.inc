@@ -1,0 +1,124 @@
+/* Matrix products. B is cut into panels of PANEL columns and those into blocks of BLOCK_DEPTH rows.
+ * A block stays in the first-level cache while every row of A passes it, a few rows at a time. */
+
+enum { PANEL_VECTORS = PANEL / LANES, MOST_ROWS = 8 };
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+/* Adds to rows [row, row + rows) of a block's C. With `rows` and `vectors` constant, the sums are
+ * registers. Meanwhile one column of cache lines, from `ahead` down, is fetched for later. */
+INLINE void multiply_tile(const Product *block, int row, int rows, int vectors,
+                          const float *ahead) {
+    const Matrix start = matrix_from(block->start, row, 0);
+    const Matrix c = matrix_from(block->c, row, 0);
+    Vector sum[MOST_ROWS][PANEL_VECTORS];
+    UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            sum[r][v] = start.at ? ((const Vector *)(start.at + r * start.stride))[v] : (Vector){0};
+        }
+    }
+    const float *a = block->a.at + row * block->a.outer;
+    const float *b = block->b.at;
+    for (int k = block->depth; k > 0; k--) {
+        __builtin_prefetch(ahead, 0, 2);
+        UNROLLED for (int r = 0; r < rows; r++) {
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                sum[r][v] = MULTIPLY_ADD(a[r * block->a.outer], ((const Vector *)b)[v], sum[r][v]);
+            }
+        }
+        a += block->a.depth;
+        b += block->b.depth;
+        ahead += block->b.depth;
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            ((Vector *)(c.at + r * c.stride))[v] = sum[r][v];
+        }
+    }
+}
+
+/* The first tiles each fetch one column of cache lines of the `next` block. */
+INLINE void multiply_block(const Product *block, int vectors, const float *next) {
+    const int tall = vectors == PANEL_VECTORS ? PANEL_ROWS : MOST_ROWS;
+    int row = 0;
+    for (int line = 0; block->rows - row >= tall; row += tall, line += PAD)
+        multiply_tile(block, row, tall, vectors, line < PANEL ? next + line : block->b.at);
+    UNROLLED for (int rows = 4; rows > 0; rows /= 2) {
+        if (rows >= tall || block->rows - row < rows) continue;
+        multiply_tile(block, row, rows, vectors, block->b.at);
+        row += rows;
+    }
+}
+
+TARGET static void multiply(const Product *product) {
+    const Factor b = product->b;
+    const int block_depth = pieces(product->depth, pieces(product->depth, BLOCK_DEPTH));
+    Product block = *product;
+    for (int column = 0; column < product->columns; column += PANEL) {
+        const int columns = lesser(PANEL, product->columns - column);
+        const float *panel = b.at + column * b.outer;
+        const float *next_panel =
+            column + PANEL < product->columns ? panel + PANEL * b.outer : b.at;
+        block.c = matrix_from(product->c, 0, column);
+        block.start = matrix_from(product->start, 0, column);
+        block.b.depth = b.outer == 1 ? b.depth : (size_t)columns;
+        for (int k = 0; k < product->depth; k += block_depth) {
+            block.depth = lesser(block_depth, product->depth - k);
+            block.a.at = product->a.at + k * block.a.depth;
+            block.b.at = panel + k * block.b.depth;
+            const float *next = k + block_depth < product->depth
+                                    ? block.b.at + block_depth * block.b.depth
+                                    : next_panel;
+            UNROLLED for (int width = PAD; width <= PANEL; width += PAD) {
+                if (columns == width) multiply_block(&block, width / LANES, next);
+            }
+            block.start = block.c;
+        }
+    }
+}
+
+/* Interleaving the two halves of a square, once for each bit of a row's number, transposes it. */
+INLINE void interleave(float *restrict to, size_t to_stride, const float *restrict from,
+                       size_t from_stride) {
+    UNROLLED for (size_t r = 0; r < PAD / 2; r++) {
+        float pair[2 * PAD];
+        EACH_LANE(i) {
+            pair[2 * i] = from[r * from_stride + i];
+            pair[2 * i + 1] = from[(r + PAD / 2) * from_stride + i];
+        }
+        EACH_LANE(i) to[2 * r * to_stride + i] = pair[i];
+        EACH_LANE(i) to[(2 * r + 1) * to_stride + i] = pair[PAD + i];
+    }
+}
+
+INLINE void transpose_square(Matrix to, const float *from, size_t from_stride) {
+    _Alignas(Vector) float first[PAD * PAD];
+    _Alignas(Vector) float second[PAD * PAD];
+    interleave(first, PAD, from, from_stride);
+    interleave(second, PAD, first, PAD);
+    interleave(first, PAD, second, PAD);
+    interleave(to.at, to.stride, first, PAD);
+}
+
+/* A packed B is its panels one after another, each stored by rows. This finds one element. */
+INLINE Matrix packed_from(float *packed, int depth, int columns, int k, int column) {
+    const int first = column / PANEL * PANEL;
+    const Matrix panel = {packed + (size_t)first * depth, lesser(PANEL, columns - first)};
+    return matrix_from(panel, k, column - first);
+}
+
+TARGET static void pack(float *forward, float *backward, const float *params, const Layer *layer,
+                        int unit) {
+    const int in = layer->in_pad;
+    const int out = layer->out_pad;
+    for (int input = 0; input < in; input += PAD) {
+        const float *square = params + layer->weight + (size_t)unit * in + input;
+        transpose_square(packed_from(forward + layer->weight, in, out, input, unit), square, in);
+        if (!backward) continue;
+        const Matrix to = packed_from(backward + layer->weight, out, in, unit, input);
+        for (size_t r = 0; r < PAD; r++) {
+            EACH_LANE(i) to.at[r * to.stride + i] = square[r * in + i];
+        }
+    }
+    memcpy(forward + layer->bias + unit, params + layer->bias + unit, PAD * sizeof *params);
+}

@@ -1,0 +1,85 @@
+/* The work on flat arrays: adding gradients, their norm, and the optimizer. */
+#include "kernels/cpu/cpu.h"
+
+typedef struct {
+    Cpu *cpu;
+    float *into;
+    const float *from;
+    int count;
+    size_t n;
+} Sum;
+
+static int spans(size_t n) { return (int)((n + SPAN - 1) / SPAN); }
+static size_t span_length(size_t n, size_t first) { return n - first < SPAN ? n - first : SPAN; }
+
+static void add_task(const void *context, int span, int worker) {
+    (void)worker;
+    const Sum *sum = context;
+    const size_t first = (size_t)span * SPAN;
+    for (size_t i = 0; i < (size_t)sum->count; i++)
+        sum->cpu->kernels->add(sum->into + first, sum->from + i * sum->n + first,
+                               span_length(sum->n, first));
+}
+
+void team_add(Cpu *cpu, float *into, const float *from, int count, size_t n) {
+    if (count > 0) team_run(&cpu->team, spans(n), add_task, &(Sum){cpu, into, from, count, n});
+}
+
+static void squares_task(const void *context, int span, int worker) {
+    (void)worker;
+    const Cpu *cpu = context;
+    const size_t first = (size_t)span * SPAN;
+    cpu->span_squares[span] = cpu->kernels->sum_of_squares(
+        cpu->slots[0] + first, span_length(cpu->backend.plan.net.size, first));
+}
+
+/* The order of the additions depends on the number of parameters alone. */
+static double gradient_norm(Cpu *cpu) {
+    const int count = spans(cpu->backend.plan.net.size);
+    team_run(&cpu->team, count, squares_task, cpu);
+    double squares = 0;
+    for (int span = 0; span < count; span++) squares += cpu->span_squares[span];
+    return sqrt(squares);
+}
+
+/* The first layer's inputs need no gradient, so it has no backward copy. */
+static void pack_strip(const Cpu *cpu, int layer, int unit) {
+    if (!cpu->forward) return;
+    cpu->kernels->pack(cpu->forward, layer > 0 ? cpu->backward : NULL, cpu->state[STATE_PARAMS],
+                       &cpu->backend.plan.net.layer[layer], unit);
+}
+
+void pack_params(Cpu *cpu) {
+    const Net *net = &cpu->backend.plan.net;
+    for (int l = 0; l < net->layers; l++)
+        for (int unit = 0; unit < net->layer[l].out_pad; unit += PAD) pack_strip(cpu, l, unit);
+}
+
+static void update_range(const Cpu *cpu, size_t first, size_t n) {
+    const Plan *plan = &cpu->backend.plan;
+    const Coefs coefs = cpu->step->coefs;
+    cpu->kernels->update(cpu->state, cpu->slots[0], first, n,
+                         clip_factor(plan->rule.clip, cpu->result->norm), plan->rule, coefs,
+                         decay_of(plan->rule, coefs, first >= plan->net.first_bias));
+}
+
+/* A strip is PAD units' weights and biases. It is packed while it is still in the cache. */
+static void update_task(const void *context, int strip, int worker) {
+    (void)worker;
+    const Cpu *cpu = context;
+    const Layer *layers = cpu->backend.plan.net.layer;
+    int l = 0;
+    int unit = strip * PAD;
+    for (; unit >= layers[l].out_pad; l++) unit -= layers[l].out_pad;
+    const size_t in = (size_t)layers[l].in_pad;
+    update_range(cpu, layers[l].weight + (size_t)unit * in, PAD * in);
+    update_range(cpu, layers[l].bias + (size_t)unit, PAD);
+    pack_strip(cpu, l, unit);
+}
+
+void team_update(Cpu *cpu) {
+    const Net *net = &cpu->backend.plan.net;
+    *cpu->result = (StepResult){.norm = gradient_norm(cpu), .loss = cpu->slots[0][net->size]};
+    if (norm_is_finite(cpu->result->norm))
+        team_run(&cpu->team, (int)((net->size - net->first_bias) / PAD), update_task, cpu);
+}
