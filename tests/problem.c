@@ -1,0 +1,243 @@
+#include "tests/problem.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "model/net.h"
+#include "model/walk.h"
+
+const Case problem_cases[] = {
+    {"one-row", {3, 33, 1}, 1, WITH_MSE | QUICK, 0},
+    {"odd", {3, 33, 1}, 257, WITH_MSE | WITH_TANH | WITH_CLIP | QUICK, 0},
+    {"linear", {7, 3}, 33, WITH_MSE | WITH_SGD | WITHOUT_SHUFFLE | QUICK, 0},
+    {"softmax", {130, 67}, 50, WITH_SMOOTHING | WITH_BIAS_DECAY, 0},
+    {"two-class", {1, 16, 2}, 64, WITH_CLASS_WEIGHTS | WITH_SGD | WITH_CLIP, 0},
+    {"relu", {20, 48, 31, 5}, 100, WITH_RELU | WITH_DROPOUT | WITH_SGD | WITH_BIAS_DECAY, 0},
+    {"deep", {9, 40, 17, 64, 33, 16, 50, 6}, 130, REGULARISED | WITH_CLIP | QUICK, 0},
+    {"micro", {11, 40, 24, 3}, 100, REGULARISED | WITH_CLIP | QUICK, 16},
+    {"micro-mse", {32, 64, 64, 20}, 700, WITH_MSE | WITH_DROPOUT | WITH_SGD, 300},
+
+    {"tiny", {32, 64, 64, 16}, 256, WITH_MSE | WITH_CLIP | QUICK, 0},
+    {"tiny-classes", {50, 128, 96, 10}, 500, REGULARISED | WITH_TANH, 0},
+
+    {"mnist", {784, 256, 128, 10}, 256, WITH_SMOOTHING | WITH_CLIP, 0},
+    {"table", {128, 512, 512, 512, 16}, 1024, WITH_CLIP | HEAVY, 0},
+    {"ragged", {1000, 300, 17, 500, 37}, 100, REGULARISED | WITH_TANH | HEAVY | QUICK, 0},
+    {"middle-mse", {200, 256, 256, 256, 1}, 300, WITH_MSE | WITH_RELU | WITH_SGD, 0},
+    {"middle-micro", {300, 400, 200, 150}, 200, WITH_MSE | WITH_DROPOUT | WITH_CLIP, 72},
+    {"middle-long", {40, 300, 260, 7}, 2500, WITH_DROPOUT | HEAVY, 0},
+
+    {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},
+    {"field128", {32, 128, 128, 128, 128, 4}, 20000, WITH_MSE | HEAVY, 0},
+    {"field-odd", {5, 100, 40, 3}, 20011, REGULARISED | WITH_TANH | WITH_SGD | HEAVY | QUICK, 0},
+    {"field-micro", {2, 48, 48, 3}, 40000, WITH_MSE | WITH_RELU | WITH_DROPOUT | HEAVY, 17000},
+
+    {"wide-odd", {300, 1536, 1280, 1100}, 700, REGULARISED | WITH_CLIP | HEAVY, 0},
+    {0},
+};
+
+static const Layer *last_layer(const Plan *plan) { return &plan->net.layer[plan->net.layers - 1]; }
+
+/* Targets are sixteenths, which every precision holds exactly. */
+static void fill_targets(const Synthetic *source, uint32_t key, const float *x, float *targets) {
+    const Layer *last = last_layer(source->plan);
+    for (int j = 0; j < last->out_pad; j++) {
+        const float target = 2 + x[j % source->plan->net.layer[0].in] + random_unit(key, j);
+        targets[j] = j < last->out ? source->target_scale * roundf(16 * target) / 16 : 0;
+    }
+}
+
+/* Inputs, labels and targets are all lopsided, so that no tensor's gradient cancels to nothing. */
+static void fill(const void *opaque, const int32_t *rows, int n, float *x, void *y) {
+    const Synthetic *source = opaque;
+    const Layer *first = &source->plan->net.layer[0];
+    const Layer *last = last_layer(source->plan);
+    for (size_t r = 0; r < (size_t)n; r++, x += first->in_pad) {
+        if (rows[r] < 0 || rows[r] >= source->count) abort();
+        const uint32_t key = random_bits(source->key, (uint32_t)rows[r]);
+        for (int i = 0; i < first->in_pad; i++)
+            x[i] = i < first->in ? 3 * random_unit(key, (uint32_t)i) - 1.25F : 0;
+        const float u = random_unit(~key, 0);
+        if (source->plan->loss == LOSS_MSE)
+            fill_targets(source, ~key, x, (float *)y + r * last->out_pad);
+        else
+            ((int32_t *)y)[r] =
+                source->labels ? source->labels[rows[r]] : (int32_t)(u * u * u * (float)last->out);
+        if (rows[r] == source->bad_row) x[first->in - 1] = source->bad_value;
+    }
+}
+
+Rows synthetic_rows(const Synthetic *source) { return (Rows){source->count, source, fill}; }
+
+TensorShape tensor_shape(const Net *net, int tensor) {
+    const Layer *layer = &net->layer[tensor / 2];
+    if (tensor % 2) return (TensorShape){layer->bias, 1, layer->out, 1, layer->out_pad};
+    return (TensorShape){layer->weight, layer->out, layer->in, layer->out_pad, layer->in_pad};
+}
+
+double *doubles_from(const float *values, size_t n) {
+    double *copy = reference_zeros(n, sizeof *copy);
+    for (size_t i = 0; i < n; i++) copy[i] = values[i];
+    return copy;
+}
+
+static Plan plan_of(const Case *spec) {
+    const int flags = spec->flags;
+    const int micro_batch = spec->micro_batch ? spec->micro_batch : spec->batch;
+    Plan plan = {.loss = flags & WITH_MSE ? LOSS_MSE : LOSS_CROSS_ENTROPY,
+                 .smoothing = flags & WITH_SMOOTHING ? 0.25F : 0,
+                 .dropout = dropout_of(flags & WITH_DROPOUT ? 0.2 : 0),
+                 .rule = {.optimizer = flags & WITH_SGD ? OPTIMIZER_SGD : OPTIMIZER_ADAMW,
+                          .momentum = 0.6F,
+                          .mean_rate = 0.375F,
+                          .square_rate = 0.25F,
+                          .decay_biases = flags & WITH_BIAS_DECAY},
+                 .batch = spec->batch,
+                 .micro_batch = micro_batch,
+                 .slots = walk_slots(spec->batch, micro_batch),
+                 .threads = 2};
+    int layers = 0;
+    while (spec->widths[layers + 1]) layers++;
+    const Activation gelu = flags & WITH_TANH ? ACTIVATION_GELU_TANH : ACTIVATION_GELU;
+    if (net_layout(&plan.net, spec->widths, layers, flags & WITH_RELU ? ACTIVATION_RELU : gelu))
+        abort();
+    return plan;
+}
+
+static void lay_out_steps(Problem *problem) {
+    const int batch = problem->plan.batch;
+    const int micro_batch = problem->plan.micro_batch;
+    const int short_batch = batch / 3 + 1;
+    for (int i = 0; i < PROBLEM_STEPS; i++)
+        problem->steps[i] = (Step){
+            .first = (int32_t[]){0, 2 * batch, batch}[i % 3],
+            .rows = i % 3 == 1 ? short_batch : batch,
+            .order_key = problem->spec->flags & WITHOUT_SHUFFLE ? 0 : random_bits(5, i / 3) | 1,
+            .dropout_key = random_bits(6, i)};
+    problem->validation[0] = (Step){.rows = micro_batch};
+    problem->validation[1] = (Step){.first = micro_batch, .rows = micro_batch / 5 + 1};
+
+    const int counts[SPLITS] = {2 * batch + short_batch, micro_batch + problem->validation[1].rows};
+    for (int split = 0; split < SPLITS; split++)
+        problem->source[split] = (Synthetic){.plan = &problem->plan,
+                                             .count = counts[split],
+                                             .key = random_bits(7, split),
+                                             .target_scale = 1,
+                                             .bad_row = -1};
+}
+
+void problem_open(Problem *problem, const Case *spec) {
+    *problem = (Problem){.spec = spec, .plan = plan_of(spec)};
+    const Net *net = &problem->plan.net;
+    for (int state = 0; state < STATES; state++)
+        problem->start[state] = reference_zeros(net->size, sizeof(float));
+    net_init(net, problem->start[STATE_PARAMS], 1);
+    /* The default weights shrink the signal, which would leave deep layers nearly linear. */
+    for (size_t i = 0; i < net->first_bias; i++) problem->start[STATE_PARAMS][i] *= 2.25F;
+
+    const int classes = last_layer(&problem->plan)->out;
+    problem->class_weights = reference_zeros(classes, sizeof(float));
+    for (int i = 0; i < classes; i++) problem->class_weights[i] = 0.5F + 2 * random_unit(8, i);
+    if (spec->flags & WITH_CLASS_WEIGHTS) problem->plan.class_weights = problem->class_weights;
+    lay_out_steps(problem);
+}
+
+/* From zero moments AdamW's step is the gradient's sign, which rounding can flip. From moments as
+ * large as the gradient, the step's error follows the gradient's. */
+static void warm_moments(Problem *problem, double shrink) {
+    const Net *net = &problem->plan.net;
+    const bool adamw = problem->plan.rule.optimizer == OPTIMIZER_ADAMW;
+    for (int tensor = 0; tensor < 2 * net->layers; tensor++) {
+        const TensorShape shape = tensor_shape(net, tensor);
+        const double norm = reference_norm(problem->gradient + shape.first,
+                                           (size_t)shape.padded_rows * shape.padded_columns);
+        const float typical = (float)(shrink * norm / sqrt((double)shape.rows * shape.columns));
+        const float square = adamw ? typical * typical : 0;
+        for (size_t r = 0; r < (size_t)shape.rows; r++)
+            for (size_t c = 0; c < (size_t)shape.columns; c++) {
+                const size_t i = shape.first + r * shape.padded_columns + c;
+                problem->start[STATE_MEAN][i] = typical * (random_unit(9, i) - 0.5F);
+                problem->start[STATE_SQUARE][i] = square * (random_unit(10, i) + 1);
+            }
+    }
+}
+
+/* A step moves the parameters about 0.1 in all, of which decay is a fair share. */
+static void fit_to_gradient(Problem *problem, double params_norm) {
+    Plan *plan = &problem->plan;
+    const double shrink = problem->spec->flags & WITH_CLIP ? 0.5 : 1;
+    const double norm = shrink * reference_norm(problem->gradient, plan->net.size);
+    const bool sgd = plan->rule.optimizer == OPTIMIZER_SGD;
+    const double step_size = sgd ? 0.05 / norm : 0.3 / sqrt((double)net_param_count(&plan->net));
+    const double decay = 0.02 / params_norm / (sgd ? step_size : 1);
+    plan->rule.clip = shrink < 1 ? (float)norm : 0;
+    warm_moments(problem, shrink);
+    for (int i = 0; i < PROBLEM_STEPS; i++) {
+        const double pace = 1 / (1 + 0.25 * i);
+        problem->steps[i].coefs =
+            (Coefs){(float)(pace * step_size), (float)(pace * decay), (float)(1 + pace / 2)};
+    }
+}
+
+static void solve_validation(Problem *problem, const double *params) {
+    Synthetic *source = &problem->source[SPLIT_VALIDATE];
+    const Rows rows = synthetic_rows(source);
+    const Layer *last = last_layer(&problem->plan);
+    double *outputs = reference_zeros((size_t)rows.count * last->out_pad, sizeof(double));
+    int32_t *labels = reference_zeros(rows.count, sizeof *labels);
+    problem->validation_outputs = outputs;
+    problem->validation_labels = labels;
+
+    if (problem->plan.loss == LOSS_CROSS_ENTROPY) {
+        /* Two rows in three are labelled as the net predicts, so that there are hits to count. */
+        reference_pass(&problem->plan, params, &rows, SPLIT_VALIDATE, &(Step){.rows = rows.count},
+                       (ReferenceWants){.outputs = outputs});
+        for (int r = 0; r < rows.count; r++, outputs += last->out_pad) {
+            for (int j = 1; j < last->out; j++)
+                if (outputs[j] > outputs[labels[r]]) labels[r] = j;
+            if (r % 3 == 2) labels[r] = r / 3 % last->out;
+        }
+        source->labels = labels;
+    }
+    for (int i = 0; i < VALIDATION_STEPS; i++)
+        problem->validation_loss[i] = reference_pass(&problem->plan, params, &rows, SPLIT_VALIDATE,
+                                                     &problem->validation[i], (ReferenceWants){0});
+}
+
+void problem_solve(Problem *problem) {
+    if (problem->gradient) return;
+    const Plan *plan = &problem->plan;
+    const size_t size = plan->net.size;
+    const Rows rows = synthetic_rows(&problem->source[SPLIT_TRAIN]);
+    double *params = problem->end[STATE_PARAMS] = doubles_from(problem->start[STATE_PARAMS], size);
+    double *later = reference_zeros(size, sizeof(double));
+    problem->gradient = reference_zeros(size, sizeof(double));
+    problem->solved_steps = problem->spec->flags & HEAVY ? 2 : SOLVED_STEPS;
+    solve_validation(problem, params);
+
+    for (int i = 0; i < problem->solved_steps; i++) {
+        double *gradient = i == 0 ? problem->gradient : later;
+        problem->results[i].loss =
+            (float)reference_pass(plan, params, &rows, SPLIT_TRAIN, &problem->steps[i],
+                                  (ReferenceWants){.gradient = gradient});
+        problem->results[i].norm = reference_norm(gradient, size);
+        if (i == 0) {
+            fit_to_gradient(problem, reference_norm(params, size));
+            problem->end[STATE_MEAN] = doubles_from(problem->start[STATE_MEAN], size);
+            problem->end[STATE_SQUARE] = doubles_from(problem->start[STATE_SQUARE], size);
+        }
+        reference_update(plan, problem->end, gradient, problem->steps[i].coefs);
+    }
+    free(later);
+}
+
+void problem_close(Problem *problem) {
+    for (int state = 0; state < STATES; state++) {
+        free(problem->start[state]);
+        free(problem->end[state]);
+    }
+    free(problem->class_weights);
+    free(problem->gradient);
+    free(problem->validation_outputs);
+    free(problem->validation_labels);
+}
