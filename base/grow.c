@@ -13,3 +13,8 @@ Status grow_array(void *pointer_to_array, size_t *capacity, size_t count, size_t
     *capacity = wanted;
     return STATUS_OK;
 }
+
+Status copy_string(char **copy, const char *text) {
+    *copy = text ? strdup(text) : NULL;
+    return text && !*copy ? out_of_memory(strlen(text), 1) : STATUS_OK;
+}

@@ -22,6 +22,9 @@
     fail(STATUS_MEMORY, "out of memory for %zu values of %zu bytes", (size_t)(count),              \
          (size_t)(size))
 
+/* A NULL `text` gives a NULL copy. */
+Status copy_string(char **copy, const char *text);
+
 Status grow_array(void *pointer_to_array, size_t *capacity, size_t count, size_t size);
 
 #endif

@@ -10,7 +10,8 @@
 
 enum { MAX_CLASSES = 100000 };
 
-typedef enum { COLUMN_NUMBER, COLUMN_CATEGORY, COLUMN_DATE } ColumnType;
+typedef enum { COLUMN_NUMBER, COLUMN_CATEGORY, COLUMN_DATE, COLUMN_TYPES } ColumnType;
+extern const char *const COLUMN_TYPE_NAMES[COLUMN_TYPES];
 
 typedef struct {
     char *name;   /* the header's, or else the 1-based position */
@@ -35,6 +36,19 @@ struct Encoding {
 
 /* For a bare net: numbers go in as they are, and classes are named 0, 1, ... */
 Status encoding_identity(Encoding **encoding, int inputs, int outputs, Task task);
+
+/* Sums the codes' widths into `inputs` and `outputs`, once the columns are complete. */
+Status encoding_count(Encoding *encoding);
+
+/* For a column of labels that has no header: "label", or "label1", "label2", ... */
+NumberText label_name(int index, int labels);
+
+/* Gives a column the classes 0, 1, ... */
+Status column_number_classes(Column *column, int classes);
+
+/* Gives a code a copy of these rising edges, and their slopes. */
+Status code_set_edges(Code *code, const double *edges, int bins);
+
 void encoding_free(Encoding *encoding);
 
 /* Every double survives json_dumps with its default precision. NULL when memory runs out. */

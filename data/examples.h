@@ -1,5 +1,5 @@
-/* Rows of a data set seen through an encoding. They borrow both, encode on demand and never
- * change, so threads may share them. */
+/* Rows of a data set seen through an encoding. They borrow both, and encode on demand
+ * without changing, so threads may share them. */
 #ifndef MLPC_DATA_EXAMPLES_H
 #define MLPC_DATA_EXAMPLES_H
 
@@ -17,6 +17,9 @@ typedef enum {
 Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding *encoding,
                      Want want, Text *notes);
 void examples_free(Examples *examples);
+
+/* Keeps the examples whose row of the data set is marked as `wanted`. Needs WANT_TARGETS. */
+void examples_keep(Examples *examples, const bool *held_out, bool wanted);
 
 /* Valid as long as `examples` is. Its `fill` also takes NULL for `y`. */
 Rows examples_rows(const Examples *examples);

@@ -12,7 +12,7 @@ typedef struct {
     int categories;       /* 0 for a number */
     int bins, waves;      /* each wave is a sine and a cosine */
     int clip;             /* whether the scaled value is squeezed into (-3, 3) */
-    int flag;             /* whether a last input is 1 for a missing value */
+    int flag;             /* whether an input marks a missing value: the last, or category 0 */
     double center, scale; /* a missing value counts as the center */
     const double *edges;  /* [bins + 1] rising, then [bins] 1 / width */
     const double *turns;  /* [waves] turns for each unit of the value */
@@ -44,6 +44,7 @@ static inline void code_bins(float *x, double value, const double *edges, int bi
 static inline void code_apply(float *x, double value, const Code *code) {
     if (code->categories) {
         for (int i = 0; i < code->categories; i++) x[i] = 0;
+        if (code->flag && isnan(value)) value = 0;
         if (value >= 0 && value < code->categories) x[(int)value] = 1;
         return;
     }

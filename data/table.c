@@ -1,0 +1,107 @@
+#include "data/table.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/floats.h"
+#include "data/spelling.h"
+
+size_t cell_bytes(CellType type) {
+    static const size_t BYTES[] = {[CELL_U8] = 1,  [CELL_I8] = 1,  [CELL_U16] = 2, [CELL_I16] = 2,
+                                   [CELL_U32] = 4, [CELL_I32] = 4, [CELL_U64] = 8, [CELL_I64] = 8,
+                                   [CELL_F16] = 2, [CELL_F32] = 4, [CELL_F64] = 8};
+    return BYTES[type];
+}
+
+#define WIDEN(Type, value_of)                                                                      \
+    _Pragma("omp simd") for (int i = 0; i < count; i++) to[i] = value_of(((const Type *)from)[i])
+
+WIDE static void widen(double *to, const void *from, CellType type, int count) {
+    switch (type) {
+    case CELL_U8: WIDEN(uint8_t, (double)); break;
+    case CELL_I8: WIDEN(int8_t, (double)); break;
+    case CELL_U16: WIDEN(uint16_t, (double)); break;
+    case CELL_I16: WIDEN(int16_t, (double)); break;
+    case CELL_U32: WIDEN(uint32_t, (double)); break;
+    case CELL_I32: WIDEN(int32_t, (double)); break;
+    case CELL_U64: WIDEN(uint64_t, (double)); break;
+    case CELL_I64: WIDEN(int64_t, (double)); break;
+    case CELL_F16: WIDEN(uint16_t, half_value); break;
+    case CELL_F32: WIDEN(float, (double)); break;
+    case CELL_F64: memcpy(to, from, (size_t)count * sizeof *to); break;
+    }
+}
+
+static void read_sparse(const Table *table, int32_t row, int first, int count, double *cells) {
+    memset(cells, 0, (size_t)count * sizeof *cells);
+    const size_t end = table->row_ends[row];
+    size_t at = row ? table->row_ends[row - 1] : 0;
+    for (size_t above = end; at < above;) {
+        const size_t middle = at + (above - at) / 2;
+        if (table->indices[middle] < first)
+            at = middle + 1;
+        else
+            above = middle;
+    }
+    for (; at < end && table->indices[at] < first + count; at++)
+        cells[table->indices[at] - first] = ((const double *)table->cells)[at];
+}
+
+void table_read(const Table *table, int32_t row, int first, int count, double *cells) {
+    if (table->row_ends) {
+        read_sparse(table, row, first, count, cells);
+        return;
+    }
+    const size_t offset = ((size_t)row * table->columns + first) * cell_bytes(table->type);
+    widen(cells, (const char *)table->cells + offset, table->type, count);
+}
+
+WIDE static bool all_in_range(const double *cells, int count) {
+    int64_t bad = 0;
+#pragma omp simd reduction(| : bad)
+    for (int i = 0; i < count; i++) bad |= fabs(cells[i]) <= MAX_MAGNITUDE ? 0 : -1;
+    return !bad;
+}
+
+Status table_check_finite(const Table *table, int64_t rows_before) {
+    enum { RUN = 512 };
+    if (table->type < CELL_F16) return STATUS_OK;
+    const size_t columns = (size_t)table->columns;
+    const size_t total = (size_t)table->rows * columns;
+    double cells[RUN];
+    for (size_t at = 0; at < total; at += RUN) {
+        const int count = total - at < RUN ? (int)(total - at) : RUN;
+        widen(cells, (const char *)table->cells + at * cell_bytes(table->type), table->type, count);
+        if (all_in_range(cells, count)) continue;
+        int bad = 0;
+        while (bad < count - 1 && all_in_range(&cells[bad], 1)) bad++;
+        return fail(STATUS_DATA, "%s: row %zu, column %zu is %s; an array's values must be finite",
+                    table->name, (size_t)rows_before + (at + bad) / columns + 1,
+                    (at + bad) % columns + 1,
+                    isnan(cells[bad]) ? "NaN" : "infinite or beyond 1e300");
+    }
+    return STATUS_OK;
+}
+
+void table_take_cells(Table *table, void *cells) {
+    if (table->mapped)
+        munmap(table->owned, table->mapped);
+    else
+        free(table->owned);
+    table->cells = table->owned = cells;
+    table->mapped = 0;
+}
+
+void table_free(Table *table) {
+    table_take_cells(table, NULL);
+    for (int i = 0; table->text && i < table->columns; i++) {
+        words_free(&table->text[i].words);
+        words_free(&table->text[i].spellings);
+    }
+    free(table->text);
+    words_free(&table->names);
+    free(table->row_ends);
+    free(table->indices);
+    free(table->name);
+    *table = (Table){0};
+}

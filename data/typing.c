@@ -1,0 +1,136 @@
+#include "data/typing.h"
+
+#include "base/grow.h"
+#include "data/spelling.h"
+
+enum {
+    DATE_SAMPLE = 200, /* words */
+    FEW_VALUES = 20,   /* so many different numbers, beside words, still make a category */
+    MIN_ID_ROWS = 10,  /* in fewer rows, all-different values are no evidence */
+    MIN_SHUFFLED_ID_ROWS = 50,
+};
+
+Status profile_table(Profile **profiles, const Table *table) {
+    TRY(NEW(*profiles, table->columns));
+    for (int32_t row = 0; row < table->rows; row++) {
+        for (int column = 0; column < table->columns; column++) {
+            const double cell = table_cell(table, row, column);
+            Profile *profile = &(*profiles)[column];
+            if (isnan(cell)) continue;
+            if (profile->numbers++ == 0) profile->low = profile->high = cell;
+            if (cell < profile->low) profile->low = cell;
+            if (cell > profile->high) profile->high = cell;
+            profile->fractions = profile->fractions || cell != floor(cell);
+            profile->sum += cell;
+        }
+    }
+    return STATUS_OK;
+}
+
+/* Such as id, user_id or PassengerId, but not paid. */
+static bool is_id_name(const char *name) {
+    const size_t length = strlen(name);
+    if (strcasecmp_l(name, "index", c_locale()) == 0 || strncmp(name, "Unnamed: ", 9) == 0)
+        return true;
+    if (length < 2 || strcasecmp_l(name + length - 2, "id", c_locale()) != 0) return false;
+    const char *before = name + length - 3 + (length == 2);
+    return length == 2 || strchr("_ .-", *before) ||
+           (before[1] == 'I' && *before >= 'a' && *before <= 'z');
+}
+
+/* A measurement does not fill a range of whole numbers without once repeating itself. */
+static Status judge_numbers(Verdict *verdict, Place place, const char *name,
+                            const Profile *profile) {
+    const int32_t rows = profile->numbers;
+    const double span = profile->high - profile->low + 1;
+    const bool years = profile->low >= 1500 && profile->high <= 2200;
+    const bool counts =
+        !years && ((span == rows && profile->low <= 1 && rows >= MIN_ID_ROWS) ||
+                   (span >= rows && span <= 2.0 * rows && rows >= MIN_SHUFFLED_ID_ROWS));
+    const bool named = is_id_name(name);
+    if (profile->fractions || !(counts || named)) return STATUS_OK;
+    Distinct *distinct = NULL;
+    int32_t count = 0;
+    const Status status =
+        find_distinct(&distinct, &count, place, (Subset){NULL, place.table->rows});
+    free(distinct);
+    if (named && count > rows / 2 + 1) verdict->unusable = "an ID";
+    if (counts && count >= rows) verdict->unusable = "a row number";
+    return status;
+}
+
+typedef struct {
+    int32_t cells, kinds; /* without the spellings of a missing number */
+    int32_t first;
+    bool dates, numeric; /* most of the kinds are dates, or start like numbers */
+} WordCount;
+
+static WordCount count_words(const Words *words) {
+    WordCount count = {.first = -1};
+    int dates = 0;
+    int numeric = 0;
+    for (int32_t i = 0; i < words->count; i++) {
+        const char *text = words_text(words, i);
+        if (spells_no_number(text)) continue;
+        count.cells += words->word[i].uses;
+        if (count.kinds++ == 0) count.first = i;
+        if (count.kinds > DATE_SAMPLE) continue;
+        double value = 0;
+        dates += parse_date(text, DATES_DAY_FIRST, &value) ||
+                 parse_date(text, DATES_MONTH_FIRST, &value);
+        numeric += scan_number(text, '.', &value) != NULL;
+    }
+    const int sampled = count.kinds < DATE_SAMPLE ? count.kinds : DATE_SAMPLE;
+    count.dates = dates > 0 && 2 * dates >= sampled;
+    count.numeric = 2 * numeric > sampled;
+    return count;
+}
+
+/* A column whose words are strays stays a number, and binding it reports the first of them. */
+Status judge_column(Verdict *verdict, Place place, const char *name, const Profile *profile) {
+    *verdict = (Verdict){COLUMN_NUMBER, NULL, -1};
+    const Words *all = &place.table->text[place.index].words;
+    const WordCount words = count_words(all);
+    const int64_t filled = (int64_t)words.cells + profile->numbers;
+    if (filled == 0 && all->count == 0) verdict->unusable = "empty";
+    if (filled == 0 && all->count > 0) verdict->type = COLUMN_CATEGORY;
+    if (filled == 0) return STATUS_OK;
+    if (words.cells == 0) return judge_numbers(verdict, place, name, profile);
+    if (words.dates && words.cells > profile->numbers) {
+        verdict->type = COLUMN_DATE;
+        return STATUS_OK;
+    }
+    if (profile->numbers > 0 && (words.cells == 1 || 20 * (int64_t)words.cells <= filled))
+        return STATUS_OK;
+    Distinct *distinct = NULL;
+    int32_t kinds = all->count;
+    Status status = STATUS_OK;
+    if (profile->numbers > 0)
+        status = find_distinct(&distinct, &kinds, place, (Subset){NULL, place.table->rows});
+    free(distinct);
+    if (kinds - all->count > FEW_VALUES && words.kinds <= 3) return status;
+    verdict->type = COLUMN_CATEGORY;
+    if (kinds >= MIN_ID_ROWS && 2 * (int64_t)kinds > filled + 2)
+        verdict->unusable = "an ID or free text";
+    if (profile->numbers > 0 || words.numeric) verdict->odd_word = words.first;
+    return status;
+}
+
+Status refuse_totals(const Table *table, const Profile *profiles) {
+    bool sums = false;
+    int64_t line = 0;
+    for (int column = 0; column < table->columns; column++) {
+        const double cell = table_cell(table, table->rows - 1, column);
+        const Words *words = &table->text[column].words;
+        if (!isnan(cell)) {
+            sums |= fabs(profiles[column].sum - 2 * cell) < 1e-3 * fabs(cell);
+        } else if (word_of_cell(cell) >= 0 && words->word[word_of_cell(cell)].uses == 1) {
+            const char *text = words_text(words, word_of_cell(cell));
+            if (strcasestr(text, "total") || strncasecmp_l(text, "sum", 3, c_locale()) == 0)
+                line = words->word[word_of_cell(cell)].line;
+        }
+    }
+    if (!sums || !line) return STATUS_OK;
+    return fail(STATUS_DATA, "%s:%ld: this row holds totals, not data; remove it", table->name,
+                (long)line);
+}
