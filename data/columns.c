@@ -280,6 +280,13 @@ static Status choose_targets(Chooser *chooser) {
     }
     if (encoding->task == TASK_REGRESS) return STATUS_OK;
     const Place place = dataset_place(chooser->dataset, encoding->target->position);
+    const Table *table = place.table;
+    if (encoding->task == TASK_AUTO && has_fractions(place) &&
+        (!table->text || table->text[place.index].words.count == 0)) {
+        encoding->task = TASK_REGRESS;
+        text_add(chooser->notes, "task: regress, for the target has fractions\n");
+        return STATUS_OK;
+    }
     Distinct *values = NULL;
     int32_t count = 0;
     Status status = find_distinct(&values, &count, place, (Subset){NULL, place.table->rows});
@@ -298,7 +305,7 @@ static Status choose(Chooser *chooser) {
     if (dataset->labels.text) TRY(profile_table(&chooser->profiles[1], &dataset->labels));
     if (dataset->main.text) {
         TRY(profile_table(&chooser->profiles[0], &dataset->main));
-        TRY(refuse_totals(&dataset->main, chooser->profiles[0]));
+        TRY(refuse_totals(&dataset->main));
     }
     TRY(assign_roles(chooser));
     TRY(choose_features(chooser));

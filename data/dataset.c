@@ -29,7 +29,10 @@ static void reader_close(Reader *reader) {
 }
 
 static Status readers_open(Readers *readers, const Source *source, Text *notes) {
-    const Reader blank = {.dialect = source->dialect, .model = source->model, .notes = notes};
+    const Reader blank = {.dialect = source->dialect,
+                          .model = source->model,
+                          .notes = notes,
+                          .threads = source->threads};
     *readers = (Readers){blank, blank};
     if (source->labels && strcmp(source->path, "-") == 0 && strcmp(source->labels, "-") == 0)
         return fail(STATUS_USAGE, "the data and --labels cannot both be standard input");

@@ -18,6 +18,7 @@ typedef struct {
     Dialect dialect;
     const Encoding *model; /* the one that the data is meant for, which settles what a short file
                               leaves open, such as whether it has a header; or NULL */
+    int threads;           /* the most that read a large table; 0 is OpenMP's default */
 } Source;
 
 Status dataset_load(Dataset **dataset, const Source *source, Text *notes);

@@ -23,15 +23,17 @@ struct Examples {
     int32_t *rows; /* [count], in the data set; NULL when they are all of its rows */
 };
 
+typedef struct {
+    int64_t missing, unseen;
+    char *example;
+} Misfits;
+
 /* What did not fit, summed over the pieces of a file. */
 typedef struct {
     char *file;
     bool by_position;
     int64_t no_target, unknown_indices;
-    struct {
-        int64_t missing, unseen;
-        char *example;
-    } * feature;
+    Misfits *feature;
 } Tally;
 
 static int32_t source_row(const Examples *examples, int32_t row) {
@@ -192,6 +194,29 @@ static void count_unknown_indices(Tally *tally, const Examples *examples) {
             table->indices[i] < first || table->indices[i] >= first + encoding->file_columns;
 }
 
+static Status add_misfits(Misfits *misfits, double value, int64_t cells, const char *text) {
+    if (isnan(value)) misfits->missing += cells;
+    if (!text || value != UNSEEN) return STATUS_OK;
+    misfits->unseen += cells;
+    return misfits->example ? STATUS_OK : copy_string(&misfits->example, text);
+}
+
+static Status count_misfits(Misfits *misfits, const Lookup *lookup) {
+    const Table *table = lookup->place.table;
+    const ColumnText *text = table->text ? &table->text[lookup->place.index] : NULL;
+    if (text) TRY(add_misfits(misfits, lookup->words[0], text->gaps, NULL));
+    for (int32_t i = 0; text && i < text->words.count; i++)
+        TRY(add_misfits(misfits, lookup->words[i + 1], text->words.word[i].uses,
+                        lookup->numbers ? words_text(&text->words, i) : NULL));
+    if (!lookup->numbers || (text && text->non_numbers == table->rows)) return STATUS_OK;
+    for (int32_t row = 0; row < table->rows; row++) {
+        const double cell = table_cell(table, row, lookup->place.index);
+        if (!isnan(cell) && lookup_category(lookup, cell) == UNSEEN)
+            TRY(add_misfits(misfits, UNSEEN, 1, misfits->example ? "" : number_text(cell).chars));
+    }
+    return STATUS_OK;
+}
+
 static Status tally_add(Tally *tally, const Examples *examples) {
     const Table *table = &examples->dataset->main;
     const Encoding *encoding = examples->encoding;
@@ -200,19 +225,8 @@ static Status tally_add(Tally *tally, const Examples *examples) {
     tally->by_position = encoding->named && table->text && table->names.count == 0;
     tally->no_target += table->rows - examples->count;
     if (table->row_ends) count_unknown_indices(tally, examples);
-    bool may_misfit = table->text;
-    for (int i = 0; i < encoding->features; i++) may_misfit |= examples->feature[i].numbers != NULL;
-    for (int32_t at = 0; may_misfit && at < examples->count; at++) {
-        const int32_t row = source_row(examples, at);
-        for (int i = 0; i < encoding->features; i++) {
-            const Lookup *lookup = &examples->feature[i];
-            const double value = lookup_value(lookup, row);
-            tally->feature[i].missing += isnan(value) != 0;
-            if (!lookup->numbers || value != UNSEEN || tally->feature[i].unseen++) continue;
-            NumberText buffer;
-            TRY(copy_string(&tally->feature[i].example, place_text(lookup->place, row, &buffer)));
-        }
-    }
+    for (int i = 0; i < encoding->features; i++)
+        TRY(count_misfits(&tally->feature[i], &examples->feature[i]));
     return STATUS_OK;
 }
 
@@ -252,7 +266,8 @@ static Status tally_finish(Tally *tally, const Encoding *encoding, Status status
 }
 
 /* Leaves the examples to be freed in any case. They may have no rows. */
-static Status bind(Examples **made, const Dataset *dataset, const Encoding *encoding, Want want) {
+static Status make_examples(Examples **made, const Dataset *dataset, const Encoding *encoding,
+                            Want want) {
     TRY(NEW(*made, 1));
     **made = (Examples){dataset,
                         encoding,
@@ -271,7 +286,7 @@ static Status no_targets(const char *file) {
 Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding *encoding,
                      Want want, Text *notes) {
     Tally tally = {0};
-    Status status = bind(examples, dataset, encoding, want);
+    Status status = make_examples(examples, dataset, encoding, want);
     if (!status && (*examples)->count == 0) status = no_targets(dataset->main.name);
     if (!status && notes) status = tally_add(&tally, *examples);
     if (status) {
@@ -315,7 +330,7 @@ typedef struct {
 static Status visit_piece(const Dataset *piece, void *context) {
     Streaming *stream = context;
     Examples *examples = NULL;
-    Status status = bind(&examples, piece, stream->encoding, stream->want);
+    Status status = make_examples(&examples, piece, stream->encoding, stream->want);
     if (!status) status = tally_add(&stream->tally, examples);
     if (!status && examples->count > 0) {
         stream->visited = true;

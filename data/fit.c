@@ -5,15 +5,13 @@
 #include "data/spelling.h"
 
 enum {
-    SAMPLE_ROWS = 1 << 15,  /* for one column's quantiles */
-    SAMPLE_CELLS = 1 << 22, /* for an array's means and deviations */
-    MIN_SAMPLE_ROWS = 1 << 10,
+    SAMPLE_ROWS = 1 << 14, /* for one column's quantiles */
     DEFAULT_BINS = 32,
     ALL_BINS = 768,       /* shared out among the columns of a wide table */
     ROWS_PER_BIN = 32,    /* at least, or the bins only help to memorise */
     MAX_CATEGORIES = 256, /* the commonest are kept */
     ALL_RARE_KEPT = 32,   /* among more categories than this, those met once are dropped */
-    MIN_PIXELS = 32,
+
 };
 
 typedef struct {
@@ -25,27 +23,34 @@ typedef struct {
     double *values; /* [train.count], scratch */
 } Fitter;
 
-static int32_t sampled_row(Subset subset, int32_t index, int32_t sample) {
+int32_t sampled_row(Subset subset, int32_t index, int32_t sample) {
     if (sample == subset.count) return subset_row(subset, index);
     const uint32_t key = random_key(0, STREAM_DATA);
     return subset_row(subset, (int32_t)random_permute(key, index, subset.count));
 }
 
-/* 0, which silences the column, when it has no spread. */
-static double scale_for(double spread) { return spread >= 1 / MAX_MAGNITUDE ? 1 / spread : 0; }
+double scale_for(double spread) { return spread >= 1 / MAX_MAGNITUDE ? 1 / spread : 0; }
 
-static Status set_waves(Code *code, ColumnType type, int octaves, double range) {
-    static const double DAYS_A_CYCLE[] = {1, 7, 365.2425};
-    if (scale_for(range) == 0 || (type != COLUMN_DATE && octaves == 0)) return STATUS_OK;
+Status set_octaves(Code *code, int octaves, double range) {
+    if (octaves == 0 || scale_for(ldexp(range, -octaves)) == 0) return STATUS_OK;
     double *turns = NULL;
-    TRY(NEW(turns, MAX_FOURIER));
+    TRY(NEW(turns, octaves));
+    for (int i = 0; i < octaves; i++) turns[i] = ldexp(0.5, i) / range;
     code->turns = turns;
-    if (type == COLUMN_DATE)
-        for (int i = octaves ? 0 : 1; i < 3 && range > DAYS_A_CYCLE[i]; i++)
-            turns[code->waves++] = 1 / DAYS_A_CYCLE[i];
-    else
-        for (int i = 0; i < octaves && ldexp(0.5, i) / range <= MAX_MAGNITUDE; i++)
-            turns[code->waves++] = ldexp(0.5, i) / range;
+    code->waves = octaves;
+    return STATUS_OK;
+}
+
+/* A wave for the day, the week and the year, where the dates span one. */
+static Status set_cycles(Code *code, const double *sorted, int32_t count) {
+    static const double DAYS[] = {1, 7, 365.2425};
+    bool times_of_day = false;
+    for (int32_t i = 0; i < count; i++) times_of_day |= sorted[i] != floor(sorted[i]);
+    double *turns = NULL;
+    TRY(NEW(turns, 3));
+    code->turns = turns;
+    for (int i = !times_of_day; i < 3 && sorted[count - 1] - sorted[0] > DAYS[i]; i++)
+        turns[code->waves++] = 1 / DAYS[i];
     return STATUS_OK;
 }
 
@@ -110,12 +115,9 @@ static Status fit_quantiles(const Fitter *fitter, Column *column, const Lookup *
     code->center = values[count / 2];
     code->scale = scale_for(robust_spread(values, count));
     code->clip = true;
-    int octaves = fitter->options->fourier;
-    if (column->type == COLUMN_DATE) { /* then it says whether there are times of day */
-        octaves = 0;
-        for (int32_t i = 0; i < count; i++) octaves |= values[i] != floor(values[i]);
-    }
-    TRY(set_waves(code, column->type, octaves, values[count - 1] - values[0]));
+    TRY(column->type == COLUMN_DATE
+            ? set_cycles(code, values, count)
+            : set_octaves(code, fitter->options->fourier, values[count - 1] - values[0]));
     return fitter->bins ? set_bins(code, values, count, fitter->bins) : STATUS_OK;
 }
 
@@ -180,144 +182,6 @@ static Status fit_categories(const Fitter *fitter, Column *column) {
     return status;
 }
 
-/* One entry for each column of the table. */
-typedef struct {
-    double *low, *high, *mean, *variance; /* the last two as shares of the range */
-    double *row;
-} Spreads;
-
-/* Written so that a missing cell changes nothing. */
-WIDE static void widen_ranges(const Spreads *spreads, int columns) {
-    const double *row = spreads->row;
-    double *low = spreads->low;
-    double *high = spreads->high;
-#pragma omp simd
-    for (int i = 0; i < columns; i++) {
-        low[i] = row[i] < low[i] ? row[i] : low[i];
-        high[i] = row[i] > high[i] ? row[i] : high[i];
-    }
-}
-
-static void find_ranges(const Fitter *fitter, const Spreads *spreads) {
-    const Table *table = &fitter->dataset->main;
-    for (int i = 0; i < table->columns; i++) spreads->high[i] = -(spreads->low[i] = INFINITY);
-    for (int32_t i = 0; i < fitter->train.count; i++) {
-        table_read(table, subset_row(fitter->train, i), 0, table->columns, spreads->row);
-        widen_ranges(spreads, table->columns);
-    }
-}
-
-static void find_moments(const Fitter *fitter, const Spreads *spreads) {
-    const Table *table = &fitter->dataset->main;
-    int32_t sample = SAMPLE_CELLS / table->columns + MIN_SAMPLE_ROWS;
-    if (sample > fitter->train.count) sample = fitter->train.count;
-    for (int32_t at = 0; at < sample; at++) {
-        table_read(table, sampled_row(fitter->train, at, sample), 0, table->columns, spreads->row);
-        for (int i = 0; i < table->columns; i++) {
-            const double above = spreads->row[i] - spreads->low[i];
-            const double share = above > 0 ? above / (spreads->high[i] - spreads->low[i]) : 0;
-            spreads->mean[i] += share;
-            spreads->variance[i] += share * share;
-        }
-    }
-    for (int i = 0; i < table->columns; i++) {
-        spreads->mean[i] /= sample;
-        spreads->variance[i] =
-            fmax(0, spreads->variance[i] / sample - spreads->mean[i] * spreads->mean[i]);
-    }
-}
-
-static int column_of(const Fitter *fitter, int feature) {
-    return dataset_place(fitter->dataset, fitter->encoding->feature[feature].position).index;
-}
-
-/* Pixels are many columns that start at one value and mostly span one range, which this returns.
- * Anything else gives 0. */
-static double pixel_range(const Fitter *fitter, const Spreads *spreads) {
-    const Encoding *encoding = fitter->encoding;
-    double *ranges = spreads->row;
-    double lowest = INFINITY;
-    int count = 0;
-    for (int i = 0; i < encoding->features; i++) {
-        const int column = column_of(fitter, i);
-        if (encoding->feature[i].type != COLUMN_NUMBER) return 0;
-        if (!(spreads->high[column] > spreads->low[column])) continue;
-        ranges[count++] = spreads->high[column] - spreads->low[column];
-    }
-    if (count < MIN_PIXELS) return 0;
-    qsort(ranges, (size_t)count, sizeof *ranges, compare_doubles);
-    const double typical = ranges[count / 2];
-    int alike = 0;
-    for (int pass = 0; pass < 2; pass++) {
-        for (int i = 0; i < encoding->features; i++) {
-            const int column = column_of(fitter, i);
-            if (fabs(spreads->high[column] - spreads->low[column] - typical) > typical / 10)
-                continue;
-            lowest = fmin(lowest, spreads->low[column]);
-            alike += pass && spreads->low[column] == lowest;
-        }
-    }
-    return 2 * alike >= count ? typical : 0;
-}
-
-static bool is_pixel(double range, double pixel_range) {
-    return pixel_range > 0 && range >= pixel_range / 256 && range <= 2 * pixel_range;
-}
-
-/* Pixels share a scale, so that one that is nearly always dark stays faint. Any other column has
- * its own, bounded by its range so that a rare value cannot become huge. */
-static Status fit_plainly(const Fitter *fitter, const Spreads *spreads, double pixels) {
-    const Encoding *encoding = fitter->encoding;
-    find_moments(fitter, spreads);
-    double shared = 0;
-    for (int i = 0, count = 0; i < encoding->features; i++) {
-        const int column = column_of(fitter, i);
-        const double range = spreads->high[column] - spreads->low[column];
-        if (is_pixel(range, pixels))
-            shared += (spreads->variance[column] * pow(range / pixels, 2) - shared) / ++count;
-    }
-    for (int i = 0; i < encoding->features; i++) {
-        const int column = column_of(fitter, i);
-        const double range = spreads->high[column] - spreads->low[column];
-        Code *code = &encoding->feature[i].code;
-        code->center = spreads->low[column] + spreads->mean[column] * range;
-        code->scale = scale_for(is_pixel(range, pixels)
-                                    ? pixels * fmax(sqrt(shared), 1.0 / 4)
-                                    : range * fmax(sqrt(spreads->variance[column]), 1.0 / 16));
-        TRY(set_waves(code, COLUMN_NUMBER, fitter->options->fourier, range));
-    }
-    return STATUS_OK;
-}
-
-static bool only_numbers(const Fitter *fitter) {
-    const Table *table = &fitter->dataset->main;
-    for (int i = 0; i < fitter->encoding->features; i++)
-        if (fitter->encoding->feature[i].type != COLUMN_NUMBER) return false;
-    for (int32_t row = 0; table->text && row < table->rows; row++)
-        for (int i = 0; i < fitter->encoding->features; i++)
-            if (isnan(table_cell(table, row, fitter->encoding->feature[i].position))) return false;
-    return true;
-}
-
-/* Arrays get plain scaling, and so does a table of pixels. */
-static Status try_plain(const Fitter *fitter, bool *fitted) {
-    const Table *table = &fitter->dataset->main;
-    if (fitter->options->bins > 0 || (table->text && fitter->encoding->features < MIN_PIXELS) ||
-        !only_numbers(fitter))
-        return STATUS_OK;
-    const size_t columns = (size_t)table->columns;
-    double *all = NULL;
-    TRY(NEW(all, 5 * columns));
-    const Spreads spreads = {all, all + columns, all + 2 * columns, all + 3 * columns,
-                             all + 4 * columns};
-    find_ranges(fitter, &spreads);
-    const double pixels = pixel_range(fitter, &spreads);
-    *fitted = !table->text || pixels > 0;
-    const Status status = *fitted ? fit_plainly(fitter, &spreads, pixels) : STATUS_OK;
-    free(all);
-    return status;
-}
-
 static int choose_bins(const Fitter *fitter) {
     const DataOptions *options = fitter->options;
     if (options->bins || options->fourier) return options->bins > 0 ? options->bins : 0;
@@ -333,7 +197,9 @@ static int choose_bins(const Fitter *fitter) {
 static Status fit_features(const Fitter *fitter) {
     const bool unscaled = fitter->options->unscaled;
     bool fitted = false;
-    if (!unscaled) TRY(try_plain(fitter, &fitted));
+    if (!unscaled && fitter->options->bins <= 0)
+        TRY(fit_plainly(fitter->encoding, fitter->dataset, fitter->train, fitter->options->fourier,
+                        &fitted));
     for (int i = 0; i < fitter->encoding->features && !fitted; i++) {
         Column *column = &fitter->encoding->feature[i];
         if (unscaled && column->type != COLUMN_NUMBER)

@@ -122,6 +122,17 @@ Status input_start_text(Input *input, const char *charset) {
     return STATUS_OK;
 }
 
+Status input_hold(Input *input, size_t bytes) {
+    if (input->window.length - input->used >= bytes / 2) return STATUS_OK;
+    while (!input->ended && input->window.length - input->used < bytes) TRY(widen(input));
+    return STATUS_OK;
+}
+
+size_t input_lines_end(const Input *input) {
+    const char *last = memrchr(input->window.chars, input->newline, input->window.length);
+    return last ? (size_t)(last + 1 - input->window.chars) : 0;
+}
+
 Status input_line(Input *input, const char **line, size_t *length) {
     input->line++;
     for (size_t searched = 0;;) {

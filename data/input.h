@@ -35,7 +35,13 @@ Status input_bytes(Input *input, void *to, size_t wanted, size_t *got);
 /* Takes the input as text in `charset`, and widens the window to a few whole lines. */
 Status input_start_text(Input *input, const char *charset);
 
-/* The next line with its line end, valid until the next call. `length` is 0 at the end. */
+/* Widens the window to `bytes` that are not used yet, unless it still has half as many. */
+Status input_hold(Input *input, size_t bytes);
+
+/* The value of `used` up to which input_line finds whole lines without sliding the window. */
+size_t input_lines_end(const Input *input);
+
+/* The next line with its line end, valid until the window slides. `length` is 0 at the end. */
 Status input_line(Input *input, const char **line, size_t *length);
 
 #endif

@@ -21,6 +21,27 @@ Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOpti
 Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
                     const DataOptions *options);
 
+/* Of each column's numbers; an empty column's low is above its high. */
+typedef struct {
+    double *low, *high, *scratch; /* [columns] each, in one block that is freed through `low` */
+} Ranges;
+
+Status find_ranges(Ranges *ranges, const Table *table, Subset subset);
+
+/* Scales every number by its deviation, as suits arrays. A table of text is scaled this way only if
+ * its columns look like pixels, and `fitted` says so. */
+Status fit_plainly(Encoding *encoding, const Dataset *dataset, Subset train, int octaves,
+                   bool *fitted);
+
+/* Row `index` of a fixed sample. */
+int32_t sampled_row(Subset subset, int32_t index, int32_t sample);
+
+/* 0, which silences the column, when it has no spread. */
+double scale_for(double spread);
+
+/* The slowest wave makes half a turn over the range, and each next one twice as many. */
+Status set_octaves(Code *code, int octaves, double range);
+
 typedef struct {
     double cell;
     int32_t uses;

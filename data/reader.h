@@ -11,6 +11,7 @@ struct Reader {
     Dialect dialect;
     const Encoding *model;
     Text *notes;
+    int threads;
     int64_t rows_read;
 
     /* The format sets the rest when it opens. */

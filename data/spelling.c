@@ -1,5 +1,6 @@
 #include "data/spelling.h"
 
+#include <endian.h>
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -15,20 +16,20 @@ enum { MAX_NUMBER_CHARS = 400, SECONDS_A_DAY = 86400 };
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /* digits x 10^exponent where one rounding gives it, which is several times faster than strtod. */
-static bool scale_exactly(uint64_t digits, int exponent, double *value) {
+static bool scale_exactly(uint64_t digits, ptrdiff_t length, int exponent, double *value) {
     static const double POWERS[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                     1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
                                     1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     if (abs(exponent) >= (int)COUNT(POWERS)) return false;
     const double power = POWERS[abs(exponent)];
-    if (digits <= 1ULL << DBL_MANT_DIG) {
+    if (length <= DBL_DIG) { /* the value would be a less predictable test */
         *value = exponent < 0 ? (double)digits / power : (double)digits * power;
         return true;
     }
 #if LDBL_MANT_DIG == 64
+    const long double exact = (long double)(int64_t)(digits >> 1) * 2 + (int)(digits & 1);
     /* Rounding twice goes wrong only when the first lands halfway between two doubles. */
-    const long double wide =
-        exponent < 0 ? (long double)digits / power : (long double)digits * power;
+    const long double wide = exponent < 0 ? exact / power : exact * power;
     uint64_t mantissa = 0;
     memcpy(&mantissa, &wide, sizeof mantissa);
     *value = (double)wide;
@@ -45,10 +46,22 @@ static double scale_slowly(const char *text, size_t length, char decimal) {
     return strtod_l(copy, NULL, c_locale());
 }
 
+/* Takes eight digits at once, joining neighbours into pairs, fours and then all eight. */
+static const char *scan_eights(const char *at, const char *limit, uint64_t *digits) {
+    const uint64_t ones = 0x0101010101010101U;
+    for (uint64_t eight = 0; limit - at >= 8; at += 8) {
+        memcpy(&eight, at, sizeof eight);
+        eight = le64toh(eight) ^ '0' * ones;
+        if ((eight | (eight + 6 * ones)) & 0xf0 * ones) break;
+        eight = (eight * 10 + (eight >> 8)) & 0x00ff00ff00ff00ffU;
+        eight = (eight * 100 + (eight >> 16)) & 0x0000ffff0000ffffU;
+        *digits = *digits * 100000000 + (uint32_t)(eight * 10000 + (eight >> 32));
+    }
+    return at;
+}
+
 static const char *scan_digits(const char *at, uint64_t *digits) {
-    uint64_t sum = *digits;
-    for (; is_digit(*at); at++) sum = sum * 10 + (uint64_t)(*at - '0');
-    *digits = sum;
+    for (; is_digit(*at); at++) *digits = *digits * 10 + (uint64_t)(*at - '0');
     return at;
 }
 
@@ -62,12 +75,12 @@ static const char *scan_exponent(const char *at, int *exponent) {
     return digit;
 }
 
-const char *scan_number(const char *text, char decimal, double *value) {
+const char *scan_number_in(const char *text, const char *limit, char decimal, double *value) {
     const char *start = text + ((*text == '-') | (*text == '+'));
     uint64_t digits = 0;
     const char *point = scan_digits(start, &digits);
     const char *fraction = point + (*point == decimal);
-    const char *end = scan_digits(fraction, &digits);
+    const char *end = scan_digits(scan_eights(fraction, limit, &digits), &digits);
     const ptrdiff_t places = end - fraction;
     ptrdiff_t significant = (point - start) + places;
     if (significant == 0) return NULL;
@@ -77,7 +90,7 @@ const char *scan_number(const char *text, char decimal, double *value) {
     end = scan_exponent(end, &exponent);
     if (end - start > MAX_NUMBER_CHARS) return NULL;
     double size = 0;
-    if (significant > 19 || !scale_exactly(digits, exponent - (int)places, &size))
+    if (significant > 19 || !scale_exactly(digits, significant, exponent - (int)places, &size))
         size = scale_slowly(start, (size_t)(end - start), decimal);
     *value = size * (1 - 2 * (*text == '-')) + 0.0; /* the sum turns -0 into 0 */
     return size <= MAX_MAGNITUDE ? end : NULL;

@@ -9,8 +9,13 @@
 /* Larger values count as not finite, so that no difference of two overflows. */
 #define MAX_MAGNITUDE 1e300
 
-/* Reads a number like -12.5e3, correctly rounded. Returns its end, or NULL if there is none. */
-const char *scan_number(const char *text, char decimal, double *value);
+/* Reads a number like -12.5e3, correctly rounded. Returns its end, or NULL if there is none.
+ * It is quicker for knowing that it may read ahead as far as `limit`. */
+const char *scan_number_in(const char *text, const char *limit, char decimal, double *value);
+
+static inline const char *scan_number(const char *text, char decimal, double *value) {
+    return scan_number_in(text, text, decimal, value);
+}
 
 /* The whole text as a number, which may also be written like 1,234.50, $12, 5% or (3). */
 bool parse_number(const char *text, char decimal, double *value);

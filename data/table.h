@@ -16,8 +16,10 @@
 #endif
 
 typedef struct {
-    Words words;     /* the cells that are not numbers */
-    Words spellings; /* some that are, but would not print back the same, such as 007 */
+    Words words;         /* the cells that are not numbers */
+    Words spellings;     /* some that are, but would not print back the same, such as 007 */
+    int32_t gaps;        /* missing cells */
+    int32_t non_numbers; /* those and the words */
 } ColumnText;
 
 typedef struct {

@@ -12,19 +12,21 @@ enum {
 
 Status profile_table(Profile **profiles, const Table *table) {
     TRY(NEW(*profiles, table->columns));
-    for (int32_t row = 0; row < table->rows; row++) {
-        for (int column = 0; column < table->columns; column++) {
-            const double cell = table_cell(table, row, column);
-            Profile *profile = &(*profiles)[column];
-            if (isnan(cell)) continue;
-            if (profile->numbers++ == 0) profile->low = profile->high = cell;
-            if (cell < profile->low) profile->low = cell;
-            if (cell > profile->high) profile->high = cell;
-            profile->fractions = profile->fractions || cell != floor(cell);
-            profile->sum += cell;
-        }
-    }
+    Ranges ranges;
+    TRY(find_ranges(&ranges, table, (Subset){NULL, table->rows}));
+    for (int i = 0; i < table->columns; i++)
+        (*profiles)[i] =
+            (Profile){table->rows - table->text[i].non_numbers, ranges.low[i], ranges.high[i]};
+    free(ranges.low);
     return STATUS_OK;
+}
+
+bool has_fractions(Place place) {
+    for (int32_t row = 0; row < place.table->rows; row++) {
+        const double cell = table_cell(place.table, row, place.index);
+        if (cell > floor(cell)) return true;
+    }
+    return false;
 }
 
 /* Such as id, user_id or PassengerId, but not paid. */
@@ -48,7 +50,7 @@ static Status judge_numbers(Verdict *verdict, Place place, const char *name,
         !years && ((span == rows && profile->low <= 1 && rows >= MIN_ID_ROWS) ||
                    (span >= rows && span <= 2.0 * rows && rows >= MIN_SHUFFLED_ID_ROWS));
     const bool named = is_id_name(name);
-    if (profile->fractions || !(counts || named)) return STATUS_OK;
+    if (!(counts || named) || has_fractions(place)) return STATUS_OK;
     Distinct *distinct = NULL;
     int32_t count = 0;
     const Status status =
@@ -116,21 +118,30 @@ Status judge_column(Verdict *verdict, Place place, const char *name, const Profi
     return status;
 }
 
-Status refuse_totals(const Table *table, const Profile *profiles) {
-    bool sums = false;
+static bool ends_in_its_sum(const Table *table, int column) {
+    const double last = table_cell(table, table->rows - 1, column);
+    double sum = 0;
+    for (int32_t row = 0; row < table->rows - 1; row++) {
+        const double cell = table_cell(table, row, column);
+        if (!isnan(cell)) sum += cell;
+    }
+    return fabs(sum - last) < 1e-3 * fabs(last);
+}
+
+Status refuse_totals(const Table *table) {
     int64_t line = 0;
     for (int column = 0; column < table->columns; column++) {
         const double cell = table_cell(table, table->rows - 1, column);
+        const int32_t word = isnan(cell) ? word_of_cell(cell) : -1;
         const Words *words = &table->text[column].words;
-        if (!isnan(cell)) {
-            sums |= fabs(profiles[column].sum - 2 * cell) < 1e-3 * fabs(cell);
-        } else if (word_of_cell(cell) >= 0 && words->word[word_of_cell(cell)].uses == 1) {
-            const char *text = words_text(words, word_of_cell(cell));
-            if (strcasestr(text, "total") || strncasecmp_l(text, "sum", 3, c_locale()) == 0)
-                line = words->word[word_of_cell(cell)].line;
-        }
+        if (word < 0 || words->word[word].uses > 1) continue;
+        const char *text = words_text(words, word);
+        if (strcasestr(text, "total") || strncasecmp_l(text, "sum", 3, c_locale()) == 0)
+            line = words->word[word].line;
     }
-    if (!sums || !line) return STATUS_OK;
-    return fail(STATUS_DATA, "%s:%ld: this row holds totals, not data; remove it", table->name,
-                (long)line);
+    for (int column = 0; line && column < table->columns; column++)
+        if (ends_in_its_sum(table, column))
+            return fail(STATUS_DATA, "%s:%ld: this row holds totals, not data; remove it",
+                        table->name, (long)line);
+    return STATUS_OK;
 }

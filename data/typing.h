@@ -6,8 +6,7 @@
 
 typedef struct {
     int32_t numbers;
-    bool fractions;
-    double low, high, sum;
+    double low, high;
 } Profile;
 
 /* Of every column, in one pass. The caller frees them. */
@@ -21,7 +20,9 @@ typedef struct {
 
 Status judge_column(Verdict *verdict, Place place, const char *name, const Profile *profile);
 
+bool has_fractions(Place place);
+
 /* Refuses a table whose last row sums up the others. */
-Status refuse_totals(const Table *table, const Profile *profiles);
+Status refuse_totals(const Table *table);
 
 #endif
