@@ -2,6 +2,14 @@
 BUILD ?= build
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(NVCC),1,0)
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+OBJCOPY ?= objcopy
+PYTHON ?= python3
+FASHION ?= /usr/share/datasets/fashion-mnist
+
+VERSION := $(shell sed -n 's/^.define MLPC_VERSION "\(.*\)"/\1/p' mlpc.h)
+SONAME := libmlpc.so.$(basename $(VERSION))
 
 CFLAGS ?= -O2 -g
 NVCCFLAGS ?= -O3
@@ -9,14 +17,15 @@ C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra $(WERROR) -fPIC -fvisibility=
           -fno-math-errno -MMD -MP $(shell pkg-config --cflags openblas jansson) $(CFLAGS)
 NVCC_FLAGS = -std=c++17 -I. -MMD -MP -Xcompiler -Wall,-Wextra,-fPIC,-fvisibility=hidden,-fopenmp \
              $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) $(NVCCFLAGS)
-LIBS = $(shell pkg-config --libs openblas jansson zlib) -lcsv -lm -ldl
+# OpenBLAS is missing here because it is loaded only when a run needs it.
+LIBS = $(shell pkg-config --libs jansson zlib) -lcsv -fopenmp -lm -ldl
 
 # Hopper's own instructions need sm_90a; the rest runs on sm_80 and, through PTX, on anything later.
 HOPPER_ARCH = -gencode=arch=compute_90a,code=sm_90a
 CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(HOPPER_ARCH)
 $(BUILD)/kernels/cuda/hopper/%: CUDA_ARCH = $(HOPPER_ARCH)
 
-SOURCES := $(wildcard *.c $(addsuffix /*.c,base comm data model optim kernels/cpu))
+SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data model optim kernels/cpu))
 ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 SOURCES += $(wildcard kernels/cuda/*.c kernels/cuda/*.cu kernels/cuda/hopper/*.cu)
@@ -29,10 +38,16 @@ objects = $(patsubst %,$(BUILD)/%.o,$(1))
 
 TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 TEST_SUPPORT := $(filter-out tests/test_%,$(wildcard tests/*.c))
+EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
+LINK = $(CC) $(CFLAGS) $(filter %.o %.a,$^) $(LDFLAGS) $(LIBS) -o $@
+# For the targets that start a second make, after installing what it needs.
+PARALLEL = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: all test clean
+.PHONY: all demo test test-gpu test-programs check sanitize parity lint install uninstall dist \
+        clean FORCE
 .SECONDARY:
-all: $(BUILD)/mlpc
+.DELETE_ON_ERROR:
+all: $(addprefix $(BUILD)/,mlpc libmlpc.a libmlpc.so)
 
 $(BUILD)/%.c.o: %.c
 	@mkdir -p $(@D)
@@ -42,17 +57,103 @@ $(BUILD)/%.cu.o: %.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) $(CUDA_ARCH) -c $< -o $@
 
-$(BUILD)/libmlpc.a: $(call objects,$(SOURCES))
-	rm -f $@ && $(AR) rcs $@ $^
+# Changes when a source comes or goes, as it does when CUDA is switched.
+$(BUILD)/sources: FORCE
+	@mkdir -p $(@D)
+	@echo '$(SOURCES)' | cmp -s - $@ || echo '$(SOURCES)' > $@
+
+# Every symbol, for tests and experiments.
+$(BUILD)/internal.a: $(call objects,$(SOURCES)) $(BUILD)/sources
+	rm -f $@ && $(AR) rcs $@ $(filter %.o,$^)
+
+# One object, so that all but mlpc_* can be made local.
+$(BUILD)/libmlpc.o: $(BUILD)/internal.a
+	$(LD) -r --force-group-allocation --whole-archive $< -o $@
+	$(OBJCOPY) --wildcard --keep-global-symbol='mlpc_*' $@
+
+$(BUILD)/libmlpc.a: $(BUILD)/libmlpc.o
+	rm -f $@ && $(AR) rcs $@ $<
+
+$(BUILD)/libmlpc.so: $(BUILD)/libmlpc.o
+	$(LINK) -shared -Wl,-soname,$(SONAME),--exclude-libs,ALL
+	ln -sf libmlpc.so $(BUILD)/$(SONAME)
 
 $(BUILD)/mlpc: $(call objects,$(wildcard cli/*.c)) $(BUILD)/libmlpc.a
-	$(CC) $(CFLAGS) -fopenmp $^ $(LDFLAGS) $(LIBS) -o $@
+	$(LINK)
 
-$(BUILD)/tests/test_%: $(call objects,tests/test_%.c $(TEST_SUPPORT)) $(BUILD)/libmlpc.a
-	$(CC) $(CFLAGS) -fopenmp $^ $(LDFLAGS) $(LIBS) -lcmocka -o $@
+$(BUILD)/examples/%: $(call objects,examples/%.c) $(BUILD)/libmlpc.a
+	$(LINK)
 
-test: $(TESTS)
-	@set -e; for test in $^; do $$test; done
+$(BUILD)/tests/test_%: $(call objects,tests/test_%.c $(TEST_SUPPORT)) $(BUILD)/internal.a
+	$(LINK) -lcmocka
+
+demo:
+	@FASHION=$(FASHION) scripts/packages build demo
+	@$(MAKE) $(PARALLEL) -s $(BUILD)/mlpc
+	$(BUILD)/mlpc train $(FASHION)/train-images-idx3-ubyte.gz \
+	    --labels $(FASHION)/train-labels-idx1-ubyte.gz --out $(BUILD)/demo --overwrite
+	$(BUILD)/mlpc eval $(BUILD)/demo $(FASHION)/t10k-images-idx3-ubyte.gz \
+	    --labels $(FASHION)/t10k-labels-idx1-ubyte.gz
+
+test-gpu: export MLPC_REQUIRE_GPU = 1
+test test-gpu:
+	@scripts/packages build test
+	@$(MAKE) $(PARALLEL) check
+
+test-programs: all $(TESTS) $(EXAMPLES)
+
+# `make test` without the installing.
+check: test-programs
+	@failed=; for test in $(TESTS); do $$test || failed="$$failed $$test"; done; \
+	    [ -z "$$failed" ] || { echo "FAILED:$$failed"; exit 1; }
+
+sanitize:
+	@$(MAKE) $(PARALLEL) check BUILD=$(BUILD)/sanitize CUDA=0 \
+	    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+parity: $(BUILD)/mlpc
+	$(PYTHON) tests/parity.py $<
+
+CODE = $(shell find . -path ./build -prune -o -regex '.*\.\(c\|h\|inc\|cu\|cuh\)' -printf '%P\n')
+lint:
+	clang-format --dry-run --Werror $(CODE)
+	printf '%s\n' $(filter-out $(if $(filter 0,$(CUDA)),kernels/cuda/% dev/% tests/test_cuda%),\
+	    $(filter %.c,$(CODE))) | xargs -P $(shell nproc) -I{} \
+	    clang-tidy --quiet {} -- $(filter-out -MMD -MP,$(C_FLAGS))
+	shellcheck .ci/run scripts/* tests/*.sh
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m mypy .
+
+define PKG_CONFIG_FILE
+prefix=$(PREFIX)
+libdir=$(LIBDIR)
+
+Name: mlpc
+Description: Trains multilayer perceptrons on a CPU or a GPU
+Version: $(VERSION)
+Cflags: -I$${prefix}/include
+Libs: -L$${libdir} -lmlpc
+Libs.private: $(LIBS)
+endef
+
+install: all
+	$(file >$(BUILD)/mlpc.pc,$(PKG_CONFIG_FILE))
+	$(BUILD)/mlpc --man > $(BUILD)/mlpc.1
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/mlpc
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" mlpc.h
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man1" $(BUILD)/mlpc.1
+	install -D -m 644 -t "$(DESTDIR)$(LIBDIR)/pkgconfig" $(BUILD)/mlpc.pc
+	install -m 644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/libmlpc.a
+	install $(BUILD)/libmlpc.so "$(DESTDIR)$(LIBDIR)/$(SONAME)"
+	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libmlpc.so"
+
+uninstall:
+	cd "$(DESTDIR)$(PREFIX)" && rm -f bin/mlpc include/mlpc.h share/man/man1/mlpc.1
+	cd "$(DESTDIR)$(LIBDIR)" && rm -f libmlpc.a libmlpc.so $(SONAME) pkgconfig/mlpc.pc
+
+dist:
+	@mkdir -p $(BUILD)
+	git archive --prefix=mlpc-$(VERSION)/ -o $(BUILD)/mlpc-$(VERSION).tar.gz HEAD
 
 clean:
 	rm -rf $(BUILD)

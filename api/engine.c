@@ -1,0 +1,185 @@
+#include "api/engine.h"
+
+#include <omp.h>
+#include <string.h>
+
+#include "base/floats.h"
+#include "base/grow.h"
+#include "model/net.h"
+#include "model/walk.h"
+
+/* A container may see every core and be allowed the time of a few. More threads than that would
+ * spend the allowance waiting for each other. */
+static int cores_allowed(int cores) {
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (!file) return cores;
+    char line[64] = "", *end = line;
+    const double quota = fgets(line, sizeof line, file) ? (double)strtol(line, &end, 10) : 0;
+    const double period = (double)strtol(end, NULL, 10);
+    fclose(file);
+    return quota > 0 && period > 0 ? (int)fmin(cores, ceil(quota / period)) : cores;
+}
+
+int threads_wanted(const Settings *settings) {
+    return settings->threads ? settings->threads : cores_allowed(omp_get_max_threads());
+}
+
+int threads_swap(int threads) {
+    const int before = omp_get_max_threads();
+    omp_set_num_threads(threads);
+    return before;
+}
+
+static Status default_text(Settings *settings, const char *name, Text *text) {
+    const Status status = text->failed ? fail(STATUS_MEMORY, "out of memory for the settings")
+                                       : settings_default(settings, name, text->chars);
+    text_free(text);
+    return status;
+}
+
+static Status default_hidden(Settings *settings, const int *widths, int count) {
+    Text text = {0};
+    for (int i = 0; i < count; i++) text_add(&text, i ? ",%d" : "%d", widths[i]);
+    if (!count) text_add(&text, "none");
+    return default_text(settings, "hidden", &text);
+}
+
+static Status adopt_net(const Model *model, Settings *settings) {
+    const Net *net = &model->net;
+    const char *name = settings->init ? settings->init : "the checkpoint";
+    const int inputs = net->layer[0].in, outputs = net->layer[net->layers - 1].out;
+    if (inputs != model->encoding->inputs || outputs != model->encoding->outputs)
+        return fail(STATUS_DATA, "%s has %d inputs and %d outputs, and the data has %d and %d",
+                    name, inputs, outputs, model->encoding->inputs, model->encoding->outputs);
+    Widths hidden = {.count = net->layers - 1};
+    for (int l = 0; l < hidden.count; l++) hidden.width[l] = net->layer[l].out;
+    TRY(default_hidden(settings, hidden.width, hidden.count));
+    if (memcmp(&hidden, &settings->hidden, sizeof hidden) != 0)
+        return fail(STATUS_USAGE, "%s has other hidden layers than --hidden: drop it", name);
+    return settings_default(settings, "activation", activation_names[net->activation]);
+}
+
+Status engine_net(Model *model, Settings *settings, const Defaults *defaults) {
+    if (model->params) return adopt_net(model, settings);
+    TRY(default_hidden(settings, defaults->hidden, defaults->depth));
+    TRY(settings_default(settings, "activation", "gelu"));
+    const Widths *hidden = &settings->hidden;
+    int widths[MAX_LAYERS + 1] = {model->encoding->inputs};
+    memcpy(widths + 1, hidden->width, hidden->count * sizeof *widths);
+    widths[hidden->count + 1] = model->encoding->outputs;
+    TRY(net_layout(&model->net, widths, hidden->count + 1, settings->activation));
+    TRY(NEW(model->params, model->net.size));
+    net_init(&model->net, model->params, (uint64_t)settings->seed);
+    return STATUS_OK;
+}
+
+/* The defaults' rate and decay are AdamW's, and would barely move SGD. */
+static Status sgd_defaults(Settings *settings) {
+    if (settings_has(settings, "betas"))
+        return fail(STATUS_USAGE, "--betas is for AdamW; SGD takes --momentum");
+    TRY(settings_default(settings, "lr", "0.05"));
+    TRY(settings_default(settings, "momentum", "0.9"));
+    return settings_default(settings, "weight-decay", "0");
+}
+
+static Status adamw_defaults(Settings *settings, const Defaults *defaults) {
+    if (settings_has(settings, "momentum"))
+        return fail(STATUS_USAGE, "--momentum needs --optimizer sgd; AdamW takes --betas");
+    TRY(settings_default_number(settings, "lr", defaults->lr));
+    TRY(settings_default_number(settings, "weight-decay", defaults->weight_decay));
+    Text betas = {0};
+    text_add(&betas, "%s,%s", number_text(defaults->beta1).chars,
+             number_text(defaults->beta2).chars);
+    return default_text(settings, "betas", &betas);
+}
+
+Status engine_defaults(Settings *settings, const Defaults *defaults, Task task) {
+    TRY(settings->optim.optimizer == OPTIMIZER_SGD ? sgd_defaults(settings)
+                                                   : adamw_defaults(settings, defaults));
+    TRY(settings_default_number(settings, "clip", defaults->clip));
+    TRY(settings_default_number(settings, "dropout", defaults->dropout));
+    TRY(settings_default_number(settings, "batch", defaults->batch));
+    if (task == TASK_CLASSIFY)
+        return settings_default_number(settings, "label-smoothing", defaults->smoothing);
+    if (settings->smoothing > 0 || settings->class_weights)
+        return fail(STATUS_USAGE, "--label-smoothing and --class-weights need --task classify");
+    return STATUS_OK;
+}
+
+static bool is_cpu_path(const char *name) {
+    for (const char *const *path = cpu_paths; *path; path++)
+        if (!strcmp(name, *path)) return true;
+    return false;
+}
+
+/* From sizes alone, for a nominal CPU: timing, or --threads, would make the bits depend on them. */
+static bool worth_a_gpu(const Net *net, int batch, int64_t steps) {
+    const double cpu_flops = 1.5e11, cpu_step_seconds = 2e-5, gpu_start_seconds = 0.5;
+    const double step_flops = 6.0 * (double)net->size * batch;
+    return (double)steps * (cpu_step_seconds + step_flops / cpu_flops) > gpu_start_seconds;
+}
+
+static Status choose_device(Settings *settings, const Net *net, int64_t steps, Text *notes) {
+    if (settings->device == DEVICE_AUTO) {
+        const bool needed = settings->precision != PRECISION_FP32 ||
+                            settings_has(settings, "gpu") ||
+                            (settings->path && cuda_paths[0] && !is_cpu_path(settings->path));
+        const bool wanted = cuda_paths[0] && worth_a_gpu(net, settings->batch, steps);
+        const bool gpu = needed || (wanted && cuda_device_count() > 0);
+        if (!gpu && cuda_paths[0])
+            text_add(notes, "running on the CPU: %s\n",
+                     wanted ? error_message() : "this job would end before a GPU had started");
+        TRY(settings_set(settings, "device", gpu ? "cuda" : "cpu"));
+    }
+    return settings_default(settings, "precision",
+                            settings->device == DEVICE_CUDA ? "bf16" : "fp32");
+}
+
+static Status open_backend(Backend **backend, Settings *settings, const Model *model,
+                           const float *class_weights, Text *notes) {
+    TRY(settings_default_number(settings, "micro-batch", settings->batch));
+    const int micro_batch = (int)fmin(settings->micro_batch, settings->batch);
+    const Plan plan = {
+        .net = model->net,
+        .loss = model->encoding->task == TASK_CLASSIFY ? LOSS_CROSS_ENTROPY : LOSS_MSE,
+        .smoothing = (float)settings->smoothing,
+        .class_weights = class_weights,
+        .dropout = dropout_of(settings->dropout),
+        .rule = optim_rule(&settings->optim),
+        .batch = settings->batch,
+        .micro_batch = micro_batch,
+        .slots = walk_slots(settings->batch, micro_batch),
+        .precision = settings->precision,
+        .threads = threads_wanted(settings),
+        .gpu = settings->gpu,
+        .path = settings->path,
+    };
+    TRY(settings->device == DEVICE_CUDA ? cuda_open(backend, &plan) : cpu_open(backend, &plan));
+    const Backend *opened = *backend;
+    text_add(notes, "device: %s; precision: %s; path: %s", opened->device,
+             mlpc_get(settings, "precision"), opened->path);
+    text_add(notes, *opened->declined ? " (%s)\n" : "%s\n", opened->declined);
+    return opened->ops.write(*backend, STATE_PARAMS, model->params);
+}
+
+Status engine_open(Backend **backend, Settings *settings, const Model *model,
+                   const float *class_weights, int64_t steps) {
+    Text notes = {0};
+    Status status = choose_device(settings, &model->net, steps, &notes);
+    if (!status) status = open_backend(backend, settings, model, class_weights, &notes);
+    return settings_say(settings, &notes, status);
+}
+
+Step engine_step(const Settings *settings, int64_t number, int rows) {
+    const uint32_t key = random_key((uint64_t)settings->seed, STREAM_DROPOUT);
+    return (Step){.rows = rows,
+                  .dropout_key = random_bits(key, (uint32_t)number),
+                  .coefs = optim_coefs(&settings->optim, number)};
+}
+
+Status engine_read(Backend *backend, float *params, int64_t step) {
+    TRY(backend->ops.read(backend, STATE_PARAMS, params));
+    if (all_finite(params, backend->plan.net.size)) return STATUS_OK;
+    return fail(STATUS_DIVERGED, "Diverged at step %lld: a weight is not finite; lower --lr",
+                (long long)step);
+}

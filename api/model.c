@@ -1,0 +1,171 @@
+#include "api/model.h"
+
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "api/folder.h"
+#include "base/file.h"
+#include "base/grow.h"
+#include "model/export.h"
+#include "model/net.h"
+
+void mlpc_model_free(mlpc_model *model) {
+    if (!model) return;
+    predictor_close(model->predictor);
+    model_free(&model->model);
+    free(model);
+}
+
+/* Finishes a handle whose model was filled with `status`, or frees it. */
+static Status finish_handle(mlpc_model **handle, Status status) {
+    mlpc_model *made = *handle;
+    if (!status) status = predictor_open(&made->predictor, &made->model.net, made->model.params);
+    if (status) {
+        mlpc_model_free(made);
+        *handle = NULL;
+    }
+    return status;
+}
+
+static Status copy_model(Model *copy, const Model *model) {
+    copy->net = model->net;
+    TRY(NEW(copy->params, model->net.size));
+    memcpy(copy->params, model->params, model->net.size * sizeof(float));
+    json_t *json = encoding_to_json(model->encoding);
+    if (!json) return fail(STATUS_MEMORY, "out of memory for the model's encoding");
+    const Status status = encoding_from_json(&copy->encoding, json);
+    json_decref(json);
+    return status;
+}
+
+Status model_publish(mlpc_model **handle, const Model *model) {
+    TRY(NEW(*handle, 1));
+    return finish_handle(handle, copy_model(&(*handle)->model, model));
+}
+
+Status model_find(Model *model, const char *path, const Settings *settings) {
+    char inside[PATH_MAX];
+    struct stat info;
+    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
+        TRY(folder_path(inside, path, MODEL_FILE));
+        if (access(inside, F_OK) != 0)
+            return fail(STATUS_IO, "%s has no " MODEL_FILE "; a stopped run needs --resume", path);
+        path = inside;
+    }
+    TRY(model_load(model, path));
+    if (!model->encoding) {
+        model->net.activation = settings->activation;
+        return STATUS_OK;
+    }
+    if (settings_has(settings, "activation") && settings->activation != model->net.activation)
+        return fail(STATUS_USAGE, "%s uses %s: drop --activation", path,
+                    activation_names[model->net.activation]);
+    if (settings->columns.task && settings->columns.task != model->encoding->task)
+        return fail(STATUS_USAGE, "%s was trained for the other task: drop --task", path);
+    return STATUS_OK;
+}
+
+static Status load(Model *model, const char *path, const Settings *settings) {
+    if (!path) return fail(STATUS_USAGE, "mlpc_model_load needs a path");
+    TRY(model_find(model, path, settings));
+    if (model->encoding) return STATUS_OK;
+    if (!settings_has(settings, "activation"))
+        return fail(STATUS_USAGE,
+                    "%s does not name its activation: pass --activation, and --task"
+                    " classify if its outputs are classes",
+                    path);
+    const Net *net = &model->net;
+    return encoding_identity(&model->encoding, net->layer[0].in, net->layer[net->layers - 1].out,
+                             settings->columns.task ? settings->columns.task : TASK_REGRESS);
+}
+
+mlpc_status mlpc_model_load(mlpc_model **model, const char *path, const Settings *settings) {
+    Status status = NEW(*model, 1);
+    if (!status)
+        status = finish_handle(model, load(&(*model)->model, path, settings_or_none(settings)));
+    return (mlpc_status)status;
+}
+
+mlpc_status mlpc_model_save(const mlpc_model *model, const char *path, bool overwrite) {
+    return (mlpc_status)model_save(&model->model, path, overwrite);
+}
+
+static Status write_text(FILE *stream, const void *text) {
+    fputs(((const Text *)text)->chars, stream);
+    return STATUS_OK;
+}
+
+static Status export_to(Text *source, Text *header, const Model *model, const char *path,
+                        bool overwrite) {
+    TRY(export_c(source, header, path, &model->net, model->params, model->encoding));
+    TRY(file_may_write(path, overwrite));
+    char header_path[PATH_MAX];
+    snprintf(header_path, sizeof header_path, "%.*sh", (int)strlen(path) - 1, path);
+    TRY(file_may_write(header_path, overwrite));
+    TRY(file_write(path, overwrite, write_text, source));
+    return file_write(header_path, overwrite, write_text, header);
+}
+
+mlpc_status mlpc_model_export(const mlpc_model *model, const char *path, bool overwrite) {
+    Text source = {0}, header = {0};
+    const Status status = export_to(&source, &header, &model->model, path, overwrite);
+    text_free(&source);
+    text_free(&header);
+    return (mlpc_status)status;
+}
+
+/* A float's eight digits, and those that a target's offset takes up before them. */
+static int output_digits(const Encoding *encoding) {
+    double offset = 1;
+    for (int i = 0; encoding->task == TASK_REGRESS && i < encoding->targets; i++) {
+        const Code *code = &encoding->target[i].code;
+        offset = fmax(offset, code->scale == 0 ? 1e7 : fabs(code->center * code->scale));
+    }
+    return (int)fmin(17, 8 + ceil(log10(offset)));
+}
+
+mlpc_shape mlpc_model_shape(const mlpc_model *model) {
+    const Encoding *encoding = model->model.encoding;
+    return (mlpc_shape){.classify = encoding->task == TASK_CLASSIFY,
+                        .inputs = encoding->features,
+                        .outputs = encoding->outputs,
+                        .digits = output_digits(encoding),
+                        .parameters = net_param_count(&model->model.net)};
+}
+
+mlpc_status mlpc_model_describe(const mlpc_model *model, mlpc_log log, void *context) {
+    Text text = {0};
+    text_add(&text, "net: ");
+    net_describe(&model->model.net, &text);
+    text_add(&text, "\n");
+    encoding_describe(model->model.encoding, &text);
+    const Status status = text.failed ? fail(STATUS_MEMORY, "out of memory for text") : STATUS_OK;
+    return (mlpc_status)settings_say(&(Settings){.log = log, .log_context = context}, &text,
+                                     status);
+}
+
+const char *mlpc_input_name(const mlpc_model *model, int input) {
+    const Encoding *encoding = model->model.encoding;
+    return input >= 0 && input < encoding->features ? encoding->feature[input].name : NULL;
+}
+
+const char *mlpc_output_name(const mlpc_model *model, int output) {
+    const Encoding *encoding = model->model.encoding;
+    return output >= 0 && output < encoding->outputs ? encoding_output_name(encoding, output)
+                                                     : NULL;
+}
+
+const char *mlpc_target_name(const mlpc_model *model, int target) {
+    const Encoding *encoding = model->model.encoding;
+    return target >= 0 && target < encoding->targets ? encoding->target[target].name : NULL;
+}
+
+int mlpc_category(const mlpc_model *model, int input, const char *name) {
+    if (!name || !mlpc_input_name(model, input)) return -1;
+    const Column *column = &model->model.encoding->feature[input];
+    for (int i = 0; i < column->code.categories; i++)
+        if (!strcmp(column->categories[i], name)) return i;
+    return -1;
+}

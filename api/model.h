@@ -1,0 +1,29 @@
+/* What stands behind the handles mlpc_model and mlpc_data. */
+#ifndef MLPC_API_MODEL_H
+#define MLPC_API_MODEL_H
+
+#include "api/settings.h"
+#include "data/examples.h"
+#include "kernels/cpu/predict.h"
+#include "model/model.h"
+
+/* An mlpc_data is a Dataset under its public name. */
+#define DATASET(data) ((const Dataset *)(data))
+
+struct mlpc_model {
+    Model model;
+    Predictor *predictor;
+};
+
+/* A new handle, with copies of the net, the parameters and the encoding. */
+Status model_publish(mlpc_model **handle, const Model *model);
+
+/* model_load, for a model file or a run's folder. A bare state_dict takes its activation from the
+ * settings; any other model refuses settings that contradict it. */
+Status model_find(Model *model, const char *path, const Settings *settings);
+
+/* Scores `count` evenly spaced examples. `sink` may be NULL. */
+Status score_examples(const mlpc_model *model, const Examples *examples, int32_t count,
+                      mlpc_score *score, mlpc_sink sink, void *context);
+
+#endif

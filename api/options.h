@@ -1,0 +1,47 @@
+/* The table of settings, which serves parsing, --help and checkpoints. */
+#ifndef MLPC_API_OPTIONS_H
+#define MLPC_API_OPTIONS_H
+
+#include "api/settings.h"
+
+typedef enum {
+    KIND_MARK,   /* has no field: the command reads its text */
+    KIND_TEXT,   /* const char * */
+    KIND_PATH,   /* const char * */
+    KIND_BOOL,   /* bool */
+    KIND_CHOICE, /* an enum in the order of `about.value`, "a|b|c" */
+    KIND_CHAR,   /* char */
+    KIND_INT,    /* int */
+    KIND_LONG,   /* int64_t */
+    KIND_REAL,   /* double */
+    KIND_PAIR,   /* double[2] */
+    KIND_WIDTHS, /* Widths */
+} Kind;
+
+typedef enum {
+    ROLE_RECIPE, /* stored, fixed once the run starts, and printed */
+    ROLE_FIXED,  /* stored, and fixed once the run starts */
+    ROLE_FREE,   /* stored, and may change on a resume */
+    ROLE_CALL,   /* not stored */
+} Role;
+
+typedef struct {
+    mlpc_option about;
+    Role role;
+    Kind kind;
+    size_t offset; /* in Settings */
+    double min, max;
+    const char *preset; /* the default, where the data does not choose it */
+    const char *plain;  /* the default under --plain */
+} Option;
+
+/* Ends with a NULL name. */
+extern const Option options[];
+
+/* For an unknown name, suggests the nearest. */
+Status option_find(const Option **option, const char *name);
+
+/* Writes the option's field, or nothing on failure. A string's field points at `value`. */
+Status option_parse(const Option *option, Settings *settings, const char *value);
+
+#endif

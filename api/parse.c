@@ -1,0 +1,158 @@
+/* From a setting's name and text to its value. */
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/options.h"
+
+enum { LONGEST_NAME = 32 };
+
+static int least(int a, int b) { return a < b ? a : b; }
+
+/* Levenshtein's distance, with a swap of neighbours as one edit. */
+static int edit_distance(const char *a, const char *b) {
+    const int rows = (int)strnlen(a, LONGEST_NAME), columns = (int)strnlen(b, LONGEST_NAME);
+    int cost[LONGEST_NAME + 1][LONGEST_NAME + 1] = {{0}};
+    for (int i = 0; i <= rows; i++)
+        for (int j = 0; j <= columns; j++) {
+            int best = i + j;
+            if (i && j)
+                best = least(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]),
+                             least(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = least(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    return cost[rows][columns];
+}
+
+/* What other trainers call things, too far off for the distance to find. */
+static const char *const synonyms[][2] = {
+    {"learning-rate", "lr"}, {"learning_rate", "lr"}, {"wd", "weight-decay"}, {"layers", "hidden"},
+    {"force", "overwrite"},  {"sep", "delimiter"},    {"loss", "task"},
+};
+
+static const char *nearest_name(const char *typed) {
+    for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++)
+        if (!strcmp(typed, synonyms[i][0])) return synonyms[i][1];
+    const char *nearest = NULL;
+    int best = 2 * (strlen(typed) < 5 ? 1 : 2) + 2;
+    for (const Option *option = options; option->about.name; option++) {
+        const char *name = option->about.name;
+        const bool contains =
+            strlen(typed) > 2 && strlen(name) > 2 && (strstr(typed, name) || strstr(name, typed));
+        /* Doubled, so that one name within the other ranks between one edit and two. */
+        const int distance = least(2 * edit_distance(typed, name), contains ? 3 : best);
+        if (distance < best) {
+            best = distance;
+            nearest = name;
+        }
+    }
+    return nearest;
+}
+
+Status option_find(const Option **option, const char *name) {
+    for (*option = options; (*option)->about.name; ++*option)
+        if (!strcmp((*option)->about.name, name)) return STATUS_OK;
+    const char *nearest = nearest_name(name);
+    if (nearest)
+        return fail(STATUS_USAGE, "unknown option --%s: did you mean --%s?", name, nearest);
+    return fail(STATUS_USAGE, "unknown option --%s", name);
+}
+
+/* The index of `word` in "a|b|c", or -1. */
+static int choice_index(const char *choices, const char *word) {
+    for (int index = 0;; index++) {
+        const size_t length = strcspn(choices, "|");
+        if (length == strlen(word) && !strncmp(choices, word, length)) return index;
+        if (!choices[length]) return -1;
+        choices += length + 1;
+    }
+}
+
+typedef union {
+    int64_t whole;
+    double real;
+} Number;
+
+/* Reads numbers in the option's range, separated by commas. Returns their count, or 0. */
+static int read_numbers(const Option *option, const char *text, Number *numbers, int most) {
+    const bool real = option->kind == KIND_REAL || option->kind == KIND_PAIR;
+    for (int count = 0; count < most;) {
+        char *end = NULL;
+        errno = 0;
+        Number *number = &numbers[count++];
+        if (real) number->real = strtod_l(text, &end, c_locale());
+        if (!real) number->whole = strtoll(text, &end, 10);
+        const double value = real ? number->real : (double)number->whole;
+        if (end == text || errno || !(value >= option->min && value <= option->max)) return 0;
+        if (*end != ',') return *end ? 0 : count;
+        text = end + 1;
+    }
+    return 0;
+}
+
+static Status refuse_number(const Option *option, const char *value) {
+    const char *wanted = option->kind == KIND_REAL     ? "a number"
+                         : option->kind == KIND_PAIR   ? "two numbers, as in 0.9,0.999,"
+                         : option->kind == KIND_WIDTHS ? "none, or up to 63 widths, as in 256,128,"
+                                                       : "a whole number";
+    return fail(STATUS_USAGE, "--%s takes %s from %s to %s, not '%s'", option->about.name, wanted,
+                number_text(option->min).chars, number_text(option->max).chars, value);
+}
+
+static Status parse_numbers(const Option *option, void *field, const char *value) {
+    Number numbers[MAX_LAYERS - 1];
+    const int count = read_numbers(option, value, numbers, MAX_LAYERS - 1);
+    if (option->kind == KIND_WIDTHS) {
+        if (!count && strcmp(value, "none") != 0) return refuse_number(option, value);
+        Widths *widths = field;
+        *widths = (Widths){.count = count};
+        for (int i = 0; i < count; i++) widths->width[i] = (int)numbers[i].whole;
+        return STATUS_OK;
+    }
+    if (count != (option->kind == KIND_PAIR ? 2 : 1)) return refuse_number(option, value);
+    if (option->kind == KIND_INT)
+        *(int *)field = (int)numbers[0].whole;
+    else
+        memcpy(field, numbers, (size_t)count * sizeof *numbers);
+    return STATUS_OK;
+}
+
+static Status parse_char(const Option *option, char *field, const char *value) {
+    const char *choices = option->about.value;
+    if (!strcmp(value, "tab") || !strcmp(value, "\\t")) value = "\t";
+    if (strlen(value) != 1 || !isascii(*value) || strchr("\"\r\n", *value) ||
+        (strchr(choices, '|') && choice_index(choices, value) < 0))
+        return fail(STATUS_USAGE, "--%s takes one character (%s), not '%s'", option->about.name,
+                    option->about.help, value);
+    *field = *value;
+    return STATUS_OK;
+}
+
+static Status parse_choice(const Option *option, void *field, const char *value) {
+    const char *choices = option->kind == KIND_BOOL ? "yes|no" : option->about.value;
+    const int index = choice_index(choices, value);
+    if (index < 0)
+        return fail(STATUS_USAGE, "--%s takes %s, not '%s'", option->about.name, choices, value);
+    if (option->kind == KIND_BOOL)
+        *(bool *)field = index == 0;
+    else
+        memcpy(field, &index, sizeof index);
+    return STATUS_OK;
+}
+
+Status option_parse(const Option *option, Settings *settings, const char *value) {
+    void *field = (char *)settings + option->offset;
+    if (!*value) return fail(STATUS_USAGE, "--%s is empty", option->about.name);
+    switch (option->kind) {
+    case KIND_MARK: return STATUS_OK;
+    case KIND_TEXT:
+    case KIND_PATH: *(const char **)field = value; return STATUS_OK;
+    case KIND_BOOL:
+    case KIND_CHOICE: return parse_choice(option, field, value);
+    case KIND_CHAR: return parse_char(option, field, value);
+    default: return parse_numbers(option, field, value);
+    }
+}

@@ -1,0 +1,81 @@
+/* Prediction and input gradients on the caller's arrays. */
+#include "api/model.h"
+#include "api/tile.h"
+#include "model/gradient.h"
+
+/* Floats, or doubles where `wide`. With `dy`, `y` takes the gradient by x. */
+typedef struct {
+    const mlpc_model *model;
+    const void *x;
+    void *y;
+    bool wide;
+    const float *dy;
+} Call;
+
+static const double *row_values(const Call *call, const Tile *tile, size_t row) {
+    const size_t features = (size_t)call->model->model.encoding->features;
+    if (call->wide) return (const double *)call->x + row * features;
+    const float *x = (const float *)call->x + row * features;
+#pragma omp simd
+    for (size_t i = 0; i < features; i++) tile->values[i] = x[i];
+    return tile->values;
+}
+
+static Status forward(const Call *call, const Tile *tile) {
+    for (size_t r = 0; r < tile->rows; r++)
+        encoding_apply(call->model->model.encoding, tile->x + r * tile->in_pad,
+                       row_values(call, tile, tile->first + r));
+    return predictor_forward(call->model->predictor, tile->y, tile->x, tile->rows);
+}
+
+static Status predict_tile(const Tile *tile, const void *context) {
+    const Call *call = context;
+    const Encoding *encoding = call->model->model.encoding;
+    TRY(forward(call, tile));
+    for (size_t r = 0; r < tile->rows; r++) {
+        const size_t at = (tile->first + r) * (size_t)encoding->outputs;
+        double *decoded = call->wide ? (double *)call->y + at : tile->decoded;
+        encoding_decode(encoding, decoded, tile->y + r * tile->out_pad);
+        for (int i = 0; !call->wide && i < encoding->outputs; i++)
+            ((float *)call->y)[at + i] = (float)decoded[i];
+    }
+    return STATUS_OK;
+}
+
+static Status gradient_tile(const Tile *tile, const void *context) {
+    const Call *call = context;
+    const Encoding *encoding = call->model->model.encoding;
+    TRY(forward(call, tile));
+    for (size_t r = 0; r < tile->rows; r++) {
+        float *y = tile->y + r * tile->out_pad;
+        encoding_decode(encoding, tile->decoded, y);
+        decode_backward(encoding, y, call->dy + (tile->first + r) * encoding->outputs,
+                        tile->decoded);
+    }
+    TRY(predictor_input_gradient(call->model->predictor, tile->dx, tile->x, tile->y, tile->rows));
+    for (size_t r = 0; r < tile->rows; r++)
+        encode_backward(encoding, (float *)call->y + (tile->first + r) * encoding->features,
+                        tile->dx + r * tile->in_pad, tile->x + r * tile->in_pad,
+                        row_values(call, tile, tile->first + r));
+    return STATUS_OK;
+}
+
+static mlpc_status run_call(const Call *call, size_t rows, bool gradient) {
+    if (!call->model || (rows && (!call->x || !call->y || (gradient && !call->dy))))
+        return (mlpc_status)fail(STATUS_USAGE, "a prediction was given NULL");
+    return (mlpc_status)each_tile(&call->model->model, rows, gradient,
+                                  gradient ? gradient_tile : predict_tile, call);
+}
+
+mlpc_status mlpc_predict(const mlpc_model *model, float *y, const float *x, size_t rows) {
+    return run_call(&(Call){model, x, y, false, NULL}, rows, false);
+}
+
+mlpc_status mlpc_predict_double(const mlpc_model *model, double *y, const double *x, size_t rows) {
+    return run_call(&(Call){model, x, y, true, NULL}, rows, false);
+}
+
+mlpc_status mlpc_input_gradient(const mlpc_model *model, float *dx, const float *x, const float *dy,
+                                size_t rows) {
+    return run_call(&(Call){model, x, dx, false, dy}, rows, true);
+}

@@ -1,0 +1,196 @@
+/* Prediction and scoring over a data set or a streamed file. */
+#include "api/engine.h"
+#include "api/model.h"
+#include "api/tile.h"
+#include "base/grow.h"
+
+enum { BATCH_VALUES = 1 << 19 };
+
+/* One target's squared error, and its variance by Welford's method. */
+typedef struct {
+    double error, mean, spread;
+} Moments;
+
+typedef struct {
+    const mlpc_model *model;
+    Want want;
+    mlpc_sink sink;
+    void *context;
+
+    /* The batch in hand: `first` on, of `count` evenly spaced examples. */
+    const Examples *examples;
+    size_t count, first, capacity;
+    double *outputs, *truth, *losses;
+    int *classes;
+
+    int64_t rows, hits;
+    double loss;
+    Moments *targets;
+} Scan;
+
+static double row_loss(const Encoding *encoding, const float *raw, const double *outputs, int best,
+                       const double *truth) {
+    /* From the logits, because the label's own probability may have underflowed. */
+    if (encoding->task == TASK_CLASSIFY)
+        return (double)raw[best] - raw[(int)*truth] - log(outputs[best]);
+    double sum = 0;
+    for (int i = 0; i < encoding->outputs; i++) {
+        const double error = (outputs[i] - truth[i]) * encoding->target[i].code.scale;
+        sum += error * error;
+    }
+    return sum / encoding->outputs;
+}
+
+static Status scan_tile(const Tile *tile, const void *context) {
+    const Scan *scan = context;
+    const Encoding *encoding = scan->model->model.encoding;
+    const Rows rows = examples_rows(scan->examples);
+    int32_t picked[TILE_ROWS];
+    for (size_t r = 0; r < tile->rows; r++)
+        picked[r] = (int32_t)((scan->first + tile->first + r) * rows.count / scan->count);
+    rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
+    TRY(predictor_forward(scan->model->predictor, tile->y, tile->x, tile->rows));
+    for (size_t r = 0; r < tile->rows; r++) {
+        const size_t at = tile->first + r;
+        const float *raw = tile->y + r * tile->out_pad;
+        double *outputs = scan->outputs + at * encoding->outputs;
+        scan->classes[at] = encoding_decode(encoding, outputs, raw);
+        if (scan->want != WANT_TARGETS) continue;
+        double *truth = scan->truth + at * encoding->targets;
+        if (encoding->task == TASK_CLASSIFY)
+            *truth = examples_label(scan->examples, picked[r]);
+        else
+            examples_targets(scan->examples, picked[r], truth);
+        scan->losses[at] = row_loss(encoding, raw, outputs, scan->classes[at], truth);
+    }
+    return STATUS_OK;
+}
+
+/* In row order, so that the score does not depend on the threads. */
+static void tally(Scan *scan, size_t rows) {
+    const Encoding *encoding = scan->model->model.encoding;
+    for (size_t r = 0; r < rows; r++) {
+        scan->rows++;
+        scan->loss += scan->losses[r];
+        if (encoding->task == TASK_CLASSIFY) {
+            scan->hits += scan->classes[r] == (int)scan->truth[r];
+            continue;
+        }
+        for (size_t i = 0, at = r * encoding->outputs; i < (size_t)encoding->outputs; i++, at++) {
+            Moments *target = &scan->targets[i];
+            const double truth = scan->truth[at], off = truth - target->mean;
+            target->error += (scan->outputs[at] - truth) * (scan->outputs[at] - truth);
+            target->mean += off / (double)scan->rows;
+            target->spread += off * (truth - target->mean);
+        }
+    }
+}
+
+static mlpc_score score_of(const Scan *scan) {
+    const Encoding *encoding = scan->model->model.encoding;
+    const double rows = (double)scan->rows;
+    mlpc_score score = {scan->rows, scan->loss / rows, NAN, NAN, NAN};
+    if (encoding->task == TASK_CLASSIFY) {
+        score.accuracy = (double)scan->hits / rows;
+        return score;
+    }
+    double error = 0, explained = 0;
+    int varying = 0;
+    for (int i = 0; i < encoding->outputs; i++) {
+        const Moments *target = &scan->targets[i];
+        error += target->error;
+        varying += target->spread > 0;
+        if (target->spread > 0) explained += 1 - target->error / target->spread;
+    }
+    score.rmse = sqrt(error / rows / encoding->outputs);
+    if (varying) score.r2 = explained / varying;
+    return score;
+}
+
+static Status scan_open(Scan *scan) {
+    const Encoding *encoding = scan->model->model.encoding;
+    scan->capacity = BATCH_VALUES / (encoding->outputs + 4) + 1;
+    TRY(NEW(scan->outputs, scan->capacity * encoding->outputs));
+    TRY(NEW(scan->classes, scan->capacity));
+    if (scan->want != WANT_TARGETS) return STATUS_OK;
+    TRY(NEW(scan->truth, scan->capacity * encoding->targets));
+    TRY(NEW(scan->losses, scan->capacity));
+    return NEW(scan->targets, encoding->targets);
+}
+
+/* `score` may be NULL. Returns `status`, or the lack of any row to score. */
+static Status scan_close(Scan *scan, mlpc_score *score, Status status) {
+    if (!status && score && !scan->rows) status = fail(STATUS_DATA, "no row has a target to score");
+    if (!status && score) *score = score_of(scan);
+    free(scan->outputs);
+    free(scan->classes);
+    free(scan->truth);
+    free(scan->losses);
+    free(scan->targets);
+    return status;
+}
+
+static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
+    scan->examples = examples;
+    scan->count = (size_t)count;
+    for (scan->first = 0; scan->first < scan->count; scan->first += scan->capacity) {
+        const size_t left = scan->count - scan->first;
+        const mlpc_predictions batch = {left < scan->capacity ? left : scan->capacity,
+                                        scan->outputs, scan->classes, scan->truth};
+        TRY(each_tile(&scan->model->model, batch.rows, false, scan_tile, scan));
+        if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
+        const Status status = scan->sink ? (Status)scan->sink(&batch, scan->context) : STATUS_OK;
+        if (status) return fail(status, "the receiver of the predictions ended the call");
+    }
+    return STATUS_OK;
+}
+
+static Status scan_all(const Examples *examples, void *scan) {
+    return scan_some(scan, examples, examples_rows(examples).count);
+}
+
+static Status scan_source(Scan *scan, const mlpc_data *data, const Settings *settings,
+                          Text *notes) {
+    const Encoding *encoding = scan->model->model.encoding;
+    TRY(scan_open(scan));
+    if (!data) {
+        if (!settings->data) return fail(STATUS_USAGE, "no data was given");
+        const Source source = {settings->data, scan->want == WANT_TARGETS ? settings->labels : NULL,
+                               settings->dialect, encoding};
+        return examples_stream(&source, scan->want, scan_all, scan, notes);
+    }
+    Examples *examples = NULL;
+    TRY(examples_bind(&examples, DATASET(data), encoding, scan->want, notes));
+    const Status status = scan_all(examples, scan);
+    examples_free(examples);
+    return status;
+}
+
+static mlpc_status scan_data(Scan *scan, const mlpc_data *data, const Settings *settings,
+                             mlpc_score *score) {
+    settings = settings_or_none(settings);
+    Text notes = {0};
+    const int threads = threads_swap(threads_wanted(settings));
+    const Status status = scan_source(scan, data, settings, &notes);
+    threads_swap(threads);
+    return (mlpc_status)settings_say(settings, &notes, scan_close(scan, score, status));
+}
+
+mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
+                              const Settings *settings, mlpc_sink sink, void *context) {
+    Scan scan = {.model = model, .want = WANT_INPUTS, .sink = sink, .context = context};
+    return scan_data(&scan, data, settings, NULL);
+}
+
+mlpc_status mlpc_evaluate(const mlpc_model *model, const mlpc_data *data, const Settings *settings,
+                          mlpc_score *score) {
+    return scan_data(&(Scan){.model = model, .want = WANT_TARGETS}, data, settings, score);
+}
+
+Status score_examples(const mlpc_model *model, const Examples *examples, int32_t count,
+                      mlpc_score *score, mlpc_sink sink, void *context) {
+    Scan scan = {.model = model, .want = WANT_TARGETS, .sink = sink, .context = context};
+    Status status = scan_open(&scan);
+    if (!status) status = scan_some(&scan, examples, count);
+    return scan_close(&scan, score, status);
+}

@@ -1,0 +1,198 @@
+/* mlpc bench: an ordinary run on made-up rows, timed from its progress callback. */
+#include <ctype.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "cli/cli.h"
+
+enum { WINDOWS = 5, MOST_WIDTHS = 65, LARGEST = 1 << 24, TEACHER_TERMS = 4 };
+static const double WINDOW_SECONDS = 0.2;
+
+static const char *const named_cases[][2] = {
+    {"tiny", "32-64-64-16:256:mse"},
+    {"mnist", "784-256-128-10:256:ce"},
+    {"table", "128-512-512-512-16:1024:ce"},
+    {"field64", "32-64-64-64-64-4:262144:mse"},
+    {"field128", "32-128-128-128-128-4:262144:mse"},
+    {"wide", "1024-4096-4096-4096-1024:8192:ce"},
+};
+
+typedef struct {
+    const char *name;
+    size_t inputs, outputs, rows;
+    char hidden[MOST_WIDTHS * 10], batch[24];
+    bool classify;
+} Case;
+
+/* A number from 1 to LARGEST, or 0. */
+static size_t read_size(const char **text) {
+    char *end = NULL;
+    if (!isdigit((unsigned char)**text)) return 0;
+    const size_t size = strtoul(*text, &end, 10);
+    *text = end;
+    return size <= LARGEST ? size : 0;
+}
+
+static bool parse_case(Case *parsed, const char *name) {
+    *parsed = (Case){.name = name, .hidden = "none"};
+    const char *text = name;
+    for (size_t i = 0; i < sizeof named_cases / sizeof *named_cases; i++)
+        if (!strcmp(name, named_cases[i][0])) text = named_cases[i][1];
+    size_t widths[MOST_WIDTHS];
+    int count = 0;
+    do {
+        if (count == MOST_WIDTHS || !(widths[count++] = read_size(&text))) return false;
+    } while (*text == '-' && *++text);
+    if (count < 2 || *text++ != ':') return false;
+    const size_t batch = read_size(&text);
+    parsed->classify = !strcmp(text, ":ce");
+    if (!batch || (!parsed->classify && strcmp(text, ":mse") != 0)) return false;
+
+    parsed->inputs = widths[0];
+    parsed->outputs = widths[count - 1];
+    parsed->rows = batch * (65536 / batch > 8 ? 65536 / batch : 8);
+    snprintf(parsed->batch, sizeof parsed->batch, "%zu", batch);
+    for (int i = 1, at = 0; i < count - 1; i++)
+        at += snprintf(parsed->hidden + at, sizeof parsed->hidden - at, at ? ",%zu" : "%zu",
+                       widths[i]);
+    return !parsed->classify || parsed->outputs <= parsed->rows;
+}
+
+/* Nearly normal, with variance 1: the sum of a draw's four bytes. */
+static float random_normal(uint32_t key, uint32_t counter) {
+    const uint32_t bits = random_bits(key, counter);
+    const uint32_t pairs = (bits & 0xff00ffU) + (bits >> 8 & 0xff00ffU);
+    return (float)((int)((pairs & 0xffffU) + (pairs >> 16)) - 510) * (1 / 147.8F);
+}
+
+/* The teacher's output is a sum of a few inputs: a dense one would take longer than the timing. */
+static void make_row(const Case *shape, size_t row, float *x, void *y) {
+    const uint32_t key = random_bits(random_key(0, STREAM_DATA), (uint32_t)row);
+#pragma omp simd
+    for (uint32_t i = 0; i < (uint32_t)shape->inputs; i++) x[i] = random_normal(key, i);
+    float largest = -INFINITY;
+    for (size_t output = 0; output < shape->outputs; output++) {
+        float sum = 0;
+        uint32_t pick = random_bits(1, (uint32_t)output);
+        for (int term = 0; term < TEACHER_TERMS; term++, pick *= 0x9e3779b9U)
+            sum += x[pick * shape->inputs >> 32];
+        if (!shape->classify) ((float *)y)[row * shape->outputs + output] = tanhf(sum / 2);
+        if (shape->classify && sum > largest) ((int32_t *)y)[row] = (int32_t)output;
+        largest = sum > largest ? sum : largest;
+    }
+    if (shape->classify && row < shape->outputs) ((int32_t *)y)[row] = (int32_t)row; /* all occur */
+}
+
+typedef struct {
+    int windows; /* finished, with the warm-up */
+    mlpc_progress last;
+    double us[1 + WINDOWS];
+} Timing;
+
+static bool time_windows(const mlpc_progress *progress, void *context) {
+    Timing *timing = context;
+    const double seconds = progress->seconds - timing->last.seconds;
+    if (seconds < WINDOW_SECONDS) return true;
+    timing->us[timing->windows++] = 1e6 * seconds / (double)(progress->step - timing->last.step);
+    timing->last = *progress;
+    return timing->windows <= WINDOWS;
+}
+
+static int by_value(const void *left, const void *right) {
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static int print_timing(const Case *shape, Timing *timing, bool json) {
+    double *us = timing->us + 1;
+    qsort(us, WINDOWS, sizeof *us, by_value);
+    const mlpc_progress *last = &timing->last;
+    if (last->skipped) return complain(EXIT_FAILURE, "%s: a gradient was not finite", shape->name);
+    if (json) {
+        json_t *line =
+            json_pack("{s:s, s:f, s:f, s:f, s:f, s:s, s:s, s:s, s:s}", "case", shape->name,
+                      "us_per_step", us[WINDOWS / 2], "min", us[0], "max", us[WINDOWS - 1],
+                      "last_loss", last->loss, "device", last->device, "precision", last->precision,
+                      "path", last->path, "declined", last->declined);
+        const int failed = json_dumpf(line, stdout, JSON_REAL_PRECISION(6));
+        json_decref(line);
+        if (failed) return complain(EXIT_FAILURE, "cannot write the output");
+    } else {
+        printf("%-9s %9.2f us_per_step (%.2f to %.2f)  loss %.3g  %s; %s; path: %s", shape->name,
+               us[WINDOWS / 2], us[0], us[WINDOWS - 1], last->loss, last->device, last->precision,
+               last->path);
+        if (*last->declined) printf(" (%s)", last->declined);
+    }
+    putchar('\n');
+    fflush(stdout);
+    return EXIT_SUCCESS;
+}
+
+/* The step that the peers are timed on. The first three yield to flags. */
+static mlpc_status set_recipe(mlpc_settings *settings, const Case *shape) {
+    enum { YIELDING = 3 };
+    const char *optimizer = mlpc_get(settings, "optimizer");
+    const bool sgd = optimizer && !strcmp(optimizer, "sgd");
+    const char *const recipe[][2] = {
+        {"lr", "1e-3"},
+        {"clip", "1"},
+        {sgd ? "momentum" : "betas", sgd ? "0.9" : "0.9,0.999"},
+        {"weight-decay", "0.01"},
+        {"plain", "yes"},
+        {"shuffle", "yes"},
+        {"steps", "1000000000"},
+        {"hidden", shape->hidden},
+        {"batch", shape->batch},
+        {"task", shape->classify ? "classify" : "regress"},
+    };
+    mlpc_status status = MLPC_OK;
+    for (size_t i = 0; !status && i < sizeof recipe / sizeof *recipe; i++)
+        if (i >= YIELDING || !mlpc_get(settings, recipe[i][0]))
+            status = mlpc_set(settings, recipe[i][0], recipe[i][1]);
+    return status;
+}
+
+static int time_case(const Case *shape, mlpc_settings *settings, float *x, void *y) {
+#pragma omp parallel for
+    for (size_t row = 0; row < shape->rows; row++) make_row(shape, row, x + row * shape->inputs, y);
+    const mlpc_array inputs = {x, MLPC_FLOAT, (int)shape->inputs};
+    const mlpc_array targets = {y, shape->classify ? MLPC_INT32 : MLPC_FLOAT,
+                                shape->classify ? 1 : (int)shape->outputs};
+    mlpc_data *data = NULL;
+    mlpc_run *run = NULL;
+    Timing timing = {0};
+    mlpc_status status = set_recipe(settings, shape);
+    if (!status) status = mlpc_data_from_arrays(&data, shape->rows, &inputs, &targets);
+    if (!status) status = mlpc_run_open(&run, data, NULL, settings);
+    if (!status) status = mlpc_train(run, time_windows, &timing);
+    const int code =
+        status ? exit_code(status) : print_timing(shape, &timing, mlpc_get(settings, "json"));
+    mlpc_run_free(run);
+    mlpc_data_free(data);
+    return code;
+}
+
+int command_bench(const Call *call) {
+    Case shape;
+    for (int i = 0; i < call->count; i++)
+        if (!parse_case(&shape, call->operands[i]))
+            return complain(EXIT_USAGE,
+                            "'%s' is not a case such as tiny or 32-64-64-4:4096:mse;"
+                            " see mlpc bench --help",
+                            call->operands[i]);
+    mlpc_set_log(call->settings, NULL, NULL);
+    int worst = EXIT_SUCCESS;
+    for (int i = 0; i < call->count && parse_case(&shape, call->operands[i]); i++) {
+        float *x = calloc(shape.rows * shape.inputs, sizeof *x);
+        void *y = calloc(shape.rows * (shape.classify ? 1 : shape.outputs), sizeof(float));
+        const int code = x && y ? time_case(&shape, call->settings, x, y)
+                                : complain(EXIT_FAILURE, "out of memory for %s", shape.name);
+        free(x);
+        free(y);
+        if (code > worst) worst = code;
+    }
+    return worst;
+}

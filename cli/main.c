@@ -1,0 +1,117 @@
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/cli.h"
+
+int complain(int code, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("mlpc: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return code;
+}
+
+int exit_code(mlpc_status status) {
+    if (status == MLPC_OK) return EXIT_SUCCESS;
+    return complain(status == MLPC_USAGE ? EXIT_USAGE : EXIT_FAILURE, "%s", mlpc_error());
+}
+
+void log_to(const char *lines, void *stream) { fputs(lines, stream); }
+
+static const mlpc_option *find_option(const char *name) {
+    const mlpc_option *option = NULL;
+    for (int i = 0; (option = mlpc_option_at(i)) && strcmp(option->name, name) != 0;) i++;
+    return option;
+}
+
+/* Reads "--name", "--name value" or "--name=value" at *word, and moves to the last word used. */
+static int read_flag(const Command *command, mlpc_settings *settings, char ***word) {
+    char *name = **word + strspn(**word, "-"), *equals = strchr(name, '=');
+    if (equals) *equals = '\0';
+    const mlpc_option *option = find_option(name);
+    if (!option) return exit_code(mlpc_set(settings, name, "")); /* suggests the nearest name */
+    if (!(option->commands & command->bit))
+        return complain(EXIT_USAGE, "%s does not take --%s; see mlpc %s --help", command->name,
+                        name, command->name);
+    if (!option->value) {
+        if (equals) return complain(EXIT_USAGE, "--%s takes no value", name);
+        return exit_code(mlpc_set(settings, name, "yes"));
+    }
+    const char *value = equals ? equals + 1 : *++*word;
+    if (!value || (!equals && !strncmp(value, "--", 2)))
+        return complain(EXIT_USAGE, "--%s needs a value: %s", name, option->value);
+    return exit_code(mlpc_set(settings, name, value));
+}
+
+static bool asks_for_help(const char *word) {
+    return !strcmp(word, "--help") || !strcmp(word, "-h");
+}
+
+/* Gathers the operands at the front of `words`, which ends in NULL. */
+static int run_command(const Command *command, mlpc_settings *settings, char **words) {
+    for (char **word = words; *word && strcmp(*word, "--") != 0; word++)
+        if (asks_for_help(*word)) {
+            print_help(command);
+            return EXIT_SUCCESS;
+        }
+    Call call = {settings, words, 0};
+    bool flags = true;
+    for (char **word = words; *word; word++) {
+        if (flags && !strcmp(*word, "--")) {
+            flags = false;
+        } else if (flags && (*word)[0] == '-' && (*word)[1]) {
+            const int code = read_flag(command, settings, &word);
+            if (code) return code;
+        } else {
+            words[call.count++] = *word;
+        }
+    }
+    if (call.count < command->least || call.count > command->most)
+        return complain(EXIT_USAGE, "too %s arguments; the usage is\n%s",
+                        call.count < command->least ? "few" : "many", command->usage);
+    return command->run(&call);
+}
+
+static const Command *find_command(const char *name) {
+    const Command *command = commands;
+    while (command->name && strcmp(command->name, name) != 0) command++;
+    return command->name ? command : NULL;
+}
+
+static int dispatch(char **words) {
+    const char *first = words[0];
+    const Command *command = first ? find_command(first) : NULL;
+    if (command) {
+        mlpc_settings *settings = NULL;
+        if (mlpc_settings_new(&settings)) return exit_code(MLPC_MEMORY);
+        mlpc_set_log(settings, log_to, stderr);
+        const int code = run_command(command, settings, words + 1);
+        mlpc_settings_free(settings);
+        return code;
+    }
+    if (first && !strcmp(first, "--version")) {
+        printf("mlpc %s (back ends: %s)\n", mlpc_version(), mlpc_backends());
+    } else if (first && !strcmp(first, "--man")) {
+        print_manual();
+    } else if (first && (asks_for_help(first) || !strcmp(first, "help"))) {
+        command = words[1] ? find_command(words[1]) : NULL;
+        command ? print_help(command) : print_overview(stdout);
+    } else {
+        if (first) complain(EXIT_USAGE, "unknown command '%s'\n", first);
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit then fails the write, like a full disk */
+    const int code = dispatch(argv + (argc > 0));
+    if (!code && (fflush(stdout) != 0 || ferror(stdout)))
+        return complain(EXIT_FAILURE, "cannot write the output: %m");
+    return code;
+}

@@ -1,0 +1,129 @@
+/* mlpc predict: CSV on stdout, or an NPY file. */
+#include <csv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/cli.h"
+
+enum { BLOCK_ROWS = 512, NPY_HEADER_BYTES = 128 };
+
+typedef struct {
+    const mlpc_model *model;
+    const mlpc_settings *settings;
+    mlpc_shape shape;
+    FILE *out;
+    size_t rows;
+} Output;
+
+/* What a spreadsheet would run. Labels such as "-1", "+" and "@home" are left as they are. */
+static bool is_formula(const char *text) {
+    return (text[0] == '=' && text[1]) ||
+           (text[0] && strchr("+-@\t\r", text[0]) && strpbrk(text, "(|!"));
+}
+
+static void put_text(FILE *out, const char *prefix, const char *text) {
+    if (!*prefix && is_formula(text)) prefix = "'";
+    if (*text && !strpbrk(text, ",\"\r\n") && *text != ' ' && text[strlen(text) - 1] != ' ') {
+        fprintf(out, "%s%s", prefix, text);
+        return;
+    }
+    char *cell = NULL;
+    const int length = asprintf(&cell, "%s%s", prefix, text);
+    if (length < 0) exit(complain(EXIT_FAILURE, "out of memory"));
+    csv_fwrite(out, cell, (size_t)length);
+    free(cell);
+}
+
+static void put_header(const Output *output) {
+    const bool classify = output->shape.classify;
+    if (classify) put_text(output->out, "", mlpc_target_name(output->model, 0));
+    for (int i = 0; i < output->shape.outputs; i++) {
+        if (classify || i) fputc(',', output->out);
+        put_text(output->out, classify ? "p_" : "", mlpc_output_name(output->model, i));
+    }
+    fputc('\n', output->out);
+}
+
+static void put_row(FILE *out, const Output *output, const mlpc_predictions *batch, size_t row) {
+    const mlpc_shape *shape = &output->shape;
+    if (shape->classify) put_text(out, "", mlpc_output_name(output->model, batch->classes[row]));
+    for (int i = 0; i < shape->outputs; i++)
+        fprintf(out, shape->classify || i ? ",%.*g" : "%.*g", shape->digits,
+                batch->outputs[row * shape->outputs + i]);
+    fputc('\n', out);
+}
+
+/* Printing the numbers costs as much as a small net does, so the threads share that too. */
+static mlpc_status put_csv(const mlpc_predictions *batch, void *context) {
+    Output *output = context;
+    if (!output->rows) put_header(output);
+    output->rows += batch->rows;
+#pragma omp parallel for ordered schedule(static, 1) if (batch->rows > BLOCK_ROWS)
+    for (size_t first = 0; first < batch->rows; first += BLOCK_ROWS) {
+        char *text = NULL;
+        size_t length = 0;
+        FILE *block = open_memstream(&text, &length);
+        for (size_t row = first; block && row < batch->rows && row < first + BLOCK_ROWS; row++)
+            put_row(block, output, batch, row);
+        if (!block || ferror(block) || fclose(block) != 0)
+            exit(complain(EXIT_FAILURE, "out of memory"));
+#pragma omp ordered
+        fwrite(text, 1, length, output->out);
+        free(text);
+    }
+    return ferror(output->out) ? MLPC_IO : MLPC_OK;
+}
+
+static int predict_csv(Output *output) {
+    output->out = stdout;
+    const mlpc_status status =
+        mlpc_predict_data(output->model, NULL, output->settings, put_csv, output);
+    if (ferror(stdout)) return complain(EXIT_FAILURE, "cannot write the output");
+    if (!status && !output->rows) put_header(output);
+    return exit_code(status);
+}
+
+/* Probabilities fit a float. Targets in their own units may need a double. */
+static mlpc_status put_npy(const mlpc_predictions *batch, void *context) {
+    Output *output = context;
+    output->rows += batch->rows;
+    const size_t count = batch->rows * output->shape.outputs;
+    if (!output->shape.classify) fwrite(batch->outputs, sizeof(double), count, output->out);
+    for (size_t i = 0; output->shape.classify && i < count; i++)
+        fwrite_unlocked(&(float){(float)batch->outputs[i]}, sizeof(float), 1, output->out);
+    return ferror(output->out) ? MLPC_IO : MLPC_OK;
+}
+
+static void put_npy_header(const Output *output) {
+    const char start[] = {'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, NPY_HEADER_BYTES - 10, 0};
+    fwrite(start, 1, sizeof start, output->out);
+    const int used =
+        fprintf(output->out, "{'descr': '<f%d', 'fortran_order': False, 'shape': (%zu, %d), }",
+                output->shape.classify ? 4 : 8, output->rows, output->shape.outputs);
+    fprintf(output->out, "%*s", NPY_HEADER_BYTES - (int)sizeof start - used, "\n");
+}
+
+/* The row count is only known at the end, so the header is written twice. */
+static mlpc_status write_npy(FILE *stream, void *context) {
+    Output *output = context;
+    output->out = stream;
+    put_npy_header(output);
+    const mlpc_status status =
+        mlpc_predict_data(output->model, NULL, output->settings, put_npy, output);
+    if (fseek(stream, 0, SEEK_SET) == 0) put_npy_header(output);
+    return ferror(stream) ? MLPC_OK : status; /* mlpc_write_file names the stream's own error */
+}
+
+int command_predict(const Call *call) {
+    mlpc_model *model = NULL;
+    mlpc_status status = mlpc_set(call->settings, "data", call->operands[1]);
+    if (!status) status = mlpc_model_load(&model, call->operands[0], call->settings);
+    if (status) return exit_code(status);
+    Output output = {.model = model, .settings = call->settings, .shape = mlpc_model_shape(model)};
+    const char *npy = mlpc_get(call->settings, "npy");
+    const bool overwrite = mlpc_get(call->settings, "overwrite");
+    const int code =
+        npy ? exit_code(mlpc_write_file(npy, overwrite, write_npy, &output)) : predict_csv(&output);
+    mlpc_model_free(model);
+    return code;
+}

@@ -1,0 +1,188 @@
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "cli/report.h"
+
+enum { REPORT_VALUES = 1 << 20 };
+
+typedef struct {
+    mlpc_run *run;
+    const char *folder;
+    Display display;
+    FILE *log; /* keeps the first lines for the report */
+    char *details;
+    size_t details_length;
+    int code;
+} Session;
+
+static volatile sig_atomic_t interrupted;
+
+static void on_signal(int number) { interrupted = number; }
+
+static void show_and_keep(const char *lines, void *context) {
+    fputs(lines, stderr);
+    fputs(lines, ((Session *)context)->log);
+}
+
+/* The scored rows that the report draws. */
+typedef struct {
+    bool classify;
+    size_t width, rows;
+    double *truth, *predicted;
+} Sample;
+
+static mlpc_status keep_sample(const mlpc_predictions *batch, void *context) {
+    Sample *sample = context;
+    for (size_t r = 0; r < batch->rows && (sample->rows + 1) * sample->width <= REPORT_VALUES;
+         r++) {
+        for (size_t i = 0; i < sample->width; i++) {
+            const size_t from = r * sample->width + i, to = sample->rows * sample->width + i;
+            sample->truth[to] = batch->truth[from];
+            sample->predicted[to] = sample->classify ? batch->classes[r] : batch->outputs[from];
+        }
+        sample->rows++;
+    }
+    return MLPC_OK;
+}
+
+static void write_summary(FILE *out, const mlpc_summary *summary, const mlpc_progress *progress,
+                          bool classify) {
+    const mlpc_score *score = &summary->score;
+    const char *rows = summary->held_out ? "validation" : "training";
+    if (classify)
+        fprintf(out, "accuracy %.4f on %lld %s rows (baseline %.4f: always the commonest class)\n",
+                score->accuracy, (long long)score->rows, rows, summary->baseline);
+    else
+        fprintf(out, "rmse %.6g, r2 %.4f on %lld %s rows (baseline rmse %.6g: always the mean)\n",
+                score->rmse, score->r2, (long long)score->rows, rows, summary->baseline);
+    fprintf(out, "kept step %lld of %lld%s\n", (long long)progress->kept_step,
+            (long long)progress->step, progress->step < progress->steps ? " (stopped early)" : "");
+    if (progress->skipped)
+        fprintf(out, "skipped %lld steps whose gradient was not finite\n",
+                (long long)progress->skipped);
+    if (progress->rows)
+        fprintf(out, "trained in %.3f s, at %.0f rows/s\n", progress->seconds,
+                (double)progress->rows / progress->seconds);
+}
+
+typedef struct {
+    Report report;
+    bool failed;
+} Page;
+
+static mlpc_status write_page(FILE *stream, void *context) {
+    Page *page = context;
+    page->failed = !report_write(stream, &page->report) && !ferror(stream);
+    if (page->failed) complain(EXIT_FAILURE, "cannot make the report: %m");
+    return page->failed ? MLPC_IO : MLPC_OK;
+}
+
+static int conclude_with(Session *session, const mlpc_progress *progress, const mlpc_model *model,
+                         Sample *sample, const char **names) {
+    mlpc_summary summary;
+    mlpc_status status = mlpc_run_score(session->run, model, &summary, keep_sample, sample);
+    if (status) return exit_code(status);
+    char lines[1024] = "", metrics[PATH_MAX], path[PATH_MAX];
+    FILE *text = fmemopen(lines, sizeof lines, "w");
+    if (!text) return complain(EXIT_FAILURE, "out of memory");
+    write_summary(text, &summary, progress, sample->classify);
+    fclose(text);
+    printf("%ssaved %s/model.safetensors\n", lines, session->folder);
+
+    const int outputs = mlpc_model_shape(model).outputs;
+    for (int i = 0; i < outputs; i++) names[i] = mlpc_output_name(model, i);
+    snprintf(metrics, sizeof metrics, "%s/metrics.jsonl", session->folder);
+    snprintf(path, sizeof path, "%s/report.html", session->folder);
+    fflush(session->log);
+    Page page = {.report = {.title = session->folder,
+                            .summary = lines,
+                            .details = session->details,
+                            .metrics = metrics,
+                            .classify = sample->classify,
+                            .outputs = outputs,
+                            .names = names,
+                            .rows = sample->rows,
+                            .held_out = summary.held_out,
+                            .truth = sample->truth,
+                            .predicted = sample->predicted}};
+    status = mlpc_write_file(path, true, write_page, &page);
+    return page.failed ? EXIT_FAILURE : exit_code(status);
+}
+
+/* Prints the summary and writes the report. */
+static int conclude(Session *session, const mlpc_progress *progress) {
+    mlpc_model *model = NULL;
+    const mlpc_status status = mlpc_run_model(session->run, &model);
+    if (status) return exit_code(status);
+    const mlpc_shape shape = mlpc_model_shape(model);
+    Sample sample = {shape.classify, shape.classify ? 1 : (size_t)shape.outputs, 0,
+                     calloc(REPORT_VALUES, sizeof(double)), calloc(REPORT_VALUES, sizeof(double))};
+    const char **names = calloc((size_t)shape.outputs, sizeof *names);
+    const int code = sample.truth && sample.predicted && names
+                         ? conclude_with(session, progress, model, &sample, names)
+                         : complain(EXIT_FAILURE, "out of memory");
+    free(sample.truth);
+    free(sample.predicted);
+    free(names);
+    mlpc_model_free(model);
+    return code;
+}
+
+static bool on_progress(const mlpc_progress *progress, void *context) {
+    Session *session = context;
+    if (progress->finished) {
+        display_clear(&session->display);
+        session->code = conclude(session, progress);
+    } else {
+        display_update(&session->display, progress);
+    }
+    return !interrupted;
+}
+
+static int train(Session *session) {
+    mlpc_progress progress = mlpc_run_progress(session->run);
+    if (progress.finished) {
+        printf("%s has already finished, at step %lld\n", session->folder,
+               (long long)progress.step);
+        return EXIT_SUCCESS;
+    }
+    session->display = (Display){.terminal = isatty(STDERR_FILENO), .first_step = progress.step};
+    /* Until now a signal may simply end the process: the folder already holds all there is. The
+     * handlers stay, because timeout(1) and job schedulers send the same signal twice. */
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+
+    const mlpc_status status = mlpc_train(session->run, on_progress, session);
+    display_clear(&session->display);
+    if (status) return exit_code(status);
+    progress = mlpc_run_progress(session->run);
+    if (progress.finished) return session->code;
+    return complain(EXIT_FAILURE, "stopped after step %lld; go on with: mlpc train --resume %s",
+                    (long long)progress.step, session->folder);
+}
+
+int command_train(const Call *call) {
+    const char *resume = mlpc_get(call->settings, "resume");
+    Session session = {.folder = resume ? resume : mlpc_get(call->settings, "out")};
+    if (!resume && (!call->count || !session.folder))
+        return complain(EXIT_USAGE,
+                        "train needs DATA and --out RUN, or --resume RUN; see mlpc train"
+                        " --help");
+    session.log = open_memstream(&session.details, &session.details_length);
+    if (!session.log) return complain(EXIT_FAILURE, "out of memory");
+    mlpc_set_log(call->settings, show_and_keep, &session);
+
+    mlpc_status status =
+        call->count ? mlpc_set(call->settings, "data", call->operands[0]) : MLPC_OK;
+    if (!status) status = mlpc_run_open(&session.run, NULL, NULL, call->settings);
+    const int code = status ? exit_code(status) : train(&session);
+    mlpc_run_free(session.run);
+    fclose(session.log);
+    free(session.details);
+    return code;
+}

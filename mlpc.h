@@ -1,0 +1,232 @@
+/* libmlpc trains multilayer perceptrons and predicts with them. docs/library.md is its manual.
+ *
+ * A call that fails returns a status, leaves its message in mlpc_error() and sets the handle that
+ * it was to make to NULL. Every `_free` takes NULL. Data sets and models never change, so threads
+ * may share them; any other handle serves one thread at a time. Arrays are row-major. */
+#ifndef MLPC_H
+#define MLPC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define MLPC_VERSION "0.1.0"
+
+typedef enum {
+    MLPC_OK,
+    MLPC_USAGE,    /* a wrong call or setting */
+    MLPC_DATA,     /* a file's contents are wrong or past a limit */
+    MLPC_IO,       /* the system refused a read or a write */
+    MLPC_MEMORY,   /* host or device memory ran out */
+    MLPC_DEVICE,   /* the GPU or one of its libraries failed */
+    MLPC_DIVERGED, /* training left the finite numbers */
+} mlpc_status;
+
+/* The message of this thread's last failure. */
+const char *mlpc_error(void);
+const char *mlpc_version(void);
+/* The back ends built in: "cpu" or "cpu, cuda". */
+const char *mlpc_backends(void);
+
+/* ---- Settings: the command's options, under the same names. Where a call takes settings, NULL
+ * stands for none, and the call keeps no pointer to them. ---- */
+
+typedef struct mlpc_settings mlpc_settings;
+
+mlpc_status mlpc_settings_new(mlpc_settings **settings);
+void mlpc_settings_free(mlpc_settings *settings);
+
+/* mlpc_set(settings, "hidden", "256,128"). A switch such as "plain" takes "yes" or "no". */
+mlpc_status mlpc_set(mlpc_settings *settings, const char *name, const char *value);
+/* NULL when it is not set. */
+const char *mlpc_get(const mlpc_settings *settings, const char *name);
+
+/* Receives whole lines for the user, such as how each column was read. */
+typedef void (*mlpc_log)(const char *lines, void *context);
+void mlpc_set_log(mlpc_settings *settings, mlpc_log log, void *context);
+
+enum {
+    MLPC_FOR_TRAIN = 1,
+    MLPC_FOR_PREDICT = 2,
+    MLPC_FOR_EVAL = 4,
+    MLPC_FOR_EXPORT = 8,
+    MLPC_FOR_INFO = 16,
+    MLPC_FOR_BENCH = 32,
+};
+
+typedef struct {
+    const char *name;
+    const char *value; /* what it takes, such as "N" or "adamw|sgd"; NULL for a switch */
+    const char *help;
+    unsigned commands; /* MLPC_FOR_ bits */
+} mlpc_option;
+
+/* Lists the settings from index 0; NULL past the last. */
+const mlpc_option *mlpc_option_at(int index);
+
+/* ---- Data sets. Where a call takes data, NULL stands for the files that its settings name. ----
+ */
+
+typedef struct mlpc_data mlpc_data;
+
+typedef enum { MLPC_FLOAT, MLPC_DOUBLE, MLPC_UINT8, MLPC_INT32, MLPC_INT64 } mlpc_type;
+
+typedef struct {
+    const void *values; /* [rows, columns] */
+    mlpc_type type;
+    int columns;
+} mlpc_array;
+
+/* Borrows the values, which must outlive the data set. `targets` may be NULL. */
+mlpc_status mlpc_data_from_arrays(mlpc_data **data, size_t rows, const mlpc_array *inputs,
+                                  const mlpc_array *targets);
+/* IDX, NPY, CSV, TSV or LIBSVM, plain or gzip. `labels` may be NULL. */
+mlpc_status mlpc_data_load(mlpc_data **data, const char *path, const char *labels,
+                           const mlpc_settings *settings);
+void mlpc_data_free(mlpc_data *data);
+
+/* ---- Models ---- */
+
+typedef struct mlpc_model mlpc_model;
+
+/* `path` is a model file or a run's folder. A bare PyTorch state_dict needs "activation" set. */
+mlpc_status mlpc_model_load(mlpc_model **model, const char *path, const mlpc_settings *settings);
+mlpc_status mlpc_model_save(const mlpc_model *model, const char *path, bool overwrite);
+/* Writes `path`, which ends in ".c", and the ".h" beside it. */
+mlpc_status mlpc_model_export(const mlpc_model *model, const char *path, bool overwrite);
+void mlpc_model_free(mlpc_model *model);
+
+typedef struct {
+    bool classify;
+    int inputs;  /* the columns that it reads, before they are encoded */
+    int outputs; /* classes or targets */
+    int digits;  /* the significant digits that printing an output should keep */
+    size_t parameters;
+} mlpc_shape;
+
+mlpc_shape mlpc_model_shape(const mlpc_model *model);
+/* Sends the layers and the columns to `log`. */
+mlpc_status mlpc_model_describe(const mlpc_model *model, mlpc_log log, void *context);
+
+/* Names last as long as the model, and are NULL for an index that is out of range. */
+const char *mlpc_input_name(const mlpc_model *model, int input);
+const char *mlpc_output_name(const mlpc_model *model, int output); /* a class or a target */
+const char *mlpc_target_name(const mlpc_model *model, int target); /* a classifier has one */
+/* The value that stands for a category in mlpc_predict's rows; -1 if the model never saw it. */
+int mlpc_category(const mlpc_model *model, int input, const char *name);
+
+/* Rows hold numbers as they were in training, dates as days since 1970, and NaN where missing.
+ * Outputs are class probabilities, or targets in their own units. */
+mlpc_status mlpc_predict(const mlpc_model *model, float *y /* [rows, outputs] */,
+                         const float *x /* [rows, inputs] */, size_t rows);
+mlpc_status mlpc_predict_double(const mlpc_model *model, double *y, const double *x, size_t rows);
+
+/* For each row, the gradient of dot(dy, y) by x, where y is what mlpc_predict gives. */
+mlpc_status mlpc_input_gradient(const mlpc_model *model, float *dx /* [rows, inputs] */,
+                                const float *x, const float *dy /* [rows, outputs] */, size_t rows);
+
+/* Some consecutive rows' predictions, valid until the sink returns. */
+typedef struct {
+    size_t rows;
+    const double *outputs; /* [rows, outputs] */
+    const int *classes;    /* [rows]: the likeliest; -1 in a regression */
+    const double *truth;   /* when scoring: classes [rows], or targets [rows, outputs] */
+} mlpc_predictions;
+
+/* Any status but MLPC_OK ends the call that was given the sink, which returns that status. */
+typedef mlpc_status (*mlpc_sink)(const mlpc_predictions *predictions, void *context);
+
+/* Matches columns by name. A file is streamed, in bounded memory. */
+mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
+                              const mlpc_settings *settings, mlpc_sink sink, void *context);
+
+typedef struct {
+    int64_t rows;
+    double loss;     /* cross-entropy, or the mean squared error of the scaled targets */
+    double accuracy; /* NaN in a regression */
+    double rmse, r2; /* NaN in a classifier; r2 is the mean over the targets that vary */
+} mlpc_score;
+
+mlpc_status mlpc_evaluate(const mlpc_model *model, const mlpc_data *data,
+                          const mlpc_settings *settings, mlpc_score *score);
+
+/* ---- Training on a data set ---- */
+
+typedef struct mlpc_run mlpc_run;
+
+/* Chooses what the settings leave open and starts the device. With "out" or "resume" set, the run
+ * keeps its files in that folder; otherwise it writes nothing. The data must outlive the run. */
+mlpc_status mlpc_run_open(mlpc_run **run, const mlpc_data *data, const mlpc_data *validation,
+                          const mlpc_settings *settings);
+void mlpc_run_free(mlpc_run *run);
+
+typedef struct {
+    int64_t step, steps, steps_per_epoch;
+    int64_t train_rows, val_rows;
+    int64_t skipped;        /* steps whose gradient was not finite */
+    double loss;            /* the mean over the current epoch so far */
+    int64_t validated_step; /* of the next two; 0 before the first validation */
+    double val_loss, val_accuracy;
+    int64_t kept_step; /* whose weights mlpc_run_model gives */
+    bool finished;
+    int64_t rows;   /* trained on since mlpc_run_open... */
+    double seconds; /* ...and the time that this took, validation included */
+    const char *device, *precision, *path, *declined; /* last as long as the run */
+} mlpc_progress;
+
+/* Called several times a second, after each validation, and with `finished` set once the model is
+ * saved. Returning false stops the run after a checkpoint; mlpc_train then returns MLPC_OK, and
+ * may be called again to go on. */
+typedef bool (*mlpc_callback)(const mlpc_progress *progress, void *context);
+
+mlpc_status mlpc_train(mlpc_run *run, mlpc_callback callback /* or NULL */, void *context);
+mlpc_progress mlpc_run_progress(const mlpc_run *run);
+
+/* A new model with the best weights so far, or the latest where there is no validation. */
+mlpc_status mlpc_run_model(const mlpc_run *run, mlpc_model **model);
+
+typedef struct {
+    mlpc_score score;
+    bool held_out;   /* whether the rows are validation rows, and not training rows */
+    double baseline; /* the accuracy of the commonest class, or the RMSE of the mean */
+} mlpc_summary;
+
+/* Scores a model of this run on the validation rows, or else the training rows; on an even sample
+ * of them where all would take long. `sink` may be NULL. */
+mlpc_status mlpc_run_score(const mlpc_run *run, const mlpc_model *model, mlpc_summary *summary,
+                           mlpc_sink sink, void *context);
+
+/* Writes a file whole or not at all, as the library does its own. */
+typedef mlpc_status (*mlpc_writer)(FILE *stream, void *context);
+mlpc_status mlpc_write_file(const char *path, bool overwrite, mlpc_writer write, void *context);
+
+/* ---- Training on batches that the caller makes as it goes ---- */
+
+typedef struct mlpc_learner mlpc_learner;
+
+/* Inputs and targets reach the net as they are. "batch" is the most rows in a step, and "task" is
+ * regress unless set. The rate is constant unless "schedule" and "steps" are set. */
+mlpc_status mlpc_learner_open(mlpc_learner **learner, int inputs, int outputs,
+                              const mlpc_settings *settings);
+void mlpc_learner_free(mlpc_learner *learner);
+
+/* One step on host memory. `y` is int32_t classes [rows] or float targets [rows, outputs]. `loss`
+ * may be NULL; it gets NaN if the gradient was not finite, in which case no weight changed. */
+mlpc_status mlpc_learner_step(mlpc_learner *learner, const float *x /* [rows, inputs] */,
+                              const void *y, int rows, float *loss);
+
+/* A new model with the current weights. */
+mlpc_status mlpc_learner_model(const mlpc_learner *learner, mlpc_model **model);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,16 @@
+/* The chain rule through an encoding, on either side of the net. */
+#ifndef MLPC_MODEL_GRADIENT_H
+#define MLPC_MODEL_GRADIENT_H
+
+#include "data/encoding.h"
+
+/* From the gradient by what encoding_decode gave to the gradient by the net's outputs. */
+void decode_backward(const Encoding *encoding, float *d_outputs /* [outputs] */,
+                     const float *d_decoded, const double *decoded);
+
+/* From the gradient by the net's inputs to the gradient by what encoding_apply was given.
+ * A category and a missing value get 0. */
+void encode_backward(const Encoding *encoding, float *d_values /* [features] */,
+                     const float *d_inputs, const float *inputs, const double *values);
+
+#endif

@@ -1,0 +1,89 @@
+#include "model/model.h"
+
+#include <string.h>
+
+#include "base/grow.h"
+#include "model/net.h"
+
+/* No checksum, so that other tools may change the weights and keep the metadata. */
+static const Format format = {.name = "mlpc_model", .version = 1};
+
+const char *const activation_names[] = {"gelu", "gelu-tanh", "relu", NULL};
+
+json_t *model_metadata(const Model *model) {
+    return json_pack("{s:s, s:o}", "activation", activation_names[model->net.activation],
+                     "encoding", encoding_to_json(model->encoding));
+}
+
+Status model_save(const Model *model, const char *path, bool overwrite) {
+    json_t *metadata = model_metadata(model);
+    const TensorGroup weights = {"", model->params};
+    const Status status =
+        tensors_save(path, overwrite, &format, metadata, &model->net, &weights, 1);
+    json_decref(metadata);
+    return status;
+}
+
+static Status read_activation(const TensorFile *file, Activation *activation) {
+    const char *name = tensors_text(file, "activation");
+    for (*activation = 0; name && activation_names[*activation]; ++*activation)
+        if (!strcmp(name, activation_names[*activation])) return STATUS_OK;
+    return fail(STATUS_DATA, "%s: its activation is missing or unknown", file->path);
+}
+
+static Status read_encoding(Model *model, const TensorFile *file) {
+    json_t *json = NULL;
+    TRY(tensors_json(file, "encoding", &json));
+    const Status status = encoding_from_json(&model->encoding, json);
+    json_decref(json);
+    if (status) return fail(status, "%s: %s", file->path, error_message());
+    const Net *net = &model->net;
+    if (model->encoding->inputs != net->layer[0].in ||
+        model->encoding->outputs != net->layer[net->layers - 1].out)
+        return fail(STATUS_DATA, "%s: its encoding does not fit its layers", file->path);
+    return STATUS_OK;
+}
+
+static Status read_weights(Model *model, TensorFile *file, Activation activation, bool groups) {
+    TRY(tensors_net(file, &model->net, activation, groups));
+    TRY(NEW(model->params, model->net.size));
+    return tensors_read(file, &model->net, "", model->params);
+}
+
+Status model_read(Model *model, TensorFile *file, bool groups) {
+    Activation activation = ACTIVATION_GELU;
+    TRY(read_activation(file, &activation));
+    TRY(read_weights(model, file, activation, groups));
+    return read_encoding(model, file);
+}
+
+static Status read_any(Model *model, TensorFile *file) {
+    if (tensors_text(file, "mlpc_checkpoint"))
+        return fail(STATUS_DATA, "%s is a checkpoint, not a model: finish its run with --resume",
+                    file->path);
+    if (!tensors_text(file, format.name) && !tensors_text(file, "encoding"))
+        return read_weights(model, file, ACTIVATION_GELU, false);
+    TRY(tensors_check(file, &format));
+    return model_read(model, file, false);
+}
+
+Status model_load(Model *model, const char *path) {
+    *model = (Model){0};
+    TensorFile file;
+    Status status = tensors_open(&file, path);
+    if (!status) status = read_any(model, &file);
+    tensors_close(&file);
+    return status;
+}
+
+void model_free(Model *model) {
+    free(model->params);
+    encoding_free(model->encoding);
+    *model = (Model){0};
+}
+
+void net_describe(const Net *net, Text *text) {
+    text_add(text, "%d", net->layer[0].in);
+    for (int l = 0; l < net->layers; l++) text_add(text, "-%d", net->layer[l].out);
+    text_add(text, ", %s, %zu parameters", activation_names[net->activation], net_param_count(net));
+}

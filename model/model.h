@@ -1,0 +1,28 @@
+/* A net with its parameters and its encoding, and the file that holds them. */
+#ifndef MLPC_MODEL_MODEL_H
+#define MLPC_MODEL_MODEL_H
+
+#include "data/encoding.h"
+#include "model/safetensors.h"
+
+typedef struct {
+    Net net;
+    float *params;      /* [net.size] */
+    Encoding *encoding; /* NULL from a bare state_dict, whose activation is unknown too */
+} Model;
+
+extern const char *const activation_names[];
+
+Status model_save(const Model *model, const char *path, bool overwrite);
+/* Free the model even if this fails. */
+Status model_load(Model *model, const char *path);
+void model_free(Model *model);
+
+/* What checkpoints share with model files. The metadata is NULL when memory runs out. */
+json_t *model_metadata(const Model *model);
+Status model_read(Model *model, TensorFile *file, bool groups);
+
+/* "784-256-128-10, gelu, 235146 parameters" */
+void net_describe(const Net *net, Text *text);
+
+#endif

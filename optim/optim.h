@@ -1,0 +1,27 @@
+/* The learning rate at each step, and the coefficients that kernels/update.h applies. Both are
+ * pure functions of the step's number, so a resumed run works out the same ones. */
+#ifndef MLPC_OPTIM_OPTIM_H
+#define MLPC_OPTIM_OPTIM_H
+
+#include <stdint.h>
+
+#include "kernels/update.h"
+
+typedef enum { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_LINEAR } Schedule;
+
+typedef struct {
+    Optimizer optimizer;
+    Schedule schedule;
+    int64_t warmup, steps;
+    double lr, betas[2], momentum, weight_decay, clip;
+    bool decay_biases;
+} Optim;
+
+Rule optim_rule(const Optim *optim);
+
+/* Steps count from 1. The rate climbs to `lr` at step `warmup`, and then a cosine or linear
+ * schedule takes it from `lr` to what would be 0 one step after the last. */
+double optim_rate(const Optim *optim, int64_t step);
+Coefs optim_coefs(const Optim *optim, int64_t step);
+
+#endif
