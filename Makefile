@@ -78,7 +78,7 @@ $(BUILD)/libmlpc.so: $(BUILD)/libmlpc.o
 	$(LINK) -shared -Wl,-soname,$(SONAME),--exclude-libs,ALL
 	ln -sf libmlpc.so $(BUILD)/$(SONAME)
 
-$(BUILD)/mlpc: $(call objects,$(wildcard cli/*.c)) $(BUILD)/libmlpc.a
+$(BUILD)/mlpc: $(call objects,$(wildcard cli/*.c) base/grow.c base/error.c) $(BUILD)/libmlpc.a
 	$(LINK)
 
 $(BUILD)/examples/%: $(call objects,examples/%.c) $(BUILD)/libmlpc.a

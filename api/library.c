@@ -38,11 +38,9 @@ mlpc_status mlpc_data_load(mlpc_data **data, const char *path, const char *label
     settings = settings_or_none(settings);
     Dataset *dataset = NULL;
     Text notes = {0};
-    const int threads = threads_swap(threads_wanted(settings));
-    const Status status =
-        path ? dataset_load(&dataset, &(Source){path, labels, settings->dialect, NULL}, &notes)
-             : fail(STATUS_USAGE, "mlpc_data_load needs a path");
-    threads_swap(threads);
+    const Source source = {path, labels, settings->dialect, NULL, threads_wanted(settings)};
+    const Status status = path ? dataset_load(&dataset, &source, &notes)
+                               : fail(STATUS_USAGE, "mlpc_data_load needs a path");
     *data = (mlpc_data *)dataset;
     return (mlpc_status)settings_say(settings, &notes, status);
 }

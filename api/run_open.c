@@ -52,7 +52,10 @@ static Status load_split(Run *run, Opening *opening, Split split, const char *pa
                          const char *labels) {
     if (opening->data[split] || !path) return STATUS_OK;
     const bool piped_again = run->settings->resume && !strcmp(path, "-");
-    const Source source = {path, labels, run->settings->dialect, run->state.model.encoding};
+    const Source source = {.path = path,
+                           .labels = labels,
+                           .dialect = run->settings->dialect,
+                           .model = run->state.model.encoding};
     const Status status = piped_again && isatty(STDIN_FILENO)
                               ? fail(STATUS_DATA, "nothing is piped in")
                               : dataset_load(&run->loaded[split], &source, &opening->notes);

@@ -155,8 +155,10 @@ static Status scan_source(Scan *scan, const mlpc_data *data, const Settings *set
     TRY(scan_open(scan));
     if (!data) {
         if (!settings->data) return fail(STATUS_USAGE, "no data was given");
-        const Source source = {settings->data, scan->want == WANT_TARGETS ? settings->labels : NULL,
-                               settings->dialect, encoding};
+        const Source source = {.path = settings->data,
+                               .labels = scan->want == WANT_TARGETS ? settings->labels : NULL,
+                               .dialect = settings->dialect,
+                               .model = encoding};
         return examples_stream(&source, scan->want, scan_all, scan, notes);
     }
     Examples *examples = NULL;

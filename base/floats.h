@@ -7,13 +7,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* IEEE 754 binary16: a sign, five exponent bits and ten fraction bits. */
-static inline float half_value(uint16_t bits) {
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const float size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                       : exponent     ? ldexpf((float)(1024 + fraction), exponent - 25)
-                                      : ldexpf((float)fraction, -24);
-    return bits >> 15 ? -size : size;
+/* IEEE 754 binary16. Its bits go to a float's places, and the product mends the exponent's bias,
+ * for subnormals too. */
+static inline float half_value(uint16_t half) {
+    const uint32_t special = (half & 0x7c00U) == 0x7c00U ? 0x7f800000U : 0;
+    const union {
+        uint32_t bits;
+        float value;
+    } moved = {(half & 0x8000U) << 16 | (half & 0x7fffU) << 13 | special};
+    return moved.value * 0x1p112F;
 }
 
 static inline bool all_finite(const float *values, size_t count) {
