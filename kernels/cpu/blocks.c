@@ -10,19 +10,15 @@ void gather_rows(const Work *work, int row, int rows) {
     for (int r = 0; r < rows; r++)
         numbers[r] = step_row(cpu->step, work->position + row + r, from->count);
 
-    const Matrix x = matrix_from(work->space->value[0], row, 0);
-    from->fill(from->source, numbers, rows, x.at, matrix_from(work->space->target, row, 0).at);
-    /* `fill` leaves no gaps between rows. */
-    const size_t width = (size_t)cpu->backend.plan.net.layer[0].in_pad;
-    for (size_t r = (size_t)rows - 1; r > 0 && x.stride != width; r--)
-        memmove(x.at + r * x.stride, x.at + r * width, width * sizeof(float));
+    from->fill(from->source, numbers, rows, matrix_from(work->space->value[0], row, 0).at,
+               matrix_from(work->space->target, row, 0).at);
 }
 
 void forward_block(const Work *work, int layer, Block block) {
     const Cpu *cpu = work->cpu;
     const Plan *plan = &cpu->backend.plan;
     const Matrix *value = work->space->value;
-    const float *weights = cpu->forward ? cpu->forward : cpu->state[STATE_PARAMS];
+    const float *weights = cpu->packed ? cpu->packed : cpu->state[STATE_PARAMS];
     const Product product =
         forward_product(&plan->net.layer[layer], weights, value[layer + 1], value[layer], block);
     cpu->multiply(&product);
@@ -92,11 +88,11 @@ void add_scores(const Work *work, Score *score) {
 void backward_block(const Work *work, int layer, Block block, int worker) {
     const Cpu *cpu = work->cpu;
     const Matrix *delta = work->space->delta;
-    const float *weights = cpu->backward ? cpu->backward : cpu->state[STATE_PARAMS];
     const Matrix scratch = {cpu->scratch + (size_t)worker * BLOCK_ROWS * stride_for(BLOCK_COLUMNS),
                             stride_for(block.columns)};
-    const Product product = backward_product(&cpu->backend.plan.net.layer[layer], weights,
-                                             cpu->backward != NULL, scratch, delta[layer], block);
+    const Product product =
+        backward_product(&cpu->backend.plan.net.layer[layer], cpu->state[STATE_PARAMS], scratch,
+                         delta[layer], block);
     cpu->multiply(&product);
     cpu->kernels->scale(matrix_from(delta[layer - 1], block.row, block.column), scratch, block.rows,
                         block.columns);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* With fewer products of a weight and a row than this, a worker costs more than it saves. */
-enum { PRODUCTS_A_WORKER = 1 << 17, UPDATE_AS_ROWS = 16 };
+enum { PRODUCTS_A_WORKER = 1 << 18, UPDATE_AS_ROWS = 16, GATHER_AS_WEIGHTS = 2048 };
 
 const char *const cpu_paths[] = {"fused", "general", NULL};
 
@@ -81,7 +81,7 @@ void allocate_spaces(Cpu *cpu, int count, int rows) {
     cpu->spaces = memory_zeros(&cpu->memory, (size_t)count, sizeof(Workspace));
     for (int i = 0; i < count && cpu->spaces; i++) {
         Workspace *space = &cpu->spaces[i];
-        space->value[0] = allocate_matrix(cpu, rows, stride_for(net->layer[0].in_pad));
+        space->value[0] = allocate_matrix(cpu, rows, (size_t)net->layer[0].in_pad);
         for (int l = 0; l < net->layers; l++) {
             space->value[l + 1] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
             space->delta[l] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
@@ -112,7 +112,8 @@ static void allocate(Cpu *cpu) {
 }
 
 static int count_workers(const Plan *plan) {
-    const size_t products = plan->net.size * ((size_t)plan->micro_batch + UPDATE_AS_ROWS);
+    const size_t products =
+        (plan->net.size + GATHER_AS_WEIGHTS) * ((size_t)plan->micro_batch + UPDATE_AS_ROWS);
     const size_t useful = products / PRODUCTS_A_WORKER;
     return greater(1, useful < (size_t)plan->threads ? (int)useful : plan->threads);
 }

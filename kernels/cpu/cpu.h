@@ -32,7 +32,7 @@ typedef struct {
     void (*multiply)(const Product *); /* the kernels' own, or OpenBLAS */
 
     float *state[STATES];
-    float *forward, *backward; /* the parameters, packed; NULL on the general path */
+    float *packed; /* the parameters; NULL on the general path */
     float **slots;
     double *span_squares;
     float *scratch;    /* a block for each worker */

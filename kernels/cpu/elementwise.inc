@@ -5,26 +5,30 @@
 
 /* glibc's libmvec has vector forms of these, which its headers declare only under -ffast-math. */
 #if defined(__x86_64__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35 && !defined(__clang__)
-__attribute__((simd("notinbranch"), const)) float erff(float), expf(float), tanhf(float);
+__attribute__((simd("notinbranch"), const)) float expf(float), tanhf(float);
 #endif
 
-INLINE float lane_sum(float lanes[PAD]) {
-    _Pragma("GCC unroll 4") for (int half = PAD / 2; half > 0; half /= 2) {
-        _Pragma("omp simd") for (int i = 0; i < half; i++) lanes[i] += lanes[half + i];
-    }
-    return lanes[0];
+INLINE float lane_sum(const float lanes[PAD]) {
+    typedef float Four __attribute__((vector_size(4 * sizeof(float)), aligned(4), may_alias));
+    const Four *fours = (const Four *)lanes;
+    const Four sums = (fours[0] + fours[1]) + (fours[2] + fours[3]);
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+INLINE Activated activate_lane(Activation activation, float x) {
+    return activation == ACTIVATION_GELU ? vector_gelu(x) : activate(activation, x);
 }
 
 INLINE void activate_row(Activation activation, float *value, float *slope, int columns) {
     for (size_t j = 0; j < (size_t)columns; j += PAD) {
         if (!slope) {
-            EACH_LANE(i) value[j + i] = activate(activation, value[j + i]).value;
+            EACH_LANE(i) value[j + i] = activate_lane(activation, value[j + i]).value;
             continue;
         }
         EACH_LANE(i) {
             const float x = value[j + i];
-            value[j + i] = activate(activation, x).value;
-            slope[j + i] = activate(activation, x).slope;
+            value[j + i] = activate_lane(activation, x).value;
+            slope[j + i] = activate_lane(activation, x).slope;
         }
     }
 }
@@ -63,43 +67,53 @@ TARGET static void scale_by(Matrix values, Matrix factors, int rows, int columns
     }
 }
 
-/* `value` or else 0. It works on the bits because a compiler will not vectorise a branch round
- * arithmetic that might raise a floating-point flag. */
-INLINE float only_if(bool wanted, float value) {
-    uint32_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
-    bits &= -(uint32_t)wanted;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+INLINE float larger(float a, float b) { return a > b ? a : b; }
+
+INLINE float largest_of(const float *values, int n) {
+    float largest = values[0];
+    if (n > 2 * PAD) {
+        float lanes[PAD];
+        EACH_LANE(i) lanes[i] = largest;
+        for (; n >= PAD; n -= PAD, values += PAD) {
+            EACH_LANE(i) lanes[i] = larger(lanes[i], values[i]);
+        }
+        for (int i = 0; i < PAD; i++) largest = larger(largest, lanes[i]);
+    }
+    for (int i = 0; i < n; i++) largest = larger(largest, values[i]);
+    return largest;
 }
 
 TARGET static float cross_entropy_row(float *slopes, const float *logits, int classes, int label,
                                       float smoothing, float scale) {
-    float largest = logits[0];
-    for (int j = 1; j < classes; j++) largest = logits[j] > largest ? logits[j] : largest;
-
+    const float largest = largest_of(logits, classes);
+    /* A column less `classes` is negative unless it is padding. */
     float sums[PAD] = {0};
     for (int j = 0; j < classes; j += PAD) {
         const float *logit = logits + j;
         EACH_LANE(i) {
-            const bool real = j + (int)i < classes;
-            sums[i] += only_if(real, expf(only_if(real, logit[i] - largest)));
+            const int real = j + (int)i - classes;
+            sums[i] += if_negative(real, expf(if_negative(real, logit[i] - largest)));
         }
     }
     const float log_sum = logf(lane_sum(sums));
 
+    /* Every class as if it were not the label, and then the label put right. */
     float losses[PAD] = {0};
-    for (int j = 0; j < classes; j += PAD, logits += PAD, slopes += PAD) {
+    for (int j = 0; j < classes; j += PAD) {
+        const float *logit = logits + j;
+        float *slope = slopes + j;
         EACH_LANE(i) {
-            const bool real = j + (int)i < classes;
-            const float log_p = only_if(real, logits[i] - largest - log_sum);
-            const bool is_label = j + (int)i == label;
-            losses[i] += only_if(real, cross_entropy(log_p, is_label, smoothing, classes).loss);
-            slopes[i] =
-                only_if(real, scale * cross_entropy(log_p, is_label, smoothing, classes).slope);
+            const int real = j + (int)i - classes;
+            const float log_p = if_negative(real, logit[i] - largest - log_sum);
+            losses[i] += cross_entropy(log_p, false, smoothing, classes).loss;
+            slope[i] =
+                if_negative(real, scale * cross_entropy(log_p, false, smoothing, classes).slope);
         }
     }
-    return lane_sum(losses);
+    const float log_p = logits[label] - largest - log_sum;
+    const LossTerm term = cross_entropy(log_p, true, smoothing, classes);
+    slopes[label] = scale * term.slope;
+    return lane_sum(losses) - cross_entropy(log_p, false, smoothing, classes).loss + term.loss;
 }
 
 TARGET static float squared_error_row(float *slopes, const float *outputs, const float *targets,

@@ -4,12 +4,14 @@
 
 enum {
     TILE_ROWS = 132,
+    FEWEST_TILE_ROWS = 32,
     TILE_STEP = 4,
     CHUNK_ROWS = 1024,
     CHUNK_FLOATS = 1 << 26,
 
     MOST_PARTS = 64,
-    FEWEST_PART_ROWS = 32,
+    ENOUGH_PARTS = 16,
+    SHORT_PART_ROWS = 32,
     LONG_PART_ROWS = 128,
     CACHED_FLOATS = 1 << 17, /* what a core's second-level cache keeps with ease */
 };
@@ -92,7 +94,7 @@ static void tile_task(const void *context, int index, int worker) {
 static void chunk_forward_and_back(const Work *chunk) {
     const Net *net = &chunk->cpu->backend.plan.net;
     const int rows = tile_rows(chunk);
-    if (rows >= FEWEST_PART_ROWS || net->size <= CACHED_FLOATS) {
+    if (rows >= FEWEST_TILE_ROWS || net->size <= CACHED_FLOATS) {
         team_run(&chunk->cpu->team, pieces(chunk->rows, rows), tile_task, chunk);
         return;
     }
@@ -117,14 +119,22 @@ static void pass_in_chunks(Backend *backend, Pass pass) {
     finish_pass(&work, score);
 }
 
-/* Parts pay when their gradients stay in the cache, and adding them up is little work beside
- * making them. Returns 0 otherwise. */
-static int count_parts(const Plan *plan) {
+/* The largest power of two, up to MOST_PARTS, of parts that have `part_rows` each. */
+static int parts_of(int rows, int part_rows) {
     int parts = 1;
-    while (parts < MOST_PARTS && plan->micro_batch >= 2 * parts * FEWEST_PART_ROWS) parts *= 2;
-    const bool long_parts = plan->micro_batch >= parts * LONG_PART_ROWS;
-    const size_t cached = plan->net.size * (long_parts ? 1 : (size_t)parts);
-    return parts >= 8 && cached <= CACHED_FLOATS ? parts : 0;
+    while (parts < MOST_PARTS && rows >= 2 * parts * part_rows) parts *= 2;
+    return parts;
+}
+
+/* Parts pay when there are enough to share out, and adding up their gradients is little work: the
+ * parts are long, or all their gradients stay in the cache. Returns 0 otherwise. */
+static int count_parts(const Plan *plan) {
+    const int long_parts = parts_of(plan->micro_batch, LONG_PART_ROWS);
+    const int short_parts = lesser(parts_of(plan->micro_batch, SHORT_PART_ROWS), ENOUGH_PARTS);
+    if (long_parts >= ENOUGH_PARTS) return plan->net.size <= CACHED_FLOATS ? long_parts : 0;
+    return short_parts >= ENOUGH_PARTS / 2 && short_parts * plan->net.size <= CACHED_FLOATS
+               ? short_parts
+               : 0;
 }
 
 /* The size of equal pieces of `rows` that have at most `most` each. */
@@ -135,8 +145,7 @@ void fused_open(Cpu *cpu) {
     const Net *net = &plan->net;
     Memory *memory = &cpu->memory;
     cpu->multiply = cpu->kernels->multiply;
-    cpu->forward = memory_zeros(memory, net->size, sizeof(float));
-    cpu->backward = memory_zeros(memory, net->first_bias, sizeof(float));
+    cpu->packed = memory_zeros(memory, net->size, sizeof(float));
 
     const int parts = count_parts(plan);
     if (parts) {
@@ -150,7 +159,7 @@ void fused_open(Cpu *cpu) {
     }
     const int row_floats = net->layer[0].in_pad + 2 * (int)(net->size - net->first_bias);
     const int most = lesser(greater(CHUNK_ROWS, cpu->team.workers * TILE_ROWS),
-                            greater(CHUNK_FLOATS / row_floats, FEWEST_PART_ROWS));
+                            greater(CHUNK_FLOATS / row_floats, FEWEST_TILE_ROWS));
     cpu->backend.ops.fused_pass = pass_in_chunks;
     allocate_spaces(cpu, 1, even_rows(plan->micro_batch, most));
 }

@@ -4,6 +4,7 @@
 #define MLPC_KERNELS_CPU_KERNELS_H
 
 #include "kernels/backend.h"
+#include "kernels/cpu/memory.h"
 
 typedef struct {
     float *at;
@@ -39,9 +40,9 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*multiply)(const Product *);
-    /* Copies PAD units' weights from a flat array to where `multiply` wants them: in `forward` as
-     * the B of the forward pass, and in `backward`, unless that is NULL, as the backward pass's. */
-    void (*pack)(float *forward, float *backward, const float *params, const Layer *, int unit);
+    /* Copies PAD units' parameters from one flat array to another, the weights transposed into the
+     * order in which the forward pass reads them. */
+    void (*pack)(float *packed, const float *params, const Layer *, int unit);
 
     void (*activate)(const Units *);
     void (*scale)(Matrix values, Matrix factors, int rows, int columns);

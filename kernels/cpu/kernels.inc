@@ -1,7 +1,8 @@
 /* One table of kernels. The including file defines:
  *   KERNELS, NAME   the table's symbol, and its name for people
  *   TARGET          the attribute that allows its instructions
- *   MULTIPLY_ADD    a float times a vector, plus a vector
+ *   FMA             a float times a float, plus a float
+ *   VECTOR_FMA      a float times a vector, plus a vector
  *   LANES           the floats in a vector
  *   PANEL, PANEL_ROWS   the columns and rows of C that fit the registers
  *   BLOCK_DEPTH     the rows of a panel of B that fit the first-level cache */
@@ -9,6 +10,8 @@
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 #define INLINE FORMULA TARGET
+
+#include "kernels/cpu/gelu.inc"
 
 #include "kernels/cpu/elementwise.inc"
 #include "kernels/cpu/product.inc"

@@ -8,7 +8,7 @@ typedef struct {
     int row, rows, column, columns;
 } Block;
 
-/* A block of a layer's sums from its inputs. `weights` is a flat array, biases included. */
+/* A block of a layer's sums from its inputs. `weights` is a flat array, packed for our kernels. */
 FORMULA Product forward_product(const Layer *layer, const float *weights, Matrix sums,
                                 Matrix inputs, Block block) {
     const size_t in = (size_t)layer->in_pad;
@@ -21,18 +21,15 @@ FORMULA Product forward_product(const Layer *layer, const float *weights, Matrix
                      .b = {weights + layer->weight + (size_t)block.column * in, in, 1}};
 }
 
-/* A block of the gradient by a layer's inputs, from that by its sums. It goes to the corner of
- * `into`. `weights` is a flat array, as Kernels.pack wrote it if `packed`. */
-FORMULA Product backward_product(const Layer *layer, const float *weights, bool packed, Matrix into,
+/* A block of the gradient by a layer's inputs, from that by its sums, into the corner of `into`. */
+FORMULA Product backward_product(const Layer *layer, const float *params, Matrix into,
                                  Matrix deltas, Block block) {
-    const size_t outer = packed ? (size_t)layer->out_pad : 1;
     return (Product){.rows = block.rows,
                      .columns = block.columns,
                      .depth = layer->out,
                      .c = into,
                      .a = {matrix_from(deltas, block.row, 0).at, deltas.stride, 1},
-                     .b = {weights + layer->weight + (size_t)block.column * outer, outer,
-                           (size_t)layer->in_pad}};
+                     .b = {params + layer->weight + block.column, 1, (size_t)layer->in_pad}};
 }
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/cpu.h"
 
-enum { TASK_ROWS = 48, SMALLEST_SIDE = 64, BLOCKS_A_WORKER = 4 };
+enum { TASK_ROWS = 16, SMALLEST_SIDE = 64, BLOCKS_A_WORKER = 4 };
 
 typedef struct {
     const Work *work;

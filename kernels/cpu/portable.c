@@ -4,7 +4,8 @@
 #define KERNELS portable_kernels
 #define NAME "portable"
 #define TARGET
-#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#define FMA(a, b, c) ((a) * (b) + (c))
+#define VECTOR_FMA FMA
 enum { LANES = 4, PANEL = 16, PANEL_ROWS = 2, BLOCK_DEPTH = 256 };
 
 #include "kernels/cpu/kernels.inc"

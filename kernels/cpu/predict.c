@@ -1,6 +1,7 @@
 #include "kernels/cpu/predict.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/cpu/layer.h"
 #include "kernels/cpu/memory.h"
@@ -11,8 +12,8 @@ struct Predictor {
     Net net;
     const Kernels *kernels;
     Memory memory;
-    float *forward, *backward; /* flat arrays, packed */
-    size_t stride;             /* suits every hidden layer */
+    float *params, *packed;
+    size_t stride; /* suits every hidden layer */
 };
 
 Status predictor_open(Predictor **predictor, const Net *net, const float *params) {
@@ -21,18 +22,19 @@ Status predictor_open(Predictor **predictor, const Net *net, const float *params
     if (!self) return fail(STATUS_MEMORY, "out of memory");
     self->net = *net;
     self->kernels = choose_kernels();
-    self->forward = memory_scratch(&self->memory, net->size, sizeof(float));
-    self->backward = memory_scratch(&self->memory, net->first_bias, sizeof(float));
-    if (!self->backward) {
+    self->params = memory_scratch(&self->memory, net->size, sizeof(float));
+    self->packed = memory_scratch(&self->memory, net->size, sizeof(float));
+    if (!self->params || !self->packed) {
         predictor_close(self);
         return fail(STATUS_MEMORY, "out of memory for a model of %zu parameters", net->size);
     }
+    memcpy(self->params, params, net->size * sizeof *params);
     int widest = 0;
     for (int l = 0; l < net->layers; l++) {
         const Layer *layer = &net->layer[l];
         if (l > 0) widest = greater(widest, layer->in_pad);
         for (int unit = 0; unit < layer->out_pad; unit += PAD)
-            self->kernels->pack(self->forward, self->backward, params, layer, unit);
+            self->kernels->pack(self->packed, params, layer, unit);
     }
     self->stride = stride_for(widest);
     *predictor = self;
@@ -66,7 +68,7 @@ static void forward_tile(const Tile *tile) {
         const Layer *layer = &self->net.layer[l];
         const Matrix sums = l == last ? tile->result : scratch_matrix(tile, l % 2);
         const Block all = {.rows = tile->rows, .columns = layer->out_pad};
-        const Product product = forward_product(layer, self->forward, sums, inputs, all);
+        const Product product = forward_product(layer, self->packed, sums, inputs, all);
         self->kernels->multiply(&product);
         if (l == last) break;
         self->kernels->activate(
@@ -86,7 +88,7 @@ static void backward_tile(const Tile *tile) {
         const Layer *layer = &self->net.layer[l];
         const Matrix into = l == 0 ? tile->result : scratch_matrix(tile, l % 2);
         const Block all = {.rows = tile->rows, .columns = layer->in_pad};
-        const Product product = backward_product(layer, self->backward, true, into, deltas, all);
+        const Product product = backward_product(layer, self->params, into, deltas, all);
         self->kernels->multiply(&product);
         if (l > 0) self->kernels->scale(into, scratch_matrix(tile, 1 + l), all.rows, all.columns);
         deltas = into;

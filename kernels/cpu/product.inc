@@ -6,9 +6,9 @@ enum { PANEL_VECTORS = PANEL / LANES, MOST_ROWS = 8 };
 #define UNROLLED _Pragma("GCC unroll 8")
 
 /* Adds to rows [row, row + rows) of a block's C. With `rows` and `vectors` constant, the sums are
- * registers. Meanwhile one column of cache lines, from `ahead` down, is fetched for later. */
-INLINE void multiply_tile(const Product *block, int row, int rows, int vectors,
-                          const float *ahead) {
+ * registers. On the way it writes B to `copy`, unless that is NULL, and fetches `ahead`. */
+INLINE void multiply_tile(const Product *block, int row, int rows, int vectors, Vector *copy,
+                          Matrix ahead) {
     const Matrix start = matrix_from(block->start, row, 0);
     const Matrix c = matrix_from(block->c, row, 0);
     Vector sum[MOST_ROWS][PANEL_VECTORS];
@@ -17,18 +17,26 @@ INLINE void multiply_tile(const Product *block, int row, int rows, int vectors,
             sum[r][v] = start.at ? ((const Vector *)(start.at + r * start.stride))[v] : (Vector){0};
         }
     }
-    const float *a = block->a.at + row * block->a.outer;
-    const float *b = block->b.at;
+    const Factor a = block->a;
+    const Factor b = block->b;
+    const float *a_column = a.at + row * a.outer;
+    const float *b_row = b.at;
     for (int k = block->depth; k > 0; k--) {
-        __builtin_prefetch(ahead, 0, 2);
+        __builtin_prefetch(ahead.at, 0, 2);
+        Vector terms[PANEL_VECTORS];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            terms[v] = ((const Vector *)b_row)[v];
+            if (copy) *copy++ = terms[v];
+        }
         UNROLLED for (int r = 0; r < rows; r++) {
+            const float factor = a_column[r * a.outer];
             UNROLLED for (int v = 0; v < vectors; v++) {
-                sum[r][v] = MULTIPLY_ADD(a[r * block->a.outer], ((const Vector *)b)[v], sum[r][v]);
+                sum[r][v] = VECTOR_FMA(factor, terms[v], sum[r][v]);
             }
         }
-        a += block->a.depth;
-        b += block->b.depth;
-        ahead += block->b.depth;
+        a_column += a.depth;
+        b_row += b.depth;
+        ahead.at += ahead.stride;
     }
     UNROLLED for (int r = 0; r < rows; r++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -37,15 +45,26 @@ INLINE void multiply_tile(const Product *block, int row, int rows, int vectors,
     }
 }
 
-/* The first tiles each fetch one column of cache lines of the `next` block. */
-INLINE void multiply_block(const Product *block, int vectors, const float *next) {
+/* Rows of B with gaps between them would crowd a few of the cache's sets, so the first tile copies
+ * them together. The first few also each fetch one column of cache lines of the `next` block. */
+INLINE void multiply_block(Product block, int vectors, const float *next) {
+    _Alignas(CACHE_LINE) Vector copy[BLOCK_DEPTH * PANEL_VECTORS];
     const int tall = vectors == PANEL_VECTORS ? PANEL_ROWS : MOST_ROWS;
+    const size_t width = (size_t)vectors * LANES;
+    const size_t stride = block.b.depth;
+    const Matrix nothing = {(float *)copy, 0};
     int row = 0;
-    for (int line = 0; block->rows - row >= tall; row += tall, line += PAD)
-        multiply_tile(block, row, tall, vectors, line < PANEL ? next + line : block->b.at);
+    if (stride != width && block.rows >= 2 * tall) {
+        multiply_tile(&block, 0, tall, vectors, copy, nothing);
+        block.b = (Factor){(float *)copy, 1, width};
+        row = tall;
+    }
+    for (int line = 0; block.rows - row >= tall; row += tall, line += PAD)
+        multiply_tile(&block, row, tall, vectors, NULL,
+                      line < PANEL ? (Matrix){(float *)next + line, stride} : nothing);
     UNROLLED for (int rows = 4; rows > 0; rows /= 2) {
-        if (rows >= tall || block->rows - row < rows) continue;
-        multiply_tile(block, row, rows, vectors, block->b.at);
+        if (rows >= tall || block.rows - row < rows) continue;
+        multiply_tile(&block, row, rows, vectors, NULL, nothing);
         row += rows;
     }
 }
@@ -70,7 +89,7 @@ TARGET static void multiply(const Product *product) {
                                     ? block.b.at + block_depth * block.b.depth
                                     : next_panel;
             UNROLLED for (int width = PAD; width <= PANEL; width += PAD) {
-                if (columns == width) multiply_block(&block, width / LANES, next);
+                if (columns == width) multiply_block(block, width / LANES, next);
             }
             block.start = block.c;
         }
@@ -100,25 +119,17 @@ INLINE void transpose_square(Matrix to, const float *from, size_t from_stride) {
     interleave(to.at, to.stride, first, PAD);
 }
 
-/* A packed B is its panels one after another, each stored by rows. This finds one element. */
-INLINE Matrix packed_from(float *packed, int depth, int columns, int k, int column) {
-    const int first = column / PANEL * PANEL;
-    const Matrix panel = {packed + (size_t)first * depth, lesser(PANEL, columns - first)};
-    return matrix_from(panel, k, column - first);
-}
-
-TARGET static void pack(float *forward, float *backward, const float *params, const Layer *layer,
-                        int unit) {
-    const int in = layer->in_pad;
-    const int out = layer->out_pad;
-    for (int input = 0; input < in; input += PAD) {
-        const float *square = params + layer->weight + (size_t)unit * in + input;
-        transpose_square(packed_from(forward + layer->weight, in, out, input, unit), square, in);
-        if (!backward) continue;
-        const Matrix to = packed_from(backward + layer->weight, out, in, unit, input);
-        for (size_t r = 0; r < PAD; r++) {
-            EACH_LANE(i) to.at[r * to.stride + i] = square[r * in + i];
-        }
+/* A packed B is its panels one after another, each stored by rows. */
+TARGET static void pack(float *packed, const float *params, const Layer *layer, int unit) {
+    const size_t in = (size_t)layer->in_pad;
+    const int first = unit / PANEL * PANEL;
+    const Matrix panel = {packed + layer->weight + first * in,
+                          lesser(PANEL, layer->out_pad - first)};
+    for (int input = 0; input < layer->in_pad; input += PAD) {
+        const Matrix square = matrix_from(panel, input, unit - first);
+        for (int r = 2 * PAD; r < 3 * PAD && input + r < layer->in_pad; r++)
+            __builtin_prefetch(matrix_from(square, r, 0).at, 1);
+        transpose_square(square, params + layer->weight + unit * in + input, in);
     }
-    memcpy(forward + layer->bias + unit, params + layer->bias + unit, PAD * sizeof *params);
+    memcpy(packed + layer->bias + unit, params + layer->bias + unit, PAD * sizeof *params);
 }

@@ -42,11 +42,10 @@ static double gradient_norm(Cpu *cpu) {
     return sqrt(squares);
 }
 
-/* The first layer's inputs need no gradient, so it has no backward copy. */
 static void pack_strip(const Cpu *cpu, int layer, int unit) {
-    if (!cpu->forward) return;
-    cpu->kernels->pack(cpu->forward, layer > 0 ? cpu->backward : NULL, cpu->state[STATE_PARAMS],
-                       &cpu->backend.plan.net.layer[layer], unit);
+    if (cpu->packed)
+        cpu->kernels->pack(cpu->packed, cpu->state[STATE_PARAMS],
+                           &cpu->backend.plan.net.layer[layer], unit);
 }
 
 void pack_params(Cpu *cpu) {
