@@ -27,7 +27,7 @@ static size_t width_at(const Net *net, int l) {
     return (size_t)(l > 0 ? net->layer[l - 1].out_pad : net->layer[0].in_pad);
 }
 
-static double activation_of(Activation activation, double x, double *slope) {
+double reference_activation(Activation activation, double x, double *slope) {
     if (activation == ACTIVATION_RELU) {
         *slope = x > 0;
         return fmax(x, 0);
@@ -67,7 +67,7 @@ static void activate_layer(const Chunk *chunk, int l) {
         double *value = chunk->value[l + 1] + r * width_at(&plan->net, l + 1);
         double *slope = chunk->slope[l + 1] + r * width_at(&plan->net, l + 1);
         for (int unit = 0; unit < plan->net.layer[l].out; unit++) {
-            value[unit] = activation_of(plan->net.activation, value[unit], &slope[unit]);
+            value[unit] = reference_activation(plan->net.activation, value[unit], &slope[unit]);
             if (!chunk->training || !plan->dropout.threshold) continue;
             value[unit] *= dropout_factor(plan->dropout, key, unit);
             slope[unit] *= dropout_factor(plan->dropout, key, unit);

@@ -16,6 +16,9 @@ typedef struct {
 double reference_pass(const Plan *plan, const double *params, const Rows *rows, Split split,
                       const Step *step, ReferenceWants wants);
 
+/* Returns the value. */
+double reference_activation(Activation activation, double x, double *slope);
+
 double reference_norm(const double *values, size_t n);
 
 /* Clips the gradient and applies the plan's optimizer. */

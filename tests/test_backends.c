@@ -4,16 +4,11 @@
  *     test_backends cuda bf16 tiny mnist gradient    two cases and one check, on each GPU path
  *     test_backends path:general quick               one path, on the cases that suit a sanitizer
  */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <cmocka.h>
-#undef fail
-
 #include "tests/trial.h"
+#include "tests/unit.h"
 
 enum { DEVICES = 2, PRECISIONS = 3, MOST_PATHS = 16, MOST_CASES = 64, MOST_WORDS = 64 };
 
