@@ -1,7 +1,7 @@
 /* The shared formulas, applied PAD floats at a time. Vector and scalar maths functions round
  * differently, so no loop here has a scalar tail. */
 
-#define EACH_LANE(i) _Pragma("omp simd simdlen(LANES)") for (size_t i = 0; i < PAD; i++)
+#define EACH_LANE(i) _Pragma("omp simd simdlen(LANES)") for (size_t i = 0; (i) < PAD; (i)++)
 
 /* glibc's libmvec has vector forms of these, which its headers declare only under -ffast-math. */
 #if defined(__x86_64__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35 && !defined(__clang__)
@@ -49,7 +49,7 @@ INLINE void drop_row(const Units *units, float *value, float *slope, int row) {
 TARGET static void activate_units(const Units *units) {
     for (int row = 0; row < units->rows; row++) {
         float *value = matrix_from(units->value, row, 0).at;
-        float *slope = matrix_from(units->slope, row, 0).at;
+        float *slope = optional_from(units->slope, row, 0).at;
         switch (units->activation) {
         case ACTIVATION_GELU: activate_row(ACTIVATION_GELU, value, slope, units->columns); break;
         case ACTIVATION_RELU: activate_row(ACTIVATION_RELU, value, slope, units->columns); break;
@@ -141,6 +141,14 @@ TARGET static double sum_of_squares(const float *values, size_t n) {
     return sums[0];
 }
 
+INLINE void update_lane(float *value, float *mean, float *square, float gradient, Rule rule,
+                        Coefs coefs, float decay) {
+    const Param param = update_param((Param){*value, *mean, *square}, gradient, rule, coefs, decay);
+    *value = param.value;
+    *mean = param.mean;
+    if (rule.optimizer == OPTIMIZER_ADAMW) *square = param.square;
+}
+
 INLINE void update_by(Optimizer optimizer, float *const state[STATES], const float *gradients,
                       size_t first, size_t n, float clip, Rule rule, Coefs coefs, float decay) {
     float *value = state[STATE_PARAMS];
@@ -148,12 +156,9 @@ INLINE void update_by(Optimizer optimizer, float *const state[STATES], const flo
     float *square = state[STATE_SQUARE];
     rule.optimizer = optimizer;
     for (size_t j = first; j < first + n; j += PAD) {
-        _Pragma("GCC ivdep") for (size_t i = 0; i < PAD; i++) {
-            const Param old = {value[j + i], mean[j + i], square[j + i]};
-            const Param new = update_param(old, clip * gradients[j + i], rule, coefs, decay);
-            value[j + i] = new.value;
-            mean[j + i] = new.mean;
-            if (optimizer == OPTIMIZER_ADAMW) square[j + i] = new.square;
+        EACH_LANE(i) {
+            update_lane(value + j + i, mean + j + i, square + j + i, clip * gradients[j + i], rule,
+                        coefs, decay);
         }
     }
 }

@@ -77,8 +77,12 @@ FORMULA int pieces(int whole, int piece) { return whole / piece + (whole % piece
 FORMULA size_t stride_for(int columns) { return (size_t)(columns | PAD); }
 
 FORMULA Matrix matrix_from(Matrix matrix, int row, int column) {
-    if (matrix.at) matrix.at += (size_t)row * matrix.stride + (size_t)column;
-    return matrix;
+    return (Matrix){matrix.at + (size_t)row * matrix.stride + (size_t)column, matrix.stride};
+}
+
+/* The same for a matrix that may be NULL. */
+FORMULA Matrix optional_from(Matrix matrix, int row, int column) {
+    return matrix.at ? matrix_from(matrix, row, column) : matrix;
 }
 
 #endif

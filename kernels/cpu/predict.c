@@ -114,7 +114,7 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
         forward_tile(&tile);
         if (dy) backward_tile(&tile);
         tile.x = matrix_from(tile.x, tile.rows, 0);
-        tile.dy = matrix_from(tile.dy, tile.rows, 0);
+        tile.dy = optional_from(tile.dy, tile.rows, 0);
         tile.result = matrix_from(tile.result, tile.rows, 0);
     }
     denormals_restore(mode);

@@ -9,7 +9,7 @@ enum { PANEL_VECTORS = PANEL / LANES, MOST_ROWS = 8 };
  * registers. On the way it writes B to `copy`, unless that is NULL, and fetches `ahead`. */
 INLINE void multiply_tile(const Product *block, int row, int rows, int vectors, Vector *copy,
                           Matrix ahead) {
-    const Matrix start = matrix_from(block->start, row, 0);
+    const Matrix start = optional_from(block->start, row, 0);
     const Matrix c = matrix_from(block->c, row, 0);
     Vector sum[MOST_ROWS][PANEL_VECTORS];
     UNROLLED for (int r = 0; r < rows; r++) {
@@ -79,7 +79,7 @@ TARGET static void multiply(const Product *product) {
         const float *next_panel =
             column + PANEL < product->columns ? panel + PANEL * b.outer : b.at;
         block.c = matrix_from(product->c, 0, column);
-        block.start = matrix_from(product->start, 0, column);
+        block.start = optional_from(product->start, 0, column);
         block.b.depth = b.outer == 1 ? b.depth : (size_t)columns;
         for (int k = 0; k < product->depth; k += block_depth) {
             block.depth = lesser(block_depth, product->depth - k);
