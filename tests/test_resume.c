@@ -1,0 +1,209 @@
+/* Runs that are stopped, killed, starved of disk or given the wrong data. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/random.h"
+#include "kernels/backend.h"
+#include "tests/shell.h"
+
+/* With shuffling, dropout, active clipping, a short last batch and a best epoch to keep. */
+#define RECIPE " --target level --dropout 0.2 --clip 0.5 --log-every 1"
+#define ON_CPU RECIPE " --device cpu --threads 1 --hidden 33,17 --batch 48 --micro-batch 20"
+#define STOPPABLE ON_CPU " --steps 12000 --checkpoint-every 100"
+#define QUIET " >/dev/null 2>&1"
+
+static off_t size_of(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 ? info.st_size : -1;
+}
+
+static bool has_ended(pid_t child) {
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
+}
+
+static void await_metrics(pid_t child, off_t bytes) {
+    while (size_of("run/metrics.jsonl") < bytes && !has_ended(child)) usleep(100);
+}
+
+static void assert_same_as_unbroken(void) {
+    succeed("cmp whole/model.safetensors run/model.safetensors &&"
+            " cmp whole/metrics.jsonl run/metrics.jsonl &&"
+            " test \"$(ls -A run)\" = \"$(ls -A whole)\"");
+}
+
+/* Starts `flags` as "run" and kills it `kills` times, at start-up or further and further on. */
+static void kill_and_resume(const char *flags, uint32_t kills) {
+    char first[512];
+    snprintf(first, sizeof first, "exec mlpc train t.csv %s --out run" QUIET, flags);
+    const off_t length = size_of("whole/metrics.jsonl");
+    for (uint32_t k = 0; k < kills; k++) {
+        const pid_t child = shell_start(k ? "exec mlpc train --resume run" QUIET : first);
+        while (size_of("run/mlpc-start.json") < 0 && size_of("run/checkpoint.safetensors") < 0 &&
+               !has_ended(child))
+            usleep(100);
+        if (k % 5) await_metrics(child, length * k / kills / 2);
+        if (k) usleep(random_bits(7, k) % 3000);
+        kill(child, SIGKILL);
+        assert_int_equal(shell_wait(child), 128 + SIGKILL);
+    }
+    expect(0, "resuming after step", "mlpc train --resume run");
+    assert_same_as_unbroken();
+}
+
+static void test_fifty_kills(void **state) {
+    (void)state;
+    const char *flags = ON_CPU " --steps 9000 --checkpoint-every 11";
+    write_table("t.csv", 1000);
+    succeed("mlpc train t.csv %s --checkpoint-every 100000 --out whole", flags);
+    kill_and_resume(flags, 50);
+    expect(0, "already finished", "rm t.csv && mlpc train --resume run");
+    succeed("rm run/model.safetensors && mlpc train --resume run");
+    assert_same_as_unbroken();
+}
+
+static void kill_on_gpu_path(const char *path) {
+    static const char *const shapes[] = {"64,64 --batch 256", "256,128 --batch 256",
+                                         "64,64 --batch 16384"};
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        char flags[256], line[512];
+        snprintf(flags, sizeof flags,
+                 RECIPE " --bins 0 --device cuda --path %s --hidden %s --steps 6000"
+                        " --checkpoint-every 77",
+                 path, shapes[i]);
+        snprintf(line, sizeof line, "rm -rf run whole; mlpc train t.csv %s --out whole" QUIET,
+                 flags);
+        const int code = shell_wait(shell_start(line));
+        if (code == 2) continue; /* the path declines this shape, or this card */
+        assert_int_equal(code, 0);
+        kill_and_resume(flags, 5);
+        printf("five kills on cuda path %s\n", path);
+        return;
+    }
+    printf("SKIP cuda path %s: it declines every shape here\n", path);
+    assert_string_not_equal(path, "general");
+}
+
+static void test_five_kills_on_each_gpu_path(void **state) {
+    (void)state;
+    if (!gpu_is_present()) skip();
+    write_table("t.csv", 40000);
+    for (const char *const *path = cuda_paths; *path; path++) kill_on_gpu_path(*path);
+}
+
+/* Leaves "run" stopped by `number`, part of the way through. */
+static void stop_early(const char *line, int number) {
+    const pid_t child = shell_start(line);
+    await_metrics(child, 5000);
+    kill(child, number);
+    assert_int_equal(shell_wait(child), 1);
+}
+
+static int enter_stopped_run(void **state) {
+    if (shell_enter(state)) return -1;
+    write_table("t.csv", 1000);
+    succeed("mlpc train t.csv" STOPPABLE " --out whole");
+    stop_early("exec mlpc train t.csv" STOPPABLE " --out run 2>stop.log", SIGINT);
+    return 0;
+}
+
+static void test_a_signal_saves_the_very_step(void **state) {
+    (void)state;
+    const double stopped = number_after(succeed("cat stop.log"), "stopped after step");
+    const char *resumed = succeed("mkdir elsewhere && cd elsewhere &&"
+                                  " mlpc train --resume ../run --threads 3 --clip 0.5");
+    assert_true(stopped > 0 && number_after(resumed, "resuming after step") == stopped);
+    assert_same_as_unbroken();
+}
+
+static void test_refuses_other_data_and_settings(void **state) {
+    (void)state;
+    succeed("cp -r run before && cp t.csv moved.csv && sed -i '5s/^0/1/' t.csv");
+    expect(1, "t.csv has changed", "mlpc train --resume run");
+    expect(2, "--lr cannot change", "mlpc train --resume run moved.csv --lr 0.5");
+    expect(1, "no run to resume", "mlpc train --resume nowhere");
+    succeed("diff -r before run && gzip moved.csv && mlpc train --resume run moved.csv.gz");
+    assert_same_as_unbroken();
+}
+
+static void test_standard_input_is_supplied_again(void **state) {
+    (void)state;
+    succeed("rm -r run");
+    stop_early("exec mlpc train -" STOPPABLE " --out run <t.csv" QUIET, SIGTERM);
+    expect(1, "supplied again", "mlpc train --resume run");
+    succeed("cat t.csv | mlpc train --resume run");
+    succeed("cmp whole/metrics.jsonl run/metrics.jsonl");
+}
+
+static void test_a_run_killed_while_loading_resumes(void **state) {
+    (void)state;
+    succeed("rm -r run && mv t.csv held.csv && mkfifo t.csv");
+    const pid_t child = shell_start("exec mlpc train t.csv" STOPPABLE " --out run" QUIET);
+    while (size_of("run/mlpc-start.json") < 0 && !has_ended(child)) usleep(100);
+    /* It waits on the pipe, with the folder locked. */
+    expect(1, "another run", "mlpc train held.csv --out run --overwrite");
+    expect(1, "another run", "mlpc train --resume run");
+    kill(child, SIGKILL);
+    assert_int_equal(shell_wait(child), 128 + SIGKILL);
+    succeed("mv held.csv t.csv && mlpc train --resume run");
+    assert_same_as_unbroken();
+}
+
+static void test_a_full_disk_damages_nothing(void **state) {
+    (void)state;
+    /* In blocks of 512 bytes: too few for a checkpoint, then for all of the metrics. */
+    succeed("cp run/checkpoint.safetensors before");
+    expect(1, "cannot write run/", "ulimit -f 30; mlpc train --resume run");
+    succeed("cmp before run/checkpoint.safetensors");
+    expect(1, "cannot write run/metrics.jsonl", "ulimit -f 400; mlpc train --resume run");
+    succeed("mlpc train --resume run");
+    assert_same_as_unbroken();
+
+    expect(1, "cannot write run/checkpoint",
+           "ulimit -f 8; mlpc train t.csv" STOPPABLE " --out run --overwrite");
+    assert_same_as_unbroken();
+}
+
+static void test_an_unwritable_folder_is_found_first(void **state) {
+    (void)state;
+    expect(1, "cannot create file/run", "touch file; mlpc train none.csv --out file/run");
+    expect(1, "not a plain file",
+           "mkdir -p run/model.safetensors;"
+           " mlpc train none.csv --out run --overwrite");
+    if (geteuid() != 0)
+        expect(1, "cannot write in locked",
+               "mkdir -m 555 locked; mlpc train none.csv --out locked");
+}
+
+static void test_a_damaged_checkpoint_is_refused(void **state) {
+    (void)state;
+    succeed("cp run/checkpoint.safetensors good; cp run/metrics.jsonl metrics");
+    expect(1, "checkpoint.safetensors: truncated",
+           "truncate -s -1 run/checkpoint.safetensors; mlpc train --resume run");
+    expect(1, "checksum",
+           "(head -c -4 good; printf mlpc) > run/checkpoint.safetensors;"
+           " mlpc train --resume run");
+    succeed("cmp metrics run/metrics.jsonl");
+}
+
+#define stopped_test(test) cmocka_unit_test_setup_teardown(test, enter_stopped_run, shell_leave)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        shell_test(test_fifty_kills),
+        shell_test(test_five_kills_on_each_gpu_path),
+        stopped_test(test_a_signal_saves_the_very_step),
+        stopped_test(test_refuses_other_data_and_settings),
+        stopped_test(test_standard_input_is_supplied_again),
+        stopped_test(test_a_run_killed_while_loading_resumes),
+        stopped_test(test_a_full_disk_damages_nothing),
+        shell_test(test_an_unwritable_folder_is_found_first),
+        stopped_test(test_a_damaged_checkpoint_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
