@@ -1,0 +1,43 @@
+#!/bin/sh
+# Installs the last commit from its source archive and from a clone, removes the sources, and uses
+# what was installed.
+set -eu
+repo=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+make -s -C "$repo" dist BUILD="$work"
+mkdir archive
+tar -xzf mlpc-*.tar.gz -C archive --strip-components=1
+git clone -q "file://$repo" clone
+cp archive/examples/circle.c archive/tests/fixtures/v1/table.csv .
+
+for source in archive clone; do
+    prefix=$work/$source-prefix
+    make -s -j"$(nproc)" -C $source install CUDA=0 CFLAGS=-O1 PREFIX="$prefix" DESTDIR="$work/stage"
+    test ! -e "$prefix"
+    mv "$work/stage$prefix" "$prefix"
+    mv $source gone
+
+    "$prefix/bin/mlpc" train table.csv --steps 20 --out $source-run 2>/dev/null | grep -q saved
+    grep -q '^\.TH MLPC 1' "$prefix/share/man/man1/mlpc.1"
+    if { nm -D --defined-only "$prefix/lib/libmlpc.so" && nm -g --defined-only "$prefix/lib/libmlpc.a"; } |
+        awk 'NF == 3 && $3 !~ /^mlpc_/' | grep .; then
+        echo "the libraries export more than mlpc_*" >&2
+        exit 1
+    fi
+
+    export PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
+    # shellcheck disable=SC2046 # pkg-config prints several words
+    cc -std=c99 -Wall -Werror circle.c $(pkg-config --cflags --libs mlpc) -o shared
+    LD_LIBRARY_PATH=$prefix/lib ./shared | grep -q inside
+    # shellcheck disable=SC2046
+    cc circle.c $(pkg-config --cflags --libs --static mlpc | sed 's/-lmlpc/-l:libmlpc.a/') -o static
+
+    make -s -C gone uninstall PREFIX="$prefix"
+    test -z "$(find "$prefix" ! -type d)"
+    ./static | grep -q inside
+    rm -rf gone
+    echo "installed from the $source"
+done
