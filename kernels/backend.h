@@ -46,9 +46,10 @@ typedef struct {
     const float *class_weights; /* [classes], a factor on each row's loss; or NULL */
     Dropout dropout;
     Rule rule;
-    int batch;       /* the most rows in a step, over all ranks */
-    int micro_batch; /* the most rows in a pass; at most `batch` */
-    int slots;       /* gradient slots; at least 1 */
+    int batch;           /* the most rows in a step, over all ranks */
+    int micro_batch;     /* the most rows in a pass; at most `batch` */
+    int slots;           /* gradient slots; at least 1 */
+    bool layer_by_layer; /* asks for Backend.layer_by_layer, which never changes a bit */
     Precision precision;
     int threads;      /* on the host; at least 1 */
     int gpu;          /* the CUDA device's number */
@@ -140,10 +141,11 @@ typedef struct {
 struct Backend {
     Ops ops;
     Plan plan;
-    char device[128];   /* "NVIDIA H100 80GB HBM3", "CPU, 8 threads, AVX-512" */
-    const char *path;   /* the name that Plan.path takes */
-    char declined[384]; /* why each faster path was passed over; may be empty */
-    void *stream;       /* the cudaStream_t that the work is queued on; NULL on the CPU */
+    char device[128];    /* "NVIDIA H100 80GB HBM3", "CPU, 8 threads, AVX-512" */
+    const char *path;    /* the name that Plan.path takes */
+    char declined[384];  /* why each faster path was passed over; may be empty */
+    bool layer_by_layer; /* `backward` leaves its layer's gradient in the slot before the next */
+    void *stream;        /* the cudaStream_t that the work is queued on; NULL on the CPU */
 };
 
 /* Forcing a path that cannot serve the plan is STATUS_USAGE, with the reason. */

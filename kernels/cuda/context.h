@@ -1,0 +1,117 @@
+/* The CUDA back end's state, and what its files offer each other. */
+#ifndef MLPC_KERNELS_CUDA_CONTEXT_H
+#define MLPC_KERNELS_CUDA_CONTEXT_H
+
+#include "kernels/cuda/launch.h"
+
+typedef struct Cuda Cuda;
+
+/* One way to run a step. */
+typedef struct {
+    const char *name;
+    /* Why it cannot serve the plan, or unless `forced` why it would be slow; else NULL. */
+    const char *(*declines)(const Cuda *, bool forced);
+    /* Fills in `own`, of `own_bytes` zeros, and the path's entries of Ops. */
+    Status (*open)(Cuda *);
+    void (*close)(Cuda *); /* optional; device memory is freed anyway */
+    size_t own_bytes;
+} Path;
+
+C_API const Path cluster_path, rows_path, layers_path, general_path;
+
+typedef struct Allocation Allocation;
+typedef struct {
+    Allocation *list;
+    size_t missing; /* bytes asked for since memory ran out */
+    bool checked;
+} Memory;
+
+typedef struct {
+    Rows rows;
+    DeviceRows data;
+    size_t capacity; /* rows that `data` has room for */
+    int window;      /* steps that each half of `data` holds when streaming; 0 when resident */
+} Feed;
+
+/* Two pinned buffers, so that the host fills one while the other travels. */
+typedef struct {
+    char *buffer[2];
+    size_t bytes;
+    int turn;
+    cudaStream_t stream;
+    cudaEvent_t copied[2], consumed[2];
+} Staging;
+
+typedef enum { RECORD_TRAIN, RECORD_VALIDATE, RECORD_WHOLE_STEP, RECORDINGS } Recording;
+enum { GRAPH_SIZES = 3 };
+
+struct Cuda {
+    Backend backend;
+    Queue queue;
+    bool hopper;
+    Status status; /* the first failure */
+    Memory memory;
+
+    float *state[STATES];
+    void *bf16_params; /* NULL unless the precision is bf16 */
+    float *slots;
+    double *squares; /* [MAX_SQUARE_PARTS] */
+    float *class_weights;
+
+    Feed feed[SPLITS];
+    Staging staging;
+
+    struct {
+        Step steps[MAX_RUN_STEPS];
+        StepResult results[MAX_RUN_STEPS];
+        int stalled; /* set by a kernel that gave up on a barrier */
+    } * pinned;
+    int *cursor;
+    StepRef step;    /* `ahead` counts up while a graph is recorded */
+    int graph_steps; /* how many steps that graph has */
+    cudaGraphExec_t graphs[RECORDINGS][GRAPH_SIZES];
+
+    const Path *path;
+    void *own;
+    void (*whole_step)(Cuda *); /* what cuda_whole_steps records */
+};
+
+static inline Cuda *cuda_of(Backend *backend) { return (Cuda *)backend; }
+
+/* backend.c */
+/* Keeps the first failure, which is also what it returns. */
+Status cuda_check(Cuda *, cudaError_t error);
+Format cuda_format(const Cuda *);
+float *cuda_slot(Backend *, int slot);
+Batch cuda_batch(const Cuda *, Pass);
+Units cuda_units(const Cuda *, Split);
+Objective cuda_objective(const Cuda *, Split);
+/* An update from slot 0. */
+Update cuda_update(const Cuda *, SquareParts, LossParts);
+/* Sends the loss where the pass wants it. */
+void cuda_finish_pass(Cuda *, Pass, LossParts);
+
+/* memory.c: after a failure these return NULL, and cuda_allocated reports it. */
+void *cuda_zeros(Cuda *, size_t bytes);
+void *cuda_scratch(Cuda *, size_t bytes);
+Status cuda_allocated(Cuda *);
+void cuda_free(Cuda *, void *data);
+void cuda_free_all(Cuda *);
+Status cuda_check_guards(Cuda *);
+
+/* feed.c */
+Status cuda_attach(Backend *, Split, const Rows *);
+/* Queues the rows of up to Feed.window steps into one half of the feed's buffer. */
+Status cuda_stream_rows(Cuda *, Split, const Step *steps, int n, int half);
+void cuda_close_staging(Cuda *);
+
+/* replay.c */
+/* Queues `n` steps, starting at the cursor and moving it on. */
+typedef void (*QueueSteps)(Cuda *, int n, const void *context);
+Status cuda_run_queued(Cuda *, Split, const Step *, StepResult *, int n, QueueSteps,
+                       const void *context);
+Status cuda_run(Backend *, Split, const Step *, StepResult *, int n, StepBody, void *context);
+Status cuda_whole_steps(Backend *, const Step *, StepResult *, int n);
+void cuda_forget_graphs(Cuda *);
+
+#endif

@@ -1,0 +1,121 @@
+// Copies that run beside the threads, and the barriers that announce them.
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/device.cuh"
+
+__device__ inline uint32_t shared_address(const void *pointer) {
+    return __cvta_generic_to_shared(pointer);
+}
+
+// The same shared address in another block of the cluster.
+__device__ inline uint32_t in_block(uint32_t address, int block) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+    return address;
+}
+
+// Blocks of a cluster run together, so this barrier cannot wait for one that never starts.
+__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+__device__ inline void cluster_sync() { cluster_arrive(), cluster_wait(); }
+
+// How a wait that would never end tells the host where it was.
+struct Alarm {
+    int *stalled;                          // pinned host memory, which outlives the trap
+    int place;                             // not 0
+    uint64_t patience_ns = 20'000'000'000; // long enough for a card shared with other programs
+};
+
+// A phase ends once all its arrivals, and all the bytes that they announced, are in.
+struct Barrier {
+    uint32_t address;
+
+    __device__ void init(int arrivals) const {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+    }
+    __device__ void arrive() const {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+    }
+    __device__ void arrive_in_block(int block) const {
+        asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, block))
+                     : "memory");
+    }
+    __device__ void arrive_expecting(int bytes) const {
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
+                     "r"(bytes)
+                     : "memory");
+    }
+    __device__ bool has_passed(int phase) const {
+        uint32_t passed;
+        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+                     "selp.b32 %0, 1, 0, p; }"
+                     : "=r"(passed)
+                     : "r"(address), "r"(phase & 1)
+                     : "memory");
+        return passed;
+    }
+    __device__ void wait(int phase, const Alarm &alarm) const {
+        if (has_passed(phase)) return;
+        const uint64_t start = nanoseconds();
+        while (!has_passed(phase)) {
+            if (nanoseconds() - start < alarm.patience_ns) continue;
+            *static_cast<volatile int *>(alarm.stalled) = alarm.place;
+            __threadfence_system();
+            __trap();
+        }
+    }
+    static __device__ uint64_t nanoseconds() {
+        uint64_t now;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        return now;
+    }
+};
+
+__device__ inline void publish_barriers() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// The copy engine's copies of one tile. With PAIRED it lands in both blocks of a cluster of two.
+template <bool PAIRED>
+__device__ inline void copy_tile(uint32_t to, const void *from, Barrier done) {
+#define BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define OPERANDS                                                                                   \
+    ::"r"(to), "l"(from), "n"(int(TILE_BYTES)), "r"(done.address), "h"(uint16_t(3)) : "memory"
+    if (PAIRED)
+        asm volatile(BULK ".multicast::cluster [%0], [%1], %2, [%3], %4;" OPERANDS);
+    else
+        asm volatile(BULK " [%0], [%1], %2, [%3];" OPERANDS);
+#undef BULK
+#undef OPERANDS
+}
+
+// The same from a row-major matrix, with zeros past its edges.
+template <bool PAIRED>
+__device__ inline void copy_box(uint32_t to, const CUtensorMap &from, int row, int column,
+                                Barrier done) {
+#define BULK "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define OPERANDS                                                                                   \
+    ::"r"(to), "l"(&from), "r"(column), "r"(row), "r"(done.address), "h"(uint16_t(3)) : "memory"
+    if (PAIRED)
+        asm volatile(BULK ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" OPERANDS);
+    else
+        asm volatile(BULK " [%0], [%1, {%2, %3}], [%4];" OPERANDS);
+#undef BULK
+#undef OPERANDS
+}
+
+// One thread's own copy of 4 or 16 bytes, or of zeros unless `live`.
+template <int BYTES>
+__device__ inline void copy_async(uint32_t to, const void *from, bool live = true) {
+    if (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(live ? 16 : 0)
+                     : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+                     "r"(live ? 4 : 0)
+                     : "memory");
+}
+
+__device__ inline void await_own_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -1,0 +1,239 @@
+// A pipelined matrix product. One thread keeps the copy engine filling a ring of stages, while one
+// or two warpgroups multiply what has arrived and then run the job's epilogue.
+#include "kernels/cuda/hopper/async.cuh"
+#include "kernels/cuda/hopper/epilogue.cuh"
+
+template <BlockShape SHAPE>
+struct Layout {
+    static constexpr int DOWN = SHAPE == BLOCK_SMALL ? 1 : 2, ACROSS = 1 << SHAPE;
+    static constexpr bool PAIRED = SHAPE == BLOCK_LARGE;
+    static constexpr int CLUSTER = PAIRED ? 2 : 1;
+    // Two smaller blocks share an SM, so that one's epilogue runs beside the other's product.
+    static constexpr int BLOCKS_PER_SM = PAIRED ? 1 : 2;
+    // Registers move between whole warpgroups, and large blocks need those of the copier.
+    static constexpr int THREADS = DOWN * WARPGROUP + (PAIRED ? WARPGROUP : WARP);
+    static constexpr int STAGE_BYTES = (DOWN + ACROSS) * TILE_BYTES;
+    static constexpr int STAGES = 224 * 1024 / BLOCKS_PER_SM / STAGE_BYTES;
+    static constexpr int ONES_AT = STAGES * STAGE_BYTES, BARRIERS_AT = ONES_AT + 128;
+    static constexpr int BYTES = BARRIERS_AT + 2 * STAGES * 8;
+    static_assert((BYTES + 1024) * BLOCKS_PER_SM <= 228 * 1024);
+};
+
+// A place in the ring of stages.
+template <class L>
+struct Ring {
+    uint32_t base;
+    int stage = 0, lap = 0;
+
+    __device__ uint32_t a(int tile) const {
+        return base + stage * L::STAGE_BYTES + tile * TILE_BYTES;
+    }
+    __device__ uint32_t b(int tile) const { return a(L::DOWN + tile); }
+    __device__ Barrier filled() const { return {base + L::BARRIERS_AT + stage * 16}; }
+    __device__ Barrier emptied() const { return {filled().address + 8}; }
+    __device__ void advance() {
+        if (++stage == L::STAGES) stage = 0, lap++;
+    }
+};
+
+// One block's share of one split, in tiles.
+template <class L, Job JOB>
+struct Task {
+    const Product &product;
+    int split, down, across, first_k, end_k, block_index;
+
+    static __device__ const Product &find(const Products &p, int task) {
+        int i = 0;
+        while (JOB == JOB_GRADIENT && i + 1 < p.count && task >= p.product[i + 1].first_task) i++;
+        return p.product[i];
+    }
+    __device__ Task(const Products &p, int index)
+        : product(find(p, JOB == JOB_GRADIENT ? index % p.tasks : index)) {
+        split = JOB == JOB_GRADIENT ? index / p.tasks : 0;
+        const int task = index - split * p.tasks, own = task - product.first_task;
+        const int rank = blockIdx.x % L::CLUSTER, depth = ceil_div(product.depth, TILE);
+        down = (own / product.tasks_across * L::CLUSTER + rank) * L::DOWN;
+        across = own % product.tasks_across * L::ACROSS;
+        first_k = JOB == JOB_GRADIENT ? depth * split / p.splits : 0;
+        end_k = JOB == JOB_GRADIENT ? depth * (split + 1) / p.splits : depth;
+        block_index = task * L::CLUSTER + rank;
+    }
+    // Tiles past the result's edges are not loaded. What is computed from them is not stored.
+    __device__ int a_tiles() const {
+        return max(0, min(L::DOWN, ceil_div(product.rows, TILE) - down));
+    }
+    __device__ int b_tiles() const {
+        return min(L::ACROSS, ceil_div(product.columns, TILE) - across);
+    }
+};
+
+static __device__ const char *tile_at(const void *matrix, int width, int down, int across) {
+    return static_cast<const char *>(matrix) +
+           (size_t(down) * ceil_div(width, TILE) + across) * TILE_BYTES;
+}
+
+template <class L, Job JOB>
+static __device__ void copy_a(const Task<L, JOB> &task, int k, const Ring<L> &ring) {
+    const Product &product = task.product;
+    for (int i = 0; i < task.a_tiles(); i++)
+        copy_tile<false>(ring.a(i),
+                         JOB == JOB_GRADIENT ? tile_at(product.a, product.rows, k, task.down + i)
+                                             : tile_at(product.a, product.depth, task.down + i, k),
+                         ring.filled());
+}
+
+// Opens the stage too. Paired blocks need the same b, so each fetches half of it for both.
+template <class L, Job JOB>
+static __device__ void copy_b(const Task<L, JOB> &task, int k, const Ring<L> &ring,
+                              const CUtensorMap &weights) {
+    const Barrier filled = ring.filled();
+    filled.arrive_expecting((task.a_tiles() + task.b_tiles()) * TILE_BYTES);
+    for (int i = blockIdx.x % L::CLUSTER; i < task.b_tiles(); i += L::CLUSTER) {
+        const int across = task.across + i;
+        if (JOB == JOB_GRADIENT)
+            copy_tile<L::PAIRED>(ring.b(i),
+                                 tile_at(task.product.b, task.product.columns, k, across), filled);
+        else if (JOB == JOB_BACKWARD)
+            copy_box<L::PAIRED>(ring.b(i), weights, k * TILE, across * TILE, filled);
+        else
+            copy_box<L::PAIRED>(ring.b(i), weights, across * TILE, k * TILE, filled);
+    }
+}
+
+template <class L, Job JOB>
+static __device__ void copy_operands(const Products &p, const CUtensorMap &weights, Ring<L> ring) {
+    int index = blockIdx.x / L::CLUSTER, early = 0;
+    // Past the first layer, the previous kernel did not write b: it can load while that one ends.
+    if (JOB != JOB_GRADIENT && p.layer > 0) {
+        const Task<L, JOB> first(p, index);
+        for (Ring<L> ahead = ring; early < min(L::STAGES, first.end_k); ahead.advance())
+            copy_b(first, early++, ahead, weights);
+    } else if (JOB != JOB_GRADIENT) {
+        asm volatile("prefetch.tensormap [%0];" ::"l"(&weights));
+    }
+    for (bool waited = false; index < p.tasks * p.splits; index += gridDim.x / L::CLUSTER) {
+        const Task<L, JOB> task(p, index);
+        if (!waited) follow_previous_kernel();
+        waited = true;
+        for (int k = task.first_k; k < task.end_k; k++, early--, ring.advance()) {
+            if (ring.lap > 0) ring.emptied().wait(ring.lap - 1, {p.stalled, p.layer + 1});
+            if (early <= 0) copy_b(task, k, ring, weights);
+            copy_a(task, k, ring);
+        }
+    }
+}
+
+template <class L>
+static __device__ void release(Barrier emptied) {
+    const int lane = threadIdx.x % WARP;
+    if (L::PAIRED && lane < L::CLUSTER) emptied.arrive_in_block(lane);
+    if (!L::PAIRED && lane == 0) emptied.arrive();
+}
+
+template <class L, Job JOB>
+static __device__ void multiply_operands(const Products &p, Ring<L> ring, int group) {
+    constexpr int COUNT = L::ACROSS * TILE / 2;
+    constexpr Reading B = JOB == JOB_BACKWARD ? TRANSPOSED : ALONG_K;
+    const Step step = current_step(p.batch.step);
+    bool waited = false;
+    for (int index = blockIdx.x / L::CLUSTER; index < p.tasks * p.splits;
+         index += gridDim.x / L::CLUSTER) {
+        const Task<L, JOB> task(p, index);
+        const Part part = {task.product, task.down + group, task.across, task.split,
+                           task.block_index * L::DOWN * 4 + int(threadIdx.x / WARP)};
+        if (!waited) follow_previous_kernel();
+        waited = true;
+        float sum[COUNT];
+        Epilogue<JOB, COUNT> epilogue(sum, p, part, step);
+        Barrier previous = {};
+        pin(sum);
+        if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
+        for (int k = task.first_k; k < task.end_k; k++, ring.advance()) {
+            ring.filled().wait(ring.lap, {p.stalled, p.layer + 1});
+            if constexpr (JOB == JOB_GRADIENT)
+                start_gradient(sum, epilogue.bias, task.across == 0, ring.a(group), ring.b(0),
+                               ring.base + L::ONES_AT);
+            else
+                start_products([&] {
+                    multiply_tile(sum, chunked<ALONG_K>(ring.a(group)), swizzled<B>(ring.b(0)));
+                });
+            await_products<1>();
+            if (k > task.first_k) release<L>(previous);
+            previous = ring.emptied();
+        }
+        await_products<0>();
+        pin(sum);
+        if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
+        release<L>(previous);
+        if (JOB == JOB_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
+    }
+}
+
+template <class L, Job JOB>
+static __global__ void __launch_bounds__(L::THREADS, L::BLOCKS_PER_SM)
+    product_kernel(const __grid_constant__ Products p,
+                   const __grid_constant__ CUtensorMap weights) {
+    extern __shared__ __align__(1024) char shared[];
+    Ring<L> ring = {shared_address(shared)};
+    if (threadIdx.x < L::STAGES) {
+        const Ring<L> own = {ring.base, int(threadIdx.x)};
+        own.filled().init(1);
+        own.emptied().init(4 * L::DOWN * L::CLUSTER);
+        publish_barriers();
+    }
+    if (JOB == JOB_GRADIENT && threadIdx.x < 32)
+        reinterpret_cast<uint32_t *>(shared + L::ONES_AT)[threadIdx.x] = BF16_ONE << 16 | BF16_ONE;
+    publish_to_tensor_cores();
+    L::PAIRED ? cluster_sync() : __syncthreads();
+
+    const int group = warpgroup_index();
+    if (group == L::DOWN) {
+        if constexpr (L::PAIRED) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        if (threadIdx.x % WARPGROUP == 0) copy_operands<L, JOB>(p, weights, ring);
+        if (L::PAIRED) cluster_sync(); // the other block may still signal this one's barriers
+    } else {
+        if constexpr (L::PAIRED) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        multiply_operands<L, JOB>(p, ring, group);
+        if (L::PAIRED) cluster_sync();
+    }
+}
+
+template <BlockShape SHAPE, Job JOB>
+static cudaError_t launch_shape(Queue queue, const Products &p, const CUtensorMap &weights) {
+    using L = Layout<SHAPE>;
+    const int clusters = min_int(p.tasks * p.splits, queue.sms * L::BLOCKS_PER_SM / L::CLUSTER);
+    return launch(queue, {clusters * L::CLUSTER, L::THREADS, L::BYTES, L::CLUSTER},
+                  product_kernel<L, JOB>, p, weights);
+}
+
+template <Job JOB>
+static cudaError_t launch_job(Queue queue, const Products &p, const CUtensorMap &weights) {
+    if (p.shape == BLOCK_SMALL) return launch_shape<BLOCK_SMALL, JOB>(queue, p, weights);
+    if (p.shape == BLOCK_MEDIUM) return launch_shape<BLOCK_MEDIUM, JOB>(queue, p, weights);
+    return launch_shape<BLOCK_LARGE, JOB>(queue, p, weights);
+}
+
+cudaError_t launch_products(Queue queue, const Products *p, const CUtensorMap *weights) {
+    switch (p->job) {
+    case JOB_FORWARD: return launch_job<JOB_FORWARD>(queue, *p, *weights);
+    case JOB_LOSS: return launch_shape<BLOCK_SMALL, JOB_LOSS>(queue, *p, *weights);
+    case JOB_OUTPUTS: return launch_job<JOB_OUTPUTS>(queue, *p, *weights);
+    case JOB_BACKWARD: return launch_job<JOB_BACKWARD>(queue, *p, *weights);
+    default: return launch_job<JOB_GRADIENT>(queue, *p, *weights);
+    }
+}
+
+cudaError_t describe_weights(CUtensorMap *map, void *weights, const Layer *layer) {
+    void *found = nullptr; // through the runtime, so that nothing links against the driver
+    const cudaError_t error = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found,
+                                                               12000, cudaEnableDefault);
+    if (error != cudaSuccess) return error;
+    const cuuint64_t size[] = {cuuint64_t(layer->in_pad), cuuint64_t(layer->out_pad)};
+    const cuuint64_t row_bytes = size[0] * sizeof(bf16);
+    const cuuint32_t box[] = {TILE, TILE}, every[] = {1, 1};
+    const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found)(
+        map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, weights, size, &row_bytes, box, every,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}

@@ -1,0 +1,62 @@
+/* The layers path's one kernel: a matrix product that ends in its layer's element-wise work. */
+#ifndef MLPC_KERNELS_CUDA_HOPPER_PRODUCT_H
+#define MLPC_KERNELS_CUDA_HOPPER_PRODUCT_H
+
+#include <cuda.h>
+
+#include "kernels/cuda/launch.h"
+
+typedef enum {
+    JOB_FORWARD,  /* out, slope = activate(a weights' + bias) */
+    JOB_LOSS,     /* out = the delta of (a weights' + bias); at most TILE outputs */
+    JOB_OUTPUTS,  /* floats = a weights' */
+    JOB_BACKWARD, /* out = (a weights) x slope, where `out` held the slope */
+    JOB_GRADIENT, /* floats = a' b, and the bias gets a's column sums */
+} Job;
+
+/* A block's share of the result, in tiles. Large blocks work in pairs, one above the other. */
+typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE, BLOCK_SHAPES } BlockShape;
+FORMULA int block_down(BlockShape shape) { return shape == BLOCK_SMALL ? 1 : 2; }
+FORMULA int block_across(BlockShape shape) { return 1 << shape; }
+FORMULA int block_cluster(BlockShape shape) { return shape == BLOCK_LARGE ? 2 : 1; }
+
+/* One result of `rows` x `columns`, each a sum of `depth` terms. */
+typedef struct {
+    const void *a, *b; /* FORMAT_BF16_TILES; `b` only for JOB_GRADIENT */
+    int rows, columns, depth;
+    int first_task, tasks_across; /* a task is one cluster's share */
+    size_t floats_at, bias_at;
+} Product;
+
+enum { MAX_PRODUCTS = 8 };
+
+typedef struct {
+    Job job;
+    BlockShape shape;
+    int layer;
+    int count; /* more than 1 only for JOB_GRADIENT */
+    Product product[MAX_PRODUCTS];
+    int tasks, splits; /* each task is done once for each split of the depth */
+
+    void *out, *slope; /* `slope` may be NULL */
+    const float *bias;
+    float *floats;
+    size_t split_stride; /* between the floats of two splits */
+    double *squares;     /* [gradient_square_parts], or NULL */
+    LossPart *losses;    /* [4 x tiles of rows] */
+
+    Batch batch;
+    Units units;
+    Objective objective;
+    int *stalled;
+} Products;
+
+FORMULA int gradient_square_parts(const Products *p) {
+    return p->tasks * block_cluster(p->shape) * block_down(p->shape) * 4;
+}
+
+/* Describes a layer's bf16 weights to the copy engine. */
+C_API cudaError_t describe_weights(CUtensorMap *map, void *weights, const Layer *layer);
+C_API cudaError_t launch_products(Queue, const Products *, const CUtensorMap *weights);
+
+#endif

@@ -1,0 +1,98 @@
+// Device code that no training step can show by itself.
+#include "kernels/cuda/fast_gelu.cuh"
+#include "kernels/cuda/hopper/async.cuh"
+
+extern "C" {
+#include "tests/unit.h"
+}
+
+#include "tests/gpu.h"
+
+// Mapped host memory, which both sides can use.
+template <class T>
+static T *shared_with_gpu(size_t count) {
+    T *data = nullptr;
+    assert_int_equal(cudaMallocHost(&data, count * sizeof(T)), cudaSuccess);
+    return data;
+}
+
+constexpr int BF16_VALUES = 1 << 16;
+
+static __global__ void every_bf16(Activated *units, Activation activation) {
+    const unsigned bits = blockIdx.x * BLOCK + threadIdx.x;
+    units[bits] = fast_gelu(gelu_curve(activation), __uint_as_float(bits << 16));
+}
+
+static void test_fast_gelu_on_every_finite_bf16(void **) {
+    need_gpu();
+    Activated *units = shared_with_gpu<Activated>(BF16_VALUES);
+    every_bf16<<<BF16_VALUES / BLOCK, BLOCK>>>(units, ACTIVATION_GELU);
+    assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
+    double worst_value = 0, worst_slope = 0;
+    for (int bits = 0; bits < BF16_VALUES; bits++) {
+        const double x = float(bf16(__nv_bfloat16_raw{uint16_t(bits)}));
+        if (!isfinite(x)) continue;
+        const double below = 0.5 * erfc(-x / sqrt(2.0));
+        const double value = fabs(units[bits].value - x * below) / fmax(1, fabs(x));
+        const double slope = fabs(units[bits].slope - below - x * exp(-x * x / 2) / sqrt(2 * M_PI));
+        assert_true(value <= 1e-3 && slope <= 4e-3);
+        worst_value = fmax(worst_value, value), worst_slope = fmax(worst_slope, slope);
+    }
+    printf("worst errors: value %.2e, slope %.2e\n", worst_value, worst_slope);
+    cudaFreeHost(units);
+}
+
+static void test_norm_ignores_the_number_of_sms(void **) {
+    need_gpu();
+    const size_t count = 3'000'001;
+    float *values = shared_with_gpu<float>(count);
+    double *parts = shared_with_gpu<double>(2 * MAX_SQUARE_PARTS), exact = 0, sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        values[i] = 1e20F * (random_unit(3, i) - 0.5F);
+        exact += double(values[i]) * values[i];
+    }
+    assert_int_equal(launch_squares({nullptr, 132, false}, parts, values, count, FORMAT_FP32), 0);
+    for (int sms : {1, 7, 108}) {
+        double *other = parts + MAX_SQUARE_PARTS;
+        memset(other, 0xff, MAX_SQUARE_PARTS * sizeof *other);
+        assert_int_equal(launch_squares({nullptr, sms, false}, other, values, count, FORMAT_FP32),
+                         0);
+        assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
+        assert_memory_equal(parts, other, square_parts(count) * sizeof *parts);
+    }
+    for (int i = 0; i < square_parts(count); i++) sum += parts[i];
+    assert_true(fabs(sum / exact - 1) <= 1e-12);
+    cudaFreeHost(values);
+    cudaFreeHost(parts);
+}
+
+static __global__ void wait_for_nobody([[maybe_unused]] Alarm alarm) {
+#if __CUDA_ARCH__ >= 900
+    __shared__ uint64_t memory;
+    const Barrier barrier = {shared_address(&memory)};
+    barrier.init(1);
+    barrier.wait(0, alarm);
+#endif
+}
+
+// Last, because the trap ends the process's use of the GPU.
+static void test_stuck_barrier_says_where(void **) {
+    need_gpu();
+    cudaFuncAttributes kernel;
+    assert_int_equal(cudaFuncGetAttributes(&kernel, wait_for_nobody), cudaSuccess);
+    if (kernel.ptxVersion < 90) skip();
+    int *stalled = shared_with_gpu<int>(1);
+    *stalled = 0;
+    wait_for_nobody<<<1, 1>>>({stalled, 7, 1'000'000});
+    assert_int_not_equal(cudaDeviceSynchronize(), cudaSuccess);
+    assert_int_equal(*stalled, 7);
+}
+
+int main() {
+    const CMUnitTest tests[] = {
+        cmocka_unit_test(test_fast_gelu_on_every_finite_bf16),
+        cmocka_unit_test(test_norm_ignores_the_number_of_sms),
+        cmocka_unit_test(test_stuck_barrier_says_where),
+    };
+    return cmocka_run_group_tests(tests, nullptr, nullptr) != 0;
+}
