@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/shell.h"
 #include "tests/trial.h"
-#include "tests/unit.h"
 
 enum { DEVICES = 2, PRECISIONS = 3, MOST_PATHS = 16, MOST_CASES = 64, MOST_WORDS = 64 };
 
@@ -130,12 +130,9 @@ static void test_case(void **state) {
 static void test_finds_the_gpu(void **state) {
     (void)state;
     if (!wanted(KIND_DEVICE, "cuda")) skip();
-    devices[1].absent = cuda_device_count() == 0;
-    if (!devices[1].absent) return;
-    printf("SKIP every case on cuda: %s\n", error_message());
-    const char *required = getenv("MLPC_REQUIRE_GPU");
-    assert_false(required && strcmp(required, "1") == 0);
-    skip();
+    devices[1].absent = true; /* gpu_is_present may fail the test, and not return */
+    if (!gpu_is_present()) skip();
+    devices[1].absent = false;
 }
 
 static void test_reached_every_path(void **state) {

@@ -1,6 +1,7 @@
 /* What only the CPU back end has: kinds of vector, its GELU, its threads, and prediction. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/predict.h"
@@ -207,8 +208,7 @@ static void test_chooses_a_path_or_says_why_not(void **state) {
     problem_close(&problem);
 }
 
-/* Many workers cut a pass up quite differently, and inside a caller's parallel region the back end
- * gets fewer threads than it asks for. */
+/* Many workers cut a pass up quite differently. Two of the back ends also run at once. */
 static void test_any_number_of_threads_gives_the_same_bits(void **state) {
     (void)state;
     Problem problem;
@@ -293,27 +293,44 @@ static void count_task(const void *context, int task, int worker) {
     ((int *)context)[task]++;
 }
 
-typedef struct {
-    Team team;
-    int miscounts;
-} Rounds;
-
-static void lead_rounds(void *context) {
-    Rounds *rounds = context;
-    for (int round = 0; round < ROUNDS; round++) {
-        int counts[MOST_TASKS] = {0};
-        team_run(&rounds->team, round % MOST_TASKS, count_task, counts);
-        for (int task = 0; task < MOST_TASKS; task++)
-            rounds->miscounts += counts[task] != (task < round % MOST_TASKS);
-    }
-}
-
+/* The pauses are long enough for idle workers to fall asleep. */
 static void test_a_team_runs_each_task_once(void **state) {
     (void)state;
     Share shares[WORKERS] = {0};
-    Rounds rounds = {.team = {.workers = WORKERS, .shares = shares}};
-    for (int call = 0; call < 3; call++) team_lead(&rounds.team, lead_rounds, &rounds);
-    assert_int_equal(rounds.miscounts, 0);
+    Team team = {.workers = WORKERS, .shares = shares};
+    assert_int_equal(team_start(&team), STATUS_OK);
+    int miscounts = 0;
+    for (int round = 1; round <= ROUNDS; round++) {
+        int counts[MOST_TASKS] = {0};
+        team_run(&team, round % MOST_TASKS, count_task, counts);
+        for (int task = 0; task < MOST_TASKS; task++)
+            miscounts += counts[task] != (task < round % MOST_TASKS);
+        if (round % 1000 == 0) (void)usleep(50000);
+    }
+    team_stop(&team);
+    assert_int_equal(miscounts, 0);
+}
+
+static void meet_task(const void *context, int task, int worker) {
+    (void)task;
+    (void)worker;
+    pthread_barrier_wait((pthread_barrier_t *)context);
+}
+
+/* These tasks end only when every worker has one, so a worker left asleep sets off the alarm. */
+static void test_sleeping_workers_wake_for_tasks(void **state) {
+    (void)state;
+    Share shares[WORKERS] = {0};
+    Team team = {.workers = WORKERS, .shares = shares};
+    pthread_barrier_t barrier;
+    assert_int_equal(pthread_barrier_init(&barrier, NULL, WORKERS), 0);
+    assert_int_equal(team_start(&team), STATUS_OK);
+    alarm(300);
+    while (atomic_load(&team.sleepers) < WORKERS - 1) (void)usleep(1000);
+    team_run(&team, WORKERS, meet_task, &barrier);
+    team_stop(&team);
+    alarm(0);
+    assert_int_equal(pthread_barrier_destroy(&barrier), 0);
 }
 
 int main(void) {
@@ -330,6 +347,7 @@ int main(void) {
         cmocka_unit_test(test_scratch_is_poisoned_and_guarded),
         cmocka_unit_test(test_memory_does_not_grow_with_the_batch),
         cmocka_unit_test(test_a_team_runs_each_task_once),
+        cmocka_unit_test(test_sleeping_workers_wake_for_tasks),
     };
     if (setenv("MLPC_CHECK_MEMORY", "1", 1) != 0) return 1;
     int failures = cmocka_run_group_tests(once, NULL, NULL);

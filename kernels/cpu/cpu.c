@@ -11,6 +11,7 @@ enum { PRODUCTS_A_WORKER = 1 << 18, UPDATE_AS_ROWS = 16, GATHER_AS_WEIGHTS = 204
 const char *const cpu_paths[] = {"fused", "general", NULL};
 
 static void cpu_close(Backend *backend) {
+    team_stop(&((Cpu *)backend)->team);
     memory_free(&((Cpu *)backend)->memory);
     free(backend);
 }
@@ -33,30 +34,17 @@ static Status cpu_attach(Backend *backend, Split split, const Rows *rows) {
     return STATUS_OK;
 }
 
-typedef struct {
-    Cpu *cpu;
-    Split split;
-    const Step *steps;
-    StepResult *results;
-    int n;
-    StepBody body;
-    void *context;
-} Run;
-
-static void lead_steps(void *context) {
-    const Run *run = context;
-    for (int i = 0; i < run->n; i++) {
-        run->cpu->step = &run->steps[i];
-        run->cpu->result = &run->results[i];
-        run->body(&run->cpu->backend, run->split, run->context);
-    }
-}
-
 static Status cpu_run(Backend *backend, Split split, const Step *steps, StepResult *results, int n,
                       StepBody body, void *context) {
     Cpu *cpu = (Cpu *)backend;
     if (!cpu->rows[split].fill) return fail(STATUS_USAGE, "attach rows before running steps");
-    team_lead(&cpu->team, lead_steps, &(Run){cpu, split, steps, results, n, body, context});
+    const unsigned mode = denormals_off();
+    for (int i = 0; i < n; i++) {
+        cpu->step = &steps[i];
+        cpu->result = &results[i];
+        body(backend, split, context);
+    }
+    denormals_restore(mode);
     return STATUS_OK;
 }
 
@@ -134,7 +122,8 @@ static Status open_path(Cpu *cpu, const char *forced) {
         fused_open(cpu);
     else
         TRY(general_open(cpu));
-    return memory_check(&cpu->memory);
+    TRY(memory_check(&cpu->memory));
+    return team_start(&cpu->team);
 }
 
 Status cpu_open(Backend **backend, const Plan *plan) {

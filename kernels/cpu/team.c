@@ -7,17 +7,15 @@
 
 enum { SPINS = 1000, YIELDS = 2000, NAP_NANOSECONDS = 100000 };
 
-/* Most waits are over in a microsecond. A longer one may be for a thread that needs this core. */
-static void wait_a_little(int *waits) {
-    if (*waits >= SPINS + YIELDS) {
-        (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-    } else if (++*waits > SPINS) {
-        (void)sched_yield();
-    } else {
+/* Most waits are over in a microsecond. A longer one may be for a thread that needs this core.
+ * Returns false when it is time to sleep instead. */
+static bool wait_a_little(int *waits) {
+    if (*waits == SPINS + YIELDS) return false;
+    if (++*waits > SPINS) (void)sched_yield();
 #ifdef __x86_64__
-        __builtin_ia32_pause();
+    __builtin_ia32_pause();
 #endif
-    }
+    return true;
 }
 
 /* Returns -1 when the share is used up. */
@@ -41,33 +39,71 @@ static void take_tasks(Team *team, int worker) {
     if (finished) atomic_fetch_sub(&team->unfinished, finished);
 }
 
-static void stand_by(Team *team, int worker) {
-    unsigned seen = 0;
-    for (int waits = 0; !atomic_load(&team->dismissed);) {
-        const unsigned round = atomic_load(&team->round);
-        if (round == seen) {
-            wait_a_little(&waits);
-            continue;
-        }
-        seen = round;
-        waits = 0;
-        take_tasks(team, worker);
-    }
+static bool has_news(const Team *team, unsigned seen) {
+    return atomic_load(&team->round) != seen || atomic_load(&team->dismissed);
 }
 
-void team_lead(Team *team, void (*lead)(void *context), void *context) {
-    atomic_store(&team->dismissed, false);
+static void wait_for_news(Team *team, unsigned seen) {
+    for (int waits = 0; wait_a_little(&waits);)
+        if (has_news(team, seen)) return;
+    (void)pthread_mutex_lock(&team->lock);
+    atomic_fetch_add(&team->sleepers, 1);
+    while (!has_news(team, seen)) (void)pthread_cond_wait(&team->news, &team->lock);
+    atomic_fetch_sub(&team->sleepers, 1);
+    (void)pthread_mutex_unlock(&team->lock);
+}
+
+static void wake_sleepers(Team *team) {
+    (void)pthread_mutex_lock(&team->lock);
+    (void)pthread_cond_broadcast(&team->news);
+    (void)pthread_mutex_unlock(&team->lock);
+}
+
+static void stand_by(Team *team, int worker) {
+    const unsigned mode = denormals_off();
+    while (!atomic_load(&team->dismissed)) {
+        const unsigned seen = atomic_load(&team->round);
+        take_tasks(team, worker);
+        wait_for_news(team, seen);
+    }
+    denormals_restore(mode);
+}
+
+static void sleep_until_dismissed(Team *team) {
+    (void)pthread_mutex_lock(&team->lock);
+    while (!atomic_load(&team->dismissed)) (void)pthread_cond_wait(&team->news, &team->lock);
+    (void)pthread_mutex_unlock(&team->lock);
+}
+
+/* OpenMP makes the workers, so that they go where OMP_PLACES says. A region cannot outlast the call
+ * that opens it, hence this thread, which sleeps in the leader's place. */
+static void *host_workers(void *context) {
+    Team *team = context;
 #pragma omp parallel for schedule(static, 1) num_threads(team->workers)
     for (int worker = 0; worker < team->workers; worker++) {
-        const unsigned mode = denormals_off();
-        if (worker == 0) {
-            lead(context);
-            atomic_store(&team->dismissed, true);
-        } else {
+        if (worker == 0)
+            sleep_until_dismissed(team);
+        else
             stand_by(team, worker);
-        }
-        denormals_restore(mode);
     }
+    return NULL;
+}
+
+Status team_start(Team *team) {
+    if (team->workers == 1) return STATUS_OK;
+    team->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    team->news = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    team->started = pthread_create(&team->host, NULL, host_workers, team) == 0;
+    return team->started ? STATUS_OK : fail(STATUS_MEMORY, "cannot start a thread: try one thread");
+}
+
+void team_stop(Team *team) {
+    if (!team->started) return;
+    atomic_store(&team->dismissed, true);
+    wake_sleepers(team);
+    (void)pthread_join(team->host, NULL);
+    (void)pthread_cond_destroy(&team->news);
+    (void)pthread_mutex_destroy(&team->lock);
 }
 
 void team_run(Team *team, int tasks, Task task, const void *context) {
@@ -85,6 +121,9 @@ void team_run(Team *team, int tasks, Task task, const void *context) {
         first = end;
     }
     atomic_fetch_add(&team->round, 1);
+    if (atomic_load(&team->sleepers) > 0) wake_sleepers(team);
     take_tasks(team, 0);
-    for (int waits = 0; atomic_load(&team->unfinished) > 0;) wait_a_little(&waits);
+    for (int waits = 0; atomic_load(&team->unfinished) > 0;)
+        if (!wait_a_little(&waits))
+            (void)nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
 }

@@ -1,8 +1,10 @@
-/* Threads that stay awake through many steps. The leader waits for tasks, never for threads, so
- * one that has lost its core while idle holds nobody up. */
+/* Threads that last as long as a back end. Whoever calls team_run leads them, as worker 0. The
+ * leader waits for tasks, never for threads, so one that has lost its core while idle holds nobody
+ * up. An OpenMP barrier would then cost a time slice, which is a hundred small steps. */
 #ifndef MLPC_KERNELS_CPU_TEAM_H
 #define MLPC_KERNELS_CPU_TEAM_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -18,18 +20,26 @@ typedef struct {
 
 typedef struct {
     _Alignas(CACHE_LINE) atomic_uint round; /* counts calls of team_run */
+    atomic_int sleepers;
     atomic_bool dismissed;
     int workers;
-    Share *shares; /* [workers], zeros at first */
+    Share *shares; /* [workers] */
     Task task;
     const void *context;
+
     _Alignas(CACHE_LINE) atomic_int unfinished;
+    bool started;
+    pthread_t host;
+    pthread_mutex_t lock;
+    pthread_cond_t news;
 } Team;
 
-/* Calls `lead` on this thread, as worker 0, with the other workers standing by. */
-void team_lead(Team *team, void (*lead)(void *context), void *context);
+/* The team must be zeros but for `workers` and `shares`, which point to zeros. */
+Status team_start(Team *team);
+/* Does nothing if the team never started. */
+void team_stop(Team *team);
 
-/* For the leader: runs tasks 0 to tasks - 1, in any order, and waits for them. */
+/* Runs tasks 0 to tasks - 1, in any order, and waits for them. */
 void team_run(Team *team, int tasks, Task task, const void *context);
 
 #endif
