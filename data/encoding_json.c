@@ -161,7 +161,7 @@ static Status check_columns(const Encoding *encoding) {
     const bool classify = encoding->task == TASK_CLASSIFY;
     for (int i = 0; i < encoding->targets; i++)
         if (encoding->target[i].type != (classify ? COLUMN_CATEGORY : COLUMN_NUMBER) ||
-            (classify && i > 0))
+            (classify ? i > 0 : code_width(&encoding->target[i].code) > 1))
             return invalid("the targets do not suit the task");
     bool *taken = NULL;
     TRY(NEW(taken, encoding->file_columns));

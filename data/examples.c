@@ -4,21 +4,22 @@
 #include "data/match.h"
 #include "data/reader.h"
 
-enum { MAX_RUN = 512, ROWS_AHEAD = 2, MAX_FEATURE_NOTES = 20 };
+enum { MAX_RUN = 512, ROWS_AHEAD = 8, MAX_FEATURE_NOTES = 20 };
 
-/* Plain numbers in neighbouring columns are encoded together, as vectors. */
+/* The inputs or the targets. Plain numbers in neighbouring columns form a run, which is encoded as
+ * a vector. */
 typedef struct {
-    int *length; /* [features]: of the run that starts at a feature; 0 if it is not plain */
+    int count; /* a copy, so that the encoding may be freed first */
+    const Column *column;
+    Lookup *lookup;
+    int *run; /* the length of the run that starts at a column; 0 if the column is not plain */
     double *center, *scale;
-} Runs;
+} Side;
 
 struct Examples {
     const Dataset *dataset;
     const Encoding *encoding;
-    Want want;
-    int features, targets; /* copies, so that the encoding may be freed first */
-    Lookup *feature, *target;
-    Runs runs;
+    Side inputs, targets; /* no targets under WANT_INPUTS */
     int32_t count;
     int32_t *rows; /* [count], in the data set; NULL when they are all of its rows */
 };
@@ -42,104 +43,119 @@ static int32_t source_row(const Examples *examples, int32_t row) {
 
 static int padded(int width) { return (width + PAD - 1) / PAD * PAD; }
 
-static inline void encode_run(const Examples *examples, int32_t row, int feature, float *x) {
-    const Runs *runs = &examples->runs;
-    const Place place = examples->feature[feature].place;
-    const int length = runs->length[feature];
-    const double *center = runs->center + feature;
-    const double *scale = runs->scale + feature;
-    double cells[MAX_RUN];
-    table_read(place.table, row, place.index, length, cells);
-    for (int i = 0; place.table->text && i < length; i++)
-        if (isnan(cells[i])) cells[i] = center[i];
-#pragma omp simd
-    for (int i = 0; i < length; i++) x[i] = (float)code_scaled(cells[i], center[i], scale[i]);
-}
-
-WIDE static void encode_inputs(const Examples *examples, int32_t row, float *x) {
-    const Encoding *encoding = examples->encoding;
-    for (int i = 0; i < encoding->features;) {
-        const int run = examples->runs.length[i];
-        const Code *code = &encoding->feature[i].code;
-        if (run)
-            encode_run(examples, row, i, x);
-        else
-            code_apply(x, lookup_value(&examples->feature[i], row), code);
-        x += run ? run : code_width(code);
-        i += run ? run : 1;
-    }
-    memset(x, 0, (size_t)(padded(encoding->inputs) - encoding->inputs) * sizeof *x);
-}
-
-static void encode_targets(const Examples *examples, int32_t row, float *y) {
-    const Encoding *encoding = examples->encoding;
-    for (int i = 0; i < encoding->targets; i++) {
-        const Code *code = &encoding->target[i].code;
-        const double value = lookup_value(&examples->target[i], row);
-        y[i] = (float)code_scaled(value, code->center, code->scale);
-    }
-    for (int i = encoding->targets; i < padded(encoding->targets); i++) y[i] = 0;
-}
-
-/* Shuffled rows are each a cache miss, which the processor cannot foresee. */
-static void prefetch_row(const Table *table, int32_t row) {
-    enum { LINE = 64, MOST = 2048 };
+/* Shuffled rows are each a cache miss, which the processor cannot foresee. GCC drops a call
+ * that only prefetches, so this must be inlined first. */
+FORMULA void prefetch_row(const Table *table, int32_t row) {
+    enum { LINE = 64, MOST = 1024 };
     if (table->row_ends) return;
     const size_t bytes = (size_t)table->columns * cell_bytes(table->type);
-    for (size_t at = 0; at < bytes && at < MOST; at += LINE)
-        __builtin_prefetch((const char *)table->cells + (size_t)row * bytes + at);
+    const char *first = (const char *)table->cells + (size_t)row * bytes;
+    for (size_t at = 0; at < bytes && at < MOST; at += LINE) __builtin_prefetch(first + at);
+    __builtin_prefetch(first + bytes - 1);
+}
+
+#define SCALE_RUN(value)                                                                           \
+    _Pragma("omp simd") for (int i = 0; i < length; i++) x[i] =                                    \
+        (float)code_scaled(value, center[i], scale[i])
+
+FORMULA void encode_run(const Side *side, int first, int32_t row, float *x) {
+    const Place place = side->lookup[first].place;
+    const Table *table = place.table;
+    const int length = side->run[first];
+    const double *center = side->center + first;
+    const double *scale = side->scale + first;
+    if (table->type == CELL_F32) {
+        const float *cells =
+            (const float *)table->cells + (size_t)row * table->columns + place.index;
+        SCALE_RUN(cells[i]);
+        return;
+    }
+    double cells[MAX_RUN];
+    table_read(table, row, place.index, length, cells);
+    for (int i = 0; table->text && i < length; i++)
+        if (isnan(cells[i])) cells[i] = center[i];
+    SCALE_RUN(cells[i]);
+}
+
+WIDE static void encode_side(const Examples *examples, const Side *side, const int32_t *rows, int n,
+                             float *x, int width) {
+    const Table *table = side->lookup->place.table;
+    for (int at = 0, fetched = 0; at < n; at++) {
+        for (; fetched < n && fetched <= at + ROWS_AHEAD; fetched++)
+            prefetch_row(table, source_row(examples, rows[fetched]));
+        const int32_t row = source_row(examples, rows[at]);
+        for (int i = 0; i < side->count;) {
+            const int run = side->run[i];
+            const Code *code = &side->column[i].code;
+            if (run)
+                encode_run(side, i, row, x);
+            else
+                code_apply(x, lookup_value(&side->lookup[i], row), code);
+            x += run ? run : code_width(code);
+            i += run ? run : 1;
+        }
+        for (int i = width; i < padded(width); i++) *x++ = 0;
+    }
 }
 
 static void fill(const void *source, const int32_t *rows, int n, float *x, void *y) {
     const Examples *examples = source;
     const Encoding *encoding = examples->encoding;
-    for (int i = 0; i < n; i++) {
-        if (i + ROWS_AHEAD < n)
-            prefetch_row(&examples->dataset->main, source_row(examples, rows[i + ROWS_AHEAD]));
-        const int32_t row = source_row(examples, rows[i]);
-        encode_inputs(examples, row, x + (size_t)i * padded(encoding->inputs));
-        if (!y || examples->want == WANT_INPUTS) continue;
-        if (encoding->task == TASK_CLASSIFY)
-            ((int32_t *)y)[i] = (int32_t)lookup_value(examples->target, row);
-        else
-            encode_targets(examples, row, (float *)y + (size_t)i * padded(encoding->targets));
-    }
+    encode_side(examples, &examples->inputs, rows, n, x, encoding->inputs);
+    if (!y || examples->targets.count == 0) return;
+    if (encoding->task == TASK_REGRESS)
+        encode_side(examples, &examples->targets, rows, n, y, encoding->targets);
+    else
+        for (int i = 0; i < n; i++) ((int32_t *)y)[i] = examples_label(examples, rows[i]);
 }
 
 Rows examples_rows(const Examples *examples) { return (Rows){examples->count, examples, fill}; }
 
 int examples_label(const Examples *examples, int32_t row) {
-    return (int)lookup_value(examples->target, source_row(examples, row));
+    return (int)lookup_value(examples->targets.lookup, source_row(examples, row));
 }
 
 void examples_targets(const Examples *examples, int32_t row, double *targets) {
     for (int i = 0; i < examples->encoding->targets; i++)
-        targets[i] = lookup_value(&examples->target[i], source_row(examples, row));
+        targets[i] = lookup_value(&examples->targets.lookup[i], source_row(examples, row));
 }
 
-static Status find_runs(Examples *examples) {
-    const Encoding *encoding = examples->encoding;
-    Runs *runs = &examples->runs;
-    TRY(NEW(runs->length, encoding->features));
-    TRY(NEW(runs->center, encoding->features));
-    TRY(NEW(runs->scale, encoding->features));
-    for (int i = encoding->features - 1; i >= 0; i--) {
-        const Column *column = &encoding->feature[i];
-        runs->center[i] = column->code.center;
-        runs->scale[i] = column->code.scale;
-        if (column->type != COLUMN_NUMBER || column->code.clip || code_width(&column->code) > 1)
-            continue;
-        const bool joins =
-            i + 1 < encoding->features && runs->length[i + 1] < MAX_RUN &&
-            examples->feature[i + 1].place.index == examples->feature[i].place.index + 1;
-        runs->length[i] = 1 + (joins ? runs->length[i + 1] : 0);
+static Status bind_side(Side *side, const Examples *examples, const Column *columns, int count,
+                        Status (*match)(Place *, const Dataset *, const Encoding *, int)) {
+    TRY(NEW(side->lookup, count));
+    side->column = columns;
+    side->count = count;
+    for (int i = 0; i < count; i++) {
+        Place place;
+        TRY(match(&place, examples->dataset, examples->encoding, i));
+        TRY(lookup_open(&side->lookup[i], examples->dataset, place, &columns[i]));
+    }
+    TRY(NEW(side->run, count));
+    TRY(NEW(side->center, count));
+    TRY(NEW(side->scale, count));
+    for (int i = count - 1; i >= 0; i--) {
+        const Code *code = &columns[i].code;
+        side->center[i] = code->center;
+        side->scale[i] = code->scale;
+        if (columns[i].type != COLUMN_NUMBER || code->clip || code_width(code) > 1) continue;
+        const bool joins = i + 1 < count && side->run[i + 1] < MAX_RUN &&
+                           side->lookup[i + 1].place.index == side->lookup[i].place.index + 1;
+        side->run[i] = 1 + (joins ? side->run[i + 1] : 0);
     }
     return STATUS_OK;
 }
 
+static void side_free(Side *side) {
+    for (int i = 0; i < side->count; i++) lookup_free(&side->lookup[i]);
+    free(side->lookup);
+    free(side->run);
+    free(side->center);
+    free(side->scale);
+}
+
 static Status refuse_label(const Examples *examples, int32_t row) {
     const Column *column = examples->encoding->target;
-    const Place place = examples->target->place;
+    const Place place = examples->targets.lookup->place;
     Text known = {0};
     for (int i = 0; i < column->code.categories && i < 10; i++)
         text_add(&known, "%s%.40s", i ? ", " : "", column->categories[i]);
@@ -153,42 +169,27 @@ static Status refuse_label(const Examples *examples, int32_t row) {
 
 static Status bind_targets(Examples *examples) {
     const Encoding *encoding = examples->encoding;
-    TRY(NEW(examples->target, encoding->targets));
-    for (int i = 0; i < encoding->targets; i++) {
-        Place place;
-        TRY(match_target(&place, examples->dataset, encoding, i));
-        TRY(lookup_open(&examples->target[i], examples->dataset, place, &encoding->target[i]));
-    }
+    TRY(bind_side(&examples->targets, examples, encoding->target, encoding->targets, match_target));
     TRY(NEW(examples->rows, examples->count));
-    const int may_be_missing = examples->target->words ? encoding->targets : 0;
+    const int may_be_missing = examples->targets.lookup->words ? encoding->targets : 0;
     const int32_t all = examples->count;
     examples->count = 0;
     for (int32_t row = 0; row < all; row++) {
-        if (encoding->task == TASK_CLASSIFY && lookup_value(examples->target, row) == UNSEEN)
+        if (encoding->task == TASK_CLASSIFY &&
+            lookup_value(examples->targets.lookup, row) == UNSEEN)
             return refuse_label(examples, row);
         bool known = true;
         for (int i = 0; i < may_be_missing; i++)
-            known &= !isnan(lookup_value(&examples->target[i], row));
+            known &= !isnan(lookup_value(&examples->targets.lookup[i], row));
         if (known) examples->rows[examples->count++] = row;
     }
     return STATUS_OK;
 }
 
-static Status bind_features(Examples *examples) {
-    const Encoding *encoding = examples->encoding;
-    TRY(NEW(examples->feature, encoding->features));
-    for (int i = 0; i < encoding->features; i++) {
-        Place place;
-        TRY(match_feature(&place, examples->dataset, encoding, i));
-        TRY(lookup_open(&examples->feature[i], examples->dataset, place, &encoding->feature[i]));
-    }
-    return find_runs(examples);
-}
-
 static void count_unknown_indices(Tally *tally, const Examples *examples) {
     const Table *table = &examples->dataset->main;
     const Encoding *encoding = examples->encoding;
-    const int first = examples->feature->place.index - encoding->feature->position;
+    const int first = examples->inputs.lookup->place.index - encoding->feature->position;
     for (size_t i = 0; i < table->row_ends[table->rows - 1]; i++)
         tally->unknown_indices +=
             table->indices[i] < first || table->indices[i] >= first + encoding->file_columns;
@@ -226,7 +227,7 @@ static Status tally_add(Tally *tally, const Examples *examples) {
     tally->no_target += table->rows - examples->count;
     if (table->row_ends) count_unknown_indices(tally, examples);
     for (int i = 0; i < encoding->features; i++)
-        TRY(count_misfits(&tally->feature[i], &examples->feature[i]));
+        TRY(count_misfits(&tally->feature[i], &examples->inputs.lookup[i]));
     return STATUS_OK;
 }
 
@@ -269,13 +270,8 @@ static Status tally_finish(Tally *tally, const Encoding *encoding, Status status
 static Status make_examples(Examples **made, const Dataset *dataset, const Encoding *encoding,
                             Want want) {
     TRY(NEW(*made, 1));
-    **made = (Examples){dataset,
-                        encoding,
-                        want,
-                        encoding->features,
-                        encoding->targets,
-                        .count = dataset->main.rows};
-    TRY(bind_features(*made));
+    **made = (Examples){dataset, encoding, .count = dataset->main.rows};
+    TRY(bind_side(&(*made)->inputs, *made, encoding->feature, encoding->features, match_feature));
     return want == WANT_TARGETS ? bind_targets(*made) : STATUS_OK;
 }
 
@@ -305,15 +301,8 @@ void examples_keep(Examples *examples, const bool *held_out, bool wanted) {
 
 void examples_free(Examples *examples) {
     if (!examples) return;
-    for (int i = 0; examples->feature && i < examples->features; i++)
-        lookup_free(&examples->feature[i]);
-    for (int i = 0; examples->target && i < examples->targets; i++)
-        lookup_free(&examples->target[i]);
-    free(examples->feature);
-    free(examples->target);
-    free(examples->runs.length);
-    free(examples->runs.center);
-    free(examples->runs.scale);
+    side_free(&examples->inputs);
+    side_free(&examples->targets);
     free(examples->rows);
     free(examples);
 }

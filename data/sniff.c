@@ -195,16 +195,16 @@ static Status choose_decimal(Reader *reader, const Sample *sample, int first_rec
     return STATUS_OK;
 }
 
-/* Marks the columns that hold mostly numbers or dates towards the sample's end. */
+/* Marks the columns that hold little but numbers or dates towards the sample's end. */
 static void find_value_columns(const Sample *sample, bool *holds_values) {
     const int later_half = sample->records / 2;
     const int first =
         sample->records - BODY_ROWS > later_half ? sample->records - BODY_ROWS : later_half;
     for (int column = 0; column < sample->width; column++) {
         int lead = 0;
-        for (int record = first; record < sample->records && abs(lead) < 8; record++) {
+        for (int record = first; record < sample->records && abs(lead) < 16; record++) {
             const char *text = cell_text(sample, record, column);
-            if (!spells_no_number(text)) lead += is_value(text) ? 1 : -1;
+            if (!spells_no_number(text)) lead += is_value(text) ? 1 : -3;
         }
         holds_values[column] = lead > 0;
     }
@@ -230,15 +230,19 @@ static bool is_title(const Sample *sample, int record) {
  * is the first row of data. */
 static int find_top(const Sample *sample, const bool *holds_values) {
     int top = -1;
+    int top_words = 0;
     for (int record = 0; record < sample->records && record < MAX_PREAMBLE; record++) {
         if (is_title(sample, record)) continue;
         const Record *held = &sample->record[record];
         const bool fits = held->cells == sample->width;
-        if (fits && words_among_values(sample, record, holds_values) == 0)
-            return top < 0 ? record : top;
-        if (top < 0 || (fits && (sample->record[top].cells != sample->width ||
-                                 held->filled > sample->record[top].filled)))
+        const int words = words_among_values(sample, record, holds_values);
+        if (fits && words == 0) return top < 0 ? record : top;
+        if (top < 0 || (fits && words >= top_words &&
+                        (sample->record[top].cells != sample->width ||
+                         held->filled > sample->record[top].filled))) {
             top = record;
+            top_words = words;
+        }
     }
     return top < 0 ? 0 : top;
 }

@@ -6,13 +6,6 @@
 #include "base/floats.h"
 #include "data/spelling.h"
 
-size_t cell_bytes(CellType type) {
-    static const size_t BYTES[] = {[CELL_U8] = 1,  [CELL_I8] = 1,  [CELL_U16] = 2, [CELL_I16] = 2,
-                                   [CELL_U32] = 4, [CELL_I32] = 4, [CELL_U64] = 8, [CELL_I64] = 8,
-                                   [CELL_F16] = 2, [CELL_F32] = 4, [CELL_F64] = 8};
-    return BYTES[type];
-}
-
 #define WIDEN(Type, value_of)                                                                      \
     _Pragma("omp simd") for (int i = 0; i < count; i++) to[i] = value_of(((const Type *)from)[i])
 

@@ -50,7 +50,12 @@ struct Dataset {
     char *missing;
 };
 
-size_t cell_bytes(CellType type);
+static inline size_t cell_bytes(CellType type) {
+    static const size_t BYTES[] = {[CELL_U8] = 1,  [CELL_I8] = 1,  [CELL_U16] = 2, [CELL_I16] = 2,
+                                   [CELL_U32] = 4, [CELL_I32] = 4, [CELL_U64] = 8, [CELL_I64] = 8,
+                                   [CELL_F16] = 2, [CELL_F32] = 4, [CELL_F64] = 8};
+    return BYTES[type];
+}
 
 /* Columns [first, first + count) of one row. A sparse table has zeros past its last column. */
 void table_read(const Table *table, int32_t row, int first, int count, double *cells);
