@@ -43,7 +43,7 @@ LINK = $(CC) $(CFLAGS) $(filter %.o %.a,$^) $(LDFLAGS) $(LIBS) -o $@
 # For the targets that start a second make, after installing what it needs.
 PARALLEL = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: all demo test test-gpu test-programs check sanitize parity lint install uninstall dist \
+.PHONY: all demo test test-gpu test-programs check sanitize fuzz parity lint install uninstall dist \
         clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
@@ -113,6 +113,19 @@ sanitize:
 
 parity: $(BUILD)/mlpc
 	$(PYTHON) tests/parity.py $<
+	$(PYTHON) tests/tables.py $<
+
+FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
+FUZZ_SECONDS ?= 600
+fuzz:
+	@$(MAKE) $(PARALLEL) $(FUZZERS:%=$(BUILD)/fuzz/fuzz_%) BUILD=$(BUILD)/fuzz CUDA=0 CC=clang \
+	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
+	set -e; cd $(BUILD)/fuzz; for name in $(FUZZERS); do mkdir -p corpus/$$name; \
+	    ./fuzz_$$name corpus/$$name -dict=$(CURDIR)/tests/fuzz/words.dict -timeout=20 \
+	    -max_total_time=$(FUZZ_SECONDS); done
+
+$(BUILD)/fuzz_%: $(call objects,tests/fuzz/%.c tests/sample.c) $(BUILD)/internal.a
+	$(LINK) -fsanitize=fuzzer
 
 CODE = $(shell find . -path ./build -prune -o -regex '.*\.\(c\|h\|inc\|cu\|cuh\)' -printf '%P\n')
 lint:

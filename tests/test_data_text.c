@@ -1,0 +1,214 @@
+/* Delimited text: its dialects, its spellings and its refusals. */
+#include <stdlib.h>
+
+#include "tests/sample_checks.h"
+
+#include "base/random.h"
+#include "data/spelling.h"
+#include "tests/shell.h"
+
+static const char PLAIN[] = "size,colour,y\n1.5,red,a\n-1200,blue,b\n,red,a\n3,blue,b\n";
+
+static void assert_same_as_plain(const char *bytes, size_t size, Dialect dialect) {
+    Sample plain = {0};
+    Sample other = {.source.dialect = dialect};
+    assert_ok(sample_text(&plain, PLAIN));
+    assert_ok(sample_prepare(&other, bytes, size, NULL));
+    assert_true(dataset_fingerprint(plain.dataset) == dataset_fingerprint(other.dataset));
+    sample_free(&plain);
+    sample_free(&other);
+}
+
+TEST(dialects_give_the_same_data) {
+    static const char *const FILES[] = {
+        "\xEF\xBB\xBFsize,colour,y\r\n1.5,red,a\r\n-1200,blue,b\r\n,red,a\r\n3,blue,b",
+        "size,colour,y\r1.5,red,a\r-1200,blue,b\r,red,a\r3,blue,b\r",
+        "size\tcolour\ty\n1.5\tred\ta\n-1.2e3\tblue\tb\n\tred\ta\n3.0\tblue\tb\n",
+        "size;colour;y\n1,5;red;a\n-1.200,0;blue;b\nNA;red;a\n3;blue;b\n",
+        "sep=;\nsize;colour;y\n1.5;red;a\n-1200;blue;b\n?;red;a\n3;blue;b\n",
+        "size , colour, y \n 1.5 , red, a\n\n-1200, blue , b\n  \nn/a, red, a\n+3, blue, b\n\n",
+        "\"size\",\"colour\",\"y\"\n\"1.5\",\"red\",a\n\"-1,200\",blue,b\n\"\",red,a\n3,blue,"
+        "\"b\"\n",
+        "Sizes\nBy,me\n\nsize,colour,y\n$1.50,red,a\n(1200),blue,b\nNaN,red,a\n300%,blue,b\n",
+        "Sizes,,\n,,\nsize,colour,y,\n1.5,red,a,\n-1200,blue,b,\n,red,a,\n3,blue,b,\n",
+    };
+    for (size_t i = 0; i < COUNT(FILES); i++)
+        assert_same_as_plain(FILES[i], strlen(FILES[i]), (Dialect){0});
+    const char *coded = "size,colour,y\n1.5,red,a\n-1200,blue,b\n-999,red,a\n3,blue,b\n";
+    assert_same_as_plain(coded, strlen(coded), (Dialect){.missing = "x,-999"});
+
+    char wide[2 * sizeof PLAIN] = "\xFF\xFE";
+    for (size_t i = 0; PLAIN[i]; i++) wide[2 + 2 * i] = PLAIN[i];
+    assert_same_as_plain(wide, sizeof wide, (Dialect){.charset = "utf-16"});
+    Sample sample = {0};
+    assert_refused(sample_prepare(&sample, wide, sizeof wide, NULL), "--encoding");
+    sample_free(&sample);
+}
+
+TEST(a_quoted_cell_may_look_like_rows) {
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, "x,y\n1,\"a\n2,3\n\"\"b\"\"\"\n4,c\n5,c\n"));
+    assert_int_equal(dataset_rows(sample.dataset), 3);
+    assert_string_equal(encoding_output_name(sample.training.encoding, 0), "a\n2,3\n\"b\"");
+    sample_free(&sample);
+}
+
+TEST(headers_are_told_from_data) {
+    static const struct {
+        const char *text;
+        int rows;
+        bool unclear;
+    } CASES[] = {
+        {"5.1,3.5,cat\n4.9,3.0,dog\n4.7,3.2,cat", 3, false},
+        {"1 2.5  0\n3  4.5 1\n", 2, false},
+        {"0,1,2\n0.5,0.25,1\n0.1,0.2,0\n", 2, true},
+        {"shape,kind\nround,a\nflat,b\nround,b\n", 3, true},
+        {"round,a\nflat,b\nround,b\n", 3, false},
+        {"size,2020,y\n1,2,0\n3,4,1\n", 2, true},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        Sample sample = {0};
+        assert_ok(sample_text(&sample, CASES[i].text));
+        assert_int_equal(dataset_rows(sample.dataset), CASES[i].rows);
+        assert_int_equal(strstr(sample.notes.chars, "unclear") != NULL, CASES[i].unclear);
+        sample_free(&sample);
+    }
+}
+
+TEST(bad_text_is_refused_with_line_and_cause) {
+    static const char *const CASES[][2] = {
+        {"", "empty"},
+        {"\n\n", "no rows"},
+        {"a,b,y\n", "no rows"},
+        {"PK\3\4....", "zip"},
+        {"\x89PNG\r\n\x1a\n", "not UTF-8"},
+        {"a,y\n1,0\ncaf\xe9,1\n", ":3: this is not UTF-8"},
+        {"a,b,y\n1,2,0\n3,4,1\n5,6", ":4: 2 cells"},
+        {"a,b,y\n1,2,0\n\n3,4,1,7\n5,6,0\n", ":4: 4 cells"},
+        {"a,y\n1,0\n2,\"1\n3,0\n", ":3: a quote is never closed"},
+        {"a,y\n1,0\n2,1\noops,0\n4,1\n", ":4: 'oops' in column a"},
+        {"a,y\n1,0\n2,1\ninf,0\n4,1\n", ":4: 'inf' in column a"},
+        {"a,y\n1,0\n2,1\n3,O\n4,1\n5,0\n", ":4: 'O' in column y"},
+        {"a;y\n1,234;0\n2;1\n", "--decimal"},
+        {"d,y\n01/02/2024,0\n03/04/2024,1\n", "--date-order"},
+        {"n,a,y\np,1,0\nq,2,1\nTotal,3,1\n", ":4: this row holds totals"},
+        {"a,y\n1,x\n2,x\n", "1 class"},
+        {"y\n1\n2\n", "only one"},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        Sample sample = {0};
+        assert_refused(sample_text(&sample, CASES[i][0]), CASES[i][1]);
+        sample_free(&sample);
+    }
+}
+
+TEST(numbers_round_as_strtod_does) {
+    for (uint32_t i = 0; i < 300000; i++) {
+        char text[64];
+        const uint64_t digits = (uint64_t)random_bits(1, i) << 32 | random_bits(2, i);
+        const int length =
+            snprintf(text, sizeof text, "%lu.%0*lue%d", (unsigned long)(digits % 997),
+                     (int)(i % 19), (unsigned long)(digits >> i % 64), (int)(i % 61) - 30);
+        double value = 0;
+        assert_ptr_equal(scan_number_in(text, text + length, '.', &value), text + length);
+        assert_true(value == strtod(text, NULL));
+    }
+    static const char *const NOT_NUMBERS[] = {"-",     ".",     "1e", "1,23", "1.2.3",     "0x10",
+                                              "1e999", "12 kg", "(1", "$",    "2024-01-31"};
+    for (size_t i = 0; i < COUNT(NOT_NUMBERS); i++)
+        assert_false(parse_number(NOT_NUMBERS[i], '.', &(double){0}));
+}
+
+TEST(dates_count_days) {
+    static const struct {
+        const char *text;
+        DateOrder order;
+        double days;
+    } CASES[] = {
+        {"2024-01-31", DATES_AUTO, 19753},
+        {"31.01.2024", DATES_AUTO, 19753},
+        {"31 Jan 2024", DATES_AUTO, 19753},
+        {"January 31, 2024", DATES_AUTO, 19753},
+        {"01/02/2024", DATES_DAY_FIRST, 19754},
+        {"1/2/24 6:00 PM", DATES_MONTH_FIRST, 19724.75},
+        {"2024-01-31T12:00:00.0+06:00", DATES_AUTO, 19753.25},
+        {"20240131T060000Z", DATES_AUTO, 19753.25},
+    };
+    double days = 0;
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        assert_true(parse_date(CASES[i].text, CASES[i].order, &days));
+        assert_true(days == CASES[i].days);
+    }
+    assert_false(parse_date("2023-02-30", DATES_AUTO, &days));
+    assert_false(parse_date("01/02/2024", DATES_AUTO, &days));
+}
+
+static Status count_rows(const Examples *piece, void *context) {
+    int64_t *counts = context;
+    for (int32_t row = 0; row < examples_rows(piece).count; row++) {
+        double target = 0;
+        examples_targets(piece, row, &target);
+        assert_true(target == (double)counts[0]++ + 0.5);
+    }
+    counts[1]++;
+    return STATUS_OK;
+}
+
+TEST(a_large_file_reads_alike_on_any_threads_and_in_pieces) {
+    enum { ROWS = 400000 };
+    Text text = {0};
+    text_add(&text, "a,b,y\n");
+    for (int i = 0; i < ROWS; i++)
+        text_add(&text, "%s%d,%s,%d.5\n", i % 1000 ? "" : "\n", i % 77, i % 7 ? "p" : "\"q\nr\"",
+                 i);
+    Sample samples[2] = {{.source.threads = 1}, {.source.threads = 5}};
+    for (int i = 0; i < 2; i++) assert_ok(sample_text(&samples[i], text.chars));
+    assert_true(dataset_fingerprint(samples[0].dataset) == dataset_fingerprint(samples[1].dataset));
+    const MemoryFile file = memory_file(text.chars, text.length);
+    const Source source = {file.path, .model = samples[0].training.encoding};
+    int64_t counts[2] = {0};
+    assert_ok(examples_stream(&source, WANT_TARGETS, count_rows, counts, NULL));
+    assert_int_equal(counts[0], ROWS);
+    assert_true(counts[1] > 1);
+    for (int i = 0; i < 2; i++) sample_free(&samples[i]);
+    text_free(&text);
+}
+
+TEST(a_decimal_comma_locale_changes_nothing) {
+    const char *file = "x,y\n0.12345678901234567890123,0.5\n2.5e-40,1.5\n7,0.5\n";
+    char *texts[2];
+    Text rows[2];
+    succeed("localedef -i de_DE -f ISO-8859-1 ./comma");
+    setenv("LOCPATH", ".", 1);
+    for (int i = 0; i < 2; i++) {
+        assert_non_null(setlocale(LC_NUMERIC, i ? "C" : "comma"));
+        Sample sample = {.options.task = TASK_CLASSIFY};
+        assert_ok(sample_text(&sample, file));
+        json_t *json = encoding_to_json(sample.training.encoding);
+        texts[i] = json_dumps(json, 0);
+        rows[i] = encoded(&sample, file);
+        json_decref(json);
+        sample_free(&sample);
+    }
+    unsetenv("LOCPATH");
+    assert_string_equal(texts[0], texts[1]);
+    assert_string_equal(rows[0].chars, rows[1].chars);
+    for (int i = 0; i < 2; i++) {
+        free(texts[i]);
+        text_free(&rows[i]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(dialects_give_the_same_data),
+        cmocka_unit_test(a_quoted_cell_may_look_like_rows),
+        cmocka_unit_test(headers_are_told_from_data),
+        cmocka_unit_test(bad_text_is_refused_with_line_and_cause),
+        cmocka_unit_test(numbers_round_as_strtod_does),
+        cmocka_unit_test(dates_count_days),
+        cmocka_unit_test(a_large_file_reads_alike_on_any_threads_and_in_pieces),
+        shell_test(a_decimal_comma_locale_changes_nothing),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
