@@ -15,7 +15,8 @@ CFLAGS ?= -O2 -g
 NVCCFLAGS ?= -O3
 C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -fopenmp \
           -fno-math-errno -MMD -MP $(shell pkg-config --cflags openblas jansson) $(CFLAGS)
-NVCC_FLAGS = -std=c++17 -I. -MMD -MP -Xcompiler -Wall,-Wextra,-fPIC,-fvisibility=hidden,-fopenmp \
+NVCC_FLAGS = -std=c++17 -I. -MMD -MP -Xcompiler -Wall,-Wextra,-fPIC,-fvisibility=hidden \
+             -Xcompiler -fno-exceptions,-fno-threadsafe-statics \
              $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) $(NVCCFLAGS)
 # OpenBLAS is missing here because it is loaded only when a run needs it.
 LIBS = $(shell pkg-config --libs jansson zlib) -lcsv -fopenmp -lm -ldl
@@ -28,15 +29,16 @@ $(BUILD)/kernels/cuda/hopper/%: CUDA_ARCH = $(HOPPER_ARCH)
 SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data model optim kernels/cpu))
 ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
-SOURCES += $(wildcard kernels/cuda/*.c kernels/cuda/*.cu kernels/cuda/hopper/*.cu)
+SOURCES += $(wildcard $(foreach folder,kernels/cuda kernels/cuda/hopper,$(folder)/*.c $(folder)/*.cu))
+CUDA_TESTS := $(patsubst %.cu,$(BUILD)/%,$(wildcard tests/test_*.cu))
 C_FLAGS += -isystem $(CUDA_HOME)/include
-LIBS += -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart_static -lstdc++ -lrt
+LIBS += -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart_static -lrt
 else
 SOURCES += kernels/no_cuda.c
 endif
 objects = $(patsubst %,$(BUILD)/%.o,$(1))
 
-TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
+TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c)) $(CUDA_TESTS)
 TEST_SUPPORT := $(filter-out tests/test_%,$(wildcard tests/*.c))
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))
 LINK = $(CC) $(CFLAGS) $(filter %.o %.a,$^) $(LDFLAGS) $(LIBS) -o $@
@@ -85,6 +87,9 @@ $(BUILD)/examples/%: $(call objects,examples/%.c) $(BUILD)/libmlpc.a
 	$(LINK)
 
 $(BUILD)/tests/test_%: $(call objects,tests/test_%.c $(TEST_SUPPORT)) $(BUILD)/internal.a
+	$(LINK) -lcmocka
+
+$(CUDA_TESTS): $(BUILD)/%: $(call objects,%.cu $(TEST_SUPPORT)) $(BUILD)/internal.a
 	$(LINK) -lcmocka
 
 demo:

@@ -90,11 +90,11 @@ Status run_save_model(Run *run) {
     return run->folder.path ? model_save(&model, run->folder.model, true) : STATUS_OK;
 }
 
-mlpc_status mlpc_run_model(const Run *run, mlpc_model **handle) {
-    *handle = NULL;
-    Model model;
-    const Status status = kept_model(run, &model);
-    return (mlpc_status)(status ? status : model_publish(handle, &model));
+mlpc_status mlpc_run_model(const Run *run, mlpc_model **model) {
+    *model = NULL;
+    Model kept;
+    const Status status = kept_model(run, &kept);
+    return (mlpc_status)(status ? status : model_publish(model, &kept));
 }
 
 mlpc_progress mlpc_run_progress(const Run *run) {

@@ -243,19 +243,18 @@ static Status open_run(Run *run, Opening *opening) {
     return announce(run, opening);
 }
 
-mlpc_status mlpc_run_open(Run **handle, const mlpc_data *data, const mlpc_data *validation,
+mlpc_status mlpc_run_open(Run **run, const mlpc_data *data, const mlpc_data *validation,
                           const Settings *settings) {
-    Run *run = *handle = NULL;
     Opening opening = {.data = {DATASET(data), DATASET(validation)}};
     const int threads = threads_swap(threads_wanted(settings_or_none(settings)));
-    Status status = NEW(run, 1);
-    if (!status) status = settings_copy(&run->settings, settings);
-    if (!status) status = open_run(run, &opening);
+    Status status = NEW(*run, 1);
+    if (!status) status = settings_copy(&(*run)->settings, settings);
+    if (!status) status = open_run(*run, &opening);
     threads_swap(threads);
-    if (status)
-        mlpc_run_free(run);
-    else
-        *handle = run;
+    if (status) {
+        mlpc_run_free(*run);
+        *run = NULL;
+    }
     return (mlpc_status)status;
 }
 

@@ -3,19 +3,10 @@
 #ifndef MLPC_TESTS_SHELL_H
 #define MLPC_TESTS_SHELL_H
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <sys/types.h>
 
-#include "base/error.h"
-#pragma push_macro("fail")
-#undef fail
-#include <cmocka.h>
-#undef fail
-#pragma pop_macro("fail")
+#include "tests/unit.h"
 
 /* A cmocka set-up and teardown: an empty folder becomes the current one. $REPO is the one that the
  * program started in, which must be the repository's root. */

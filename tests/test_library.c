@@ -155,15 +155,15 @@ static void check_gradient(mlpc_model *model, const float *row, const double *un
     float dx[INPUTS];
     OK(mlpc_input_gradient(model, dx, row, dy, 1));
     double largest = 0, worst = 0;
-    for (int i = 0; i < shape.inputs; i++) {
+    for (int i = 0; i < shape.inputs && i < INPUTS; i++) {
         const double step = 1e-3;
-        double nudged[2][INPUTS], y[2][OUTPUTS], slope = 0;
+        double nudged[2][INPUTS], y[2][OUTPUTS] = {{0}}, slope = 0;
         for (int side = 0; side < 2; side++) {
-            for (int j = 0; j < shape.inputs; j++) nudged[side][j] = row[j];
+            for (int j = 0; j < INPUTS; j++) nudged[side][j] = row[j];
             nudged[side][i] += (side ? step : -step) * units[i];
             OK(mlpc_predict_double(model, y[side], nudged[side], 1));
         }
-        for (int o = 0; o < shape.outputs; o++) slope += dy[o] * (y[1][o] - y[0][o]) / (2 * step);
+        for (int o = 0; o < OUTPUTS; o++) slope += dy[o] * (y[1][o] - y[0][o]) / (2 * step);
         assert_true(isfinite(dx[i]));
         worst = fmax(worst, fabs(dx[i] * units[i] - slope));
         largest = fmax(largest, fabs(slope));
@@ -182,7 +182,7 @@ static void test_input_gradients_match_differences(void **state) {
     mlpc_model *model = trained(NULL, "data t.csv ignore side steps 60 bins 4", NULL, NULL);
     assert_string_equal(mlpc_input_name(model, 2), "colour");
     assert_int_equal(mlpc_category(model, 2, "mauve"), -1);
-    const float row[] = {0.9F, 13, (float)mlpc_category(model, 2, "green")};
+    const float row[INPUTS] = {0.9F, 13, (float)mlpc_category(model, 2, "green")};
     double y = 0;
     OK(mlpc_predict_double(model, &y, (double[]){row[0], row[1], row[2]}, 1));
     OK(mlpc_model_save(model, "m.safetensors", false));
@@ -225,7 +225,7 @@ static void test_a_learner_refuses_bad_batches(void **state) {
     (void)state;
     mlpc_settings *settings = settings_of("task classify batch 8");
     mlpc_learner *learner = NULL;
-    assert_int_equal(mlpc_learner_open(&learner, 0, OUTPUTS, settings) != MLPC_OK, true);
+    assert_int_equal(mlpc_learner_open(&learner, 0, OUTPUTS, settings), MLPC_USAGE);
     OK(mlpc_learner_open(&learner, INPUTS, OUTPUTS, settings));
     mlpc_settings_free(settings);
     mlpc_model *before = NULL, *after = NULL;
