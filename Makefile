@@ -112,9 +112,10 @@ check: test-programs
 	@failed=; for test in $(TESTS); do $$test || failed="$$failed $$test"; done; \
 	    [ -z "$$failed" ] || { echo "FAILED:$$failed"; exit 1; }
 
+# Scope tracking and -O1 would keep the kernels' register tiles in memory, at five times the cost.
 sanitize:
-	@$(MAKE) $(PARALLEL) check BUILD=$(BUILD)/sanitize CUDA=0 \
-	    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+	@$(MAKE) $(PARALLEL) check BUILD=$(BUILD)/sanitize CUDA=0 CFLAGS='-O2 -g1 \
+	    -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope'
 
 parity: $(BUILD)/mlpc
 	$(PYTHON) tests/parity.py $<
@@ -126,8 +127,8 @@ fuzz:
 	@$(MAKE) $(PARALLEL) $(FUZZERS:%=$(BUILD)/fuzz/fuzz_%) BUILD=$(BUILD)/fuzz CUDA=0 CC=clang \
 	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
 	set -e; cd $(BUILD)/fuzz; for name in $(FUZZERS); do mkdir -p corpus/$$name; \
-	    ./fuzz_$$name corpus/$$name -dict=$(CURDIR)/tests/fuzz/words.dict -timeout=20 \
-	    -max_total_time=$(FUZZ_SECONDS); done
+	    ./fuzz_$$name corpus/$$name $(CURDIR)/tests/fixtures -timeout=20 \
+	    -dict=$(CURDIR)/tests/fuzz/words.dict -max_total_time=$(FUZZ_SECONDS); done
 
 $(BUILD)/fuzz_%: $(call objects,tests/fuzz/%.c tests/sample.c) $(BUILD)/internal.a
 	$(LINK) -fsanitize=fuzzer

@@ -15,11 +15,16 @@ static const double CALL_SECONDS = 0.1;
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-/* Runs the first n of run->steps, and sizes the next call from the time that they took. */
+/* Runs the first n of run->steps, and sizes the next call from the time that they took. It counts
+ * rows, because one short batch would make full ones look fast. */
 static Status run_steps(Run *run, Split split, int n) {
     const double start = clock_now();
     TRY(walk_steps(run->backend, split, run->steps, run->results, n));
-    const double fitting = n * CALL_SECONDS / (clock_now() - start);
+    const Plan *plan = &run->backend->plan;
+    double rows = 0;
+    for (int i = 0; i < n; i++) rows += run->steps[i].rows;
+    const double full_steps = rows / (split == SPLIT_TRAIN ? plan->batch : plan->micro_batch);
+    const double fitting = full_steps * CALL_SECONDS / (clock_now() - start);
     run->call_steps[split] = (int)fmax(1, fmin(fitting, MAX_RUN_STEPS));
     return STATUS_OK;
 }
@@ -68,10 +73,7 @@ static Status record_step(Run *run, const Step *step, const StepResult *result) 
         TRY(run_log_step(run, result));
     /* A run of a few steps cannot skip ten, so skipping most of them counts too. */
     if (at->skipped_in_a_row < least(MAX_SKIPS_IN_A_ROW, at->steps / 2 + 1)) return STATUS_OK;
-    return fail(STATUS_DIVERGED,
-                "Diverged at step %lld: the gradient was not finite for %lld steps"
-                " in a row; lower --lr",
-                (long long)at->step, (long long)at->skipped_in_a_row);
+    return engine_too_many_skips(at->step, at->skipped_in_a_row);
 }
 
 /* Trains up to the next thing that needs the host: a validation, a checkpoint or the end. */

@@ -177,6 +177,13 @@ Step engine_step(const Settings *settings, int64_t number, int rows) {
                   .coefs = optim_coefs(&settings->optim, number)};
 }
 
+Status engine_too_many_skips(int64_t step, int64_t in_a_row) {
+    return fail(STATUS_DIVERGED,
+                "Diverged at step %lld: the gradient was not finite for %lld steps in a row;"
+                " lower --lr",
+                (long long)step, (long long)in_a_row);
+}
+
 Status engine_read(Backend *backend, float *params, int64_t step) {
     TRY(backend->ops.read(backend, STATE_PARAMS, params));
     if (all_finite(params, backend->plan.net.size)) return STATUS_OK;

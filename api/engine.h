@@ -23,6 +23,9 @@ Status engine_open(Backend **backend, Settings *settings, const Model *model,
 /* Step `number`, counted from 1, on the first `rows` rows in their own order. */
 Step engine_step(const Settings *settings, int64_t number, int rows);
 
+/* STATUS_DIVERGED, with its message. */
+Status engine_too_many_skips(int64_t step, int64_t in_a_row);
+
 /* Reads the parameters back, and fails if one is not finite. */
 Status engine_read(Backend *backend, float *params, int64_t step);
 

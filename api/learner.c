@@ -126,10 +126,7 @@ static Status take_step(mlpc_learner *learner, int rows, float *loss) {
     if (loss) *loss = skipped ? NAN : result.loss;
     learner->skipped_in_a_row = skipped ? learner->skipped_in_a_row + 1 : 0;
     if (learner->skipped_in_a_row < MAX_SKIPS_IN_A_ROW) return STATUS_OK;
-    return fail(STATUS_DIVERGED,
-                "Diverged at step %lld: the gradient was not finite for %lld steps"
-                " in a row",
-                (long long)learner->step, (long long)learner->skipped_in_a_row);
+    return engine_too_many_skips(learner->step, learner->skipped_in_a_row);
 }
 
 mlpc_status mlpc_learner_step(mlpc_learner *learner, const float *x, const void *y, int rows,

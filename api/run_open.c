@@ -17,7 +17,9 @@ typedef struct {
 } Opening;
 
 static Status check_call(const Settings *settings, const Opening *opening) {
-    if (settings->resume && (settings->out || settings->overwrite))
+    const bool elsewhere =
+        settings->resume && settings->out && strcmp(settings->out, settings->resume) != 0;
+    if (elsewhere || (settings->resume && settings->overwrite))
         return fail(STATUS_USAGE, "--resume writes to the run's own folder: drop --out and"
                                   " --overwrite");
     if (settings->val_labels && !settings->val && !settings->resume)

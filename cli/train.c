@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -21,7 +22,15 @@ typedef struct {
 
 static volatile sig_atomic_t interrupted;
 
-static void on_signal(int number) { interrupted = number; }
+/* timeout(1) and job schedulers send a signal twice at once. Only a later one means that a person
+ * is tired of waiting for a long step, and the last checkpoint is whole then too. */
+static void on_signal(int number) {
+    static volatile time_t first;
+    const time_t now = time(NULL);
+    if (interrupted && number == SIGINT && now > first + 1) _exit(EXIT_FAILURE);
+    if (!interrupted) first = now;
+    interrupted = 1;
+}
 
 static void show_and_keep(const char *lines, void *context) {
     fputs(lines, stderr);
@@ -151,8 +160,7 @@ static int train(Session *session) {
         return EXIT_SUCCESS;
     }
     session->display = (Display){.terminal = isatty(STDERR_FILENO), .first_step = progress.step};
-    /* Until now a signal may simply end the process: the folder already holds all there is. The
-     * handlers stay, because timeout(1) and job schedulers send the same signal twice. */
+    /* Until now a signal may simply end the process: the folder already holds all there is. */
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);

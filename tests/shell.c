@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "base/random.h"
-#include "kernels/backend.h"
 
 static char repo[PATH_MAX], scratch[PATH_MAX];
 
@@ -82,14 +81,6 @@ const char *expect(int code, const char *words, const char *format, ...) {
                 code, words, got, output);
     assert_true(right);
     return output;
-}
-
-bool gpu_is_present(void) {
-    if (cuda_device_count() > 0) return true;
-    printf("SKIP on cuda: %s\n", error_message());
-    const char *required = getenv("MLPC_REQUIRE_GPU");
-    assert_false(required && strcmp(required, "1") == 0);
-    return false;
 }
 
 double number_after(const char *text, const char *key) {

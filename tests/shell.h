@@ -25,9 +25,6 @@ const char *expect(int code, const char *words, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 #define succeed(...) expect(0, "", __VA_ARGS__)
 
-/* Otherwise prints SKIP and the reason, and fails the test if MLPC_REQUIRE_GPU is 1. */
-bool gpu_is_present(void);
-
 /* The number that follows `key` in `text`. */
 double number_after(const char *text, const char *key);
 

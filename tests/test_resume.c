@@ -8,8 +8,9 @@
 #include <unistd.h>
 
 #include "base/random.h"
-#include "kernels/backend.h"
 #include "tests/shell.h"
+
+#include "tests/gpu.h"
 
 /* With shuffling, dropout, active clipping, a short last batch and a best epoch to keep. */
 #define RECIPE " --target level --dropout 0.2 --clip 0.5 --log-every 1"
@@ -91,7 +92,7 @@ static void kill_on_gpu_path(const char *path) {
 
 static void test_five_kills_on_each_gpu_path(void **state) {
     (void)state;
-    if (!gpu_is_present()) skip();
+    need_gpu();
     write_table("t.csv", 40000);
     for (const char *const *path = cuda_paths; *path; path++) kill_on_gpu_path(*path);
 }
@@ -127,7 +128,9 @@ static void test_refuses_other_data_and_settings(void **state) {
     expect(1, "t.csv has changed", "mlpc train --resume run");
     expect(2, "--lr cannot change", "mlpc train --resume run moved.csv --lr 0.5");
     expect(1, "no run to resume", "mlpc train --resume nowhere");
-    succeed("diff -r before run && gzip moved.csv && mlpc train --resume run moved.csv.gz");
+    expect(2, "own folder", "mlpc train --resume run --out other");
+    succeed("diff -r before run && gzip moved.csv &&"
+            " mlpc train moved.csv.gz" STOPPABLE " --out run --resume run");
     assert_same_as_unbroken();
 }
 
