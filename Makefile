@@ -45,8 +45,8 @@ LINK = $(CC) $(CFLAGS) $(filter %.o %.a,$^) $(LDFLAGS) $(LIBS) -o $@
 # For the targets that start a second make, after installing what it needs.
 PARALLEL = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: all demo test test-gpu test-programs check sanitize fuzz parity lint install uninstall dist \
-        clean FORCE
+.PHONY: all demo dev test test-gpu test-programs check sanitize fuzz parity lint install uninstall \
+        dist clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(addprefix $(BUILD)/,mlpc libmlpc.a libmlpc.so)
@@ -91,6 +91,24 @@ $(BUILD)/tests/test_%: $(call objects,tests/test_%.c $(TEST_SUPPORT)) $(BUILD)/i
 
 $(CUDA_TESTS): $(BUILD)/%: $(call objects,%.cu $(TEST_SUPPORT)) $(BUILD)/internal.a
 	$(LINK) -lcmocka
+
+# Each dev/*.cu is an experiment. Their harness is C++ with exceptions, and has a test of its own.
+EXPERIMENTS := $(patsubst %.cu,$(BUILD)/%,$(wildcard dev/*.cu))
+HARNESS_TEST := $(BUILD)/tests/test_harness
+dev: $(if $(filter 1,$(CUDA)),$(EXPERIMENTS))
+	@[ $(CUDA) = 1 ] || { echo "The experiments need the CUDA toolkit: no nvcc, or CUDA=0"; exit 1; }
+
+$(BUILD)/dev/%.cu.o $(BUILD)/tests/test_harness%.o: NVCC_FLAGS += --extended-lambda \
+    -Xcompiler -fexceptions,-fopenmp
+$(EXPERIMENTS) $(HARNESS_TEST): LIBS += -Wl,--as-needed -lcublas -lcublasLt -lstdc++
+$(HARNESS_TEST): $(BUILD)/dev/harness.a
+
+$(BUILD)/dev/harness.a: $(call objects,$(wildcard dev/harness/*.cu))
+	rm -f $@ && $(AR) rcs $@ $^
+
+$(EXPERIMENTS): $(BUILD)/%: $(call objects,%.cu tests/reference.c) $(BUILD)/dev/harness.a \
+    $(BUILD)/internal.a
+	$(LINK)
 
 demo:
 	@FASHION=$(FASHION) scripts/packages build demo
