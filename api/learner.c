@@ -26,8 +26,7 @@ static const Defaults defaults = {.hidden = {128, 128},
                                   .clip = 1};
 
 static bool is_identity(const Code *code) {
-    return code_width(code) == 1 && !code->categories && !code->clip && code->center == 0 &&
-           code->scale == 1;
+    return only_scales(code) && code->center == 0 && code->scale == 1;
 }
 
 static Status start_model(Model *model, const Settings *settings, int inputs, int outputs) {

@@ -15,12 +15,26 @@ void mlpc_model_free(mlpc_model *model) {
     if (!model) return;
     predictor_close(model->predictor);
     model_free(&model->model);
+    free(model->scaling);
     free(model);
+}
+
+static Status gather_scaling(mlpc_model *handle) {
+    const Encoding *encoding = handle->model.encoding;
+    for (int i = 0; i < encoding->features; i++)
+        if (!only_scales(&encoding->feature[i].code)) return STATUS_OK;
+    TRY(NEW(handle->scaling, 2 * encoding->features));
+    for (int i = 0; i < encoding->features; i++) {
+        handle->scaling[i] = encoding->feature[i].code.center;
+        handle->scaling[encoding->features + i] = encoding->feature[i].code.scale;
+    }
+    return STATUS_OK;
 }
 
 /* Finishes a handle whose model was filled with `status`, or frees it. */
 static Status finish_handle(mlpc_model **handle, Status status) {
     mlpc_model *made = *handle;
+    if (!status) status = gather_scaling(made);
     if (!status) status = predictor_open(&made->predictor, &made->model.net, made->model.params);
     if (status) {
         mlpc_model_free(made);

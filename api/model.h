@@ -13,7 +13,14 @@
 struct mlpc_model {
     Model model;
     Predictor *predictor;
+    /* [inputs] centers, then [inputs] scales, where the encoding does nothing else; or NULL. Laid
+     * out like this they vectorise, which saves a third of an image's prediction. */
+    double *scaling;
 };
+
+static inline bool only_scales(const Code *code) {
+    return code_width(code) == 1 && !code->categories && !code->clip;
+}
 
 /* A new handle, with copies of the net, the parameters and the encoding. */
 Status model_publish(mlpc_model **handle, const Model *model);

@@ -1,6 +1,7 @@
 /* Prediction and input gradients on the caller's arrays. */
 #include "api/model.h"
 #include "api/tile.h"
+#include "base/floats.h"
 #include "model/gradient.h"
 
 /* Floats, or doubles where `wide`. With `dy`, `y` takes the gradient by x. */
@@ -21,10 +22,25 @@ static const double *row_values(const Call *call, const Tile *tile, size_t row) 
     return tile->values;
 }
 
+static void scale_row(float *x, const float *values, const double *scaling, int count) {
+#pragma omp simd
+    for (int i = 0; i < count; i++)
+        x[i] = (float)code_scaled(values[i], scaling[i], scaling[count + i]);
+}
+
+static void encode_row(const Call *call, const Tile *tile, float *x, size_t row) {
+    const Encoding *encoding = call->model->model.encoding;
+    if (call->model->scaling && !call->wide) {
+        const int count = encoding->features;
+        scale_row(x, (const float *)call->x + row * count, call->model->scaling, count);
+        if (all_finite(x, (size_t)count)) return; /* or else a value is missing */
+    }
+    encoding_apply(encoding, x, row_values(call, tile, row));
+}
+
 static Status forward(const Call *call, const Tile *tile) {
     for (size_t r = 0; r < tile->rows; r++)
-        encoding_apply(call->model->model.encoding, tile->x + r * tile->in_pad,
-                       row_values(call, tile, tile->first + r));
+        encode_row(call, tile, tile->x + r * tile->in_pad, tile->first + r);
     return predictor_forward(call->model->predictor, tile->y, tile->x, tile->rows);
 }
 

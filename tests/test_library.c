@@ -148,6 +148,21 @@ static void test_threads_share_a_model(void **state) {
     mlpc_model_free(model);
 }
 
+static void test_floats_and_doubles_agree(void **state) {
+    (void)state;
+    mlpc_model *model = trained(array_data(false), "steps 5", NULL, NULL);
+    const float rows[2][INPUTS] = {{0.1F, -0.7F, 0.3F, 9}, {0.1F, NAN, 0.3F, 9}};
+    for (int r = 0; r < 2; r++) {
+        const float *row = rows[r];
+        float narrow[OUTPUTS];
+        double wide[OUTPUTS];
+        OK(mlpc_predict(model, narrow, row, 1));
+        OK(mlpc_predict_double(model, wide, (double[]){row[0], row[1], row[2], row[3]}, 1));
+        for (int i = 0; i < OUTPUTS; i++) assert_true(narrow[i] == (float)wide[i]);
+    }
+    mlpc_model_free(model);
+}
+
 /* Takes `model`. `units` gives each input's own scale. */
 static void check_gradient(mlpc_model *model, const float *row, const double *units) {
     const mlpc_shape shape = mlpc_model_shape(model);
@@ -298,6 +313,7 @@ int main(void) {
         shell_test(test_stops_change_nothing),
         shell_test(test_resumes_on_arrays),
         shell_test(test_threads_share_a_model),
+        shell_test(test_floats_and_doubles_agree),
         shell_test(test_input_gradients_match_differences),
         shell_test(test_a_learner_equals_a_plain_run),
         shell_test(test_a_learner_refuses_bad_batches),
