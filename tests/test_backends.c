@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/shell.h"
+#include "tests/unit.h"
+
+#include "tests/gpu.h"
 #include "tests/trial.h"
 
 enum { DEVICES = 2, PRECISIONS = 3, MOST_PATHS = 16, MOST_CASES = 64, MOST_WORDS = 64 };
@@ -130,8 +132,8 @@ static void test_case(void **state) {
 static void test_finds_the_gpu(void **state) {
     (void)state;
     if (!wanted(KIND_DEVICE, "cuda")) skip();
-    devices[1].absent = true; /* gpu_is_present may fail the test, and not return */
-    if (!gpu_is_present()) skip();
+    devices[1].absent = true; /* need_gpu does not return without one */
+    need_gpu();
     devices[1].absent = false;
 }
 
