@@ -11,9 +11,11 @@ const char *const cuda_paths[] = {"cluster", "rows", "layers", "general", NULL};
 
 Status cuda_check(Cuda *cuda, cudaError_t error) {
     if (error == cudaSuccess || cuda->status) return cuda->status;
-    if (cuda->pinned && cuda->pinned->stalled)
-        error_set("a GPU kernel of the %s path timed out at a barrier in layer %d",
-                  cuda->path->name, cuda->pinned->stalled);
+    const int stalled = cuda->pinned ? cuda->pinned->stalled : 0;
+    if (stalled == STALLED_IN_EXCHANGE)
+        error_set("the GPU timed out at a barrier between the blocks of the cluster path");
+    else if (stalled)
+        error_set("the GPU timed out at a barrier in a product of layer %d", stalled);
     else
         error_set("CUDA failed: %s", cudaGetErrorString(error));
     cuda->status = error == cudaErrorMemoryAllocation ? STATUS_MEMORY : STATUS_DEVICE;

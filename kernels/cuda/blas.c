@@ -8,10 +8,13 @@
 
 #define FUNCTIONS(F)                                                                               \
     F(Create)                                                                                      \
-    F(Destroy) F(GetStatusString) F(Matmul) F(MatmulAlgoGetHeuristic) F(MatmulDescCreate)          \
-        F(MatmulDescDestroy) F(MatmulDescSetAttribute) F(MatmulPreferenceCreate)                   \
-            F(MatmulPreferenceDestroy) F(MatmulPreferenceSetAttribute) F(MatrixLayoutCreate)       \
-                F(MatrixLayoutDestroy)
+    F(Destroy)                                                                                     \
+    F(GetStatusString)                                                                             \
+    F(Matmul)                                                                                      \
+    F(MatmulAlgoGetHeuristic)                                                                      \
+    F(MatmulDescCreate) F(MatmulDescDestroy) F(MatmulDescSetAttribute) F(MatmulPreferenceCreate)   \
+        F(MatmulPreferenceDestroy) F(MatmulPreferenceSetAttribute) F(MatrixLayoutCreate)           \
+            F(MatrixLayoutDestroy)
 
 #define DECLARE(name) __typeof__(cublasLt##name) *(name);
 static struct {

@@ -34,9 +34,6 @@ struct Launch {
         if (grid.shared_bytes) // always the most, as other threads may launch other sizes
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                  MAX_SHARED_BYTES);
-        if (getenv("TUNE_CARVE"))
-            cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                                 100); // TUNE
     }
     cudaLaunchAttributeValue &add(cudaLaunchAttributeID id) {
         attributes[config.numAttrs].id = id;

@@ -47,6 +47,9 @@ enum { TILE = 64, TILE_BYTES = TILE * TILE * 2 };
 
 enum { MAX_SHARED_BYTES = 227 * 1024 }; /* for one block on Hopper */
 
+/* Where a kernel gave up on a barrier: a layer, counted from 1, or this. */
+enum { STALLED_IN_EXCHANGE = -1 };
+
 FORMULA int ceil_div(int64_t count, int64_t unit) { return (int)((count + unit - 1) / unit); }
 FORMULA int min_int(int a, int b) { return a < b ? a : b; }
 FORMULA int max_int(int a, int b) { return a > b ? a : b; }

@@ -1,10 +1,10 @@
 // The loss of outputs that lie in memory, for any number of them.
 #include "kernels/cuda/loss.cuh"
 
-// Narrow rows share a warp.
+// At least two rows share a warp, so that together they write whole sectors of a tile.
 static __host__ __device__ int lanes_per_row(int width) {
     int lanes = PAD / 8;
-    while (lanes < WARP && lanes * 8 < width) lanes *= 2;
+    while (lanes < WARP / 2 && lanes * 8 < width) lanes *= 2;
     return lanes;
 }
 
@@ -19,6 +19,7 @@ struct StoredRow {
     template <class Visit>
     __device__ void each_eight(Visit visit) const {
         if (row >= delta.rows) return;
+#pragma unroll 4
         for (int column = threadIdx.x % lanes * 8; column < delta.width; column += lanes * 8) {
             Eight outputs = load_eight(product + size_t(row) * delta.width + column);
             const Eight shift = load_eight(bias + column);
@@ -50,8 +51,9 @@ static __global__ void loss_kernel(Matrix delta, LossPart *parts, const float *p
     const Target target = find_target(objective, batch.data, source_row(batch, step, row));
     follow_previous_kernel();
     LossPart part = {};
-    row_loss(part, StoredRow<T>{delta, product, bias, row, lanes}, lanes, objective, target,
-             step.rows);
+    with_loss(objective, step.rows, [&](auto take) {
+        take(part, StoredRow<T>{delta, product, bias, row, lanes}, target);
+    });
     part = {block_sum(part.loss), block_sum(part.hits)};
     if (threadIdx.x == 0) parts[blockIdx.x] = part;
 }

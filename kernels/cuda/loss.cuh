@@ -5,49 +5,60 @@
 
 struct Target {
     bool live; // false past the batch's end
-    int label;
     const float *values;
+    int label;
+    float weight;
 };
+
+// `y` is the row's label or values.
+__device__ inline Target read_target(const Objective &objective, const void *y, bool live) {
+    const bool labelled = live && objective.loss == LOSS_CROSS_ENTROPY;
+    const int label = labelled ? *static_cast<const int32_t *>(y) : 0;
+    return {live, static_cast<const float *>(y), label,
+            labelled && objective.class_weights ? objective.class_weights[label] : 1};
+}
 
 // `source` comes from source_row.
 __device__ inline Target find_target(const Objective &objective, const DeviceRows &data,
                                      int source) {
-    if (source < 0) return {false, 0, nullptr};
-    if (objective.loss == LOSS_CROSS_ENTROPY)
-        return {true, static_cast<const int32_t *>(data.y)[source], nullptr};
-    return {true, 0, static_cast<const float *>(data.y) + size_t(source) * objective.out_pad};
+    const size_t stride = objective.loss == LOSS_MSE ? objective.out_pad : 1;
+    return read_target(objective, static_cast<const float *>(data.y) + max(source, 0) * stride,
+                       source >= 0);
 }
 
-// `row.each(f)` calls f(column, output) on this lane's columns, and `row.replace(f)` also stores
-// what f returns as the delta. Both may include padding. Adds this lane's share to `part`.
+// A row is spread over `row.lanes` lanes. `row.each(f)` calls f(column, output) on this lane's
+// columns, and `row.replace(f)` also stores what f returns as the delta. Both include padding.
 template <class Row>
-__device__ inline void row_loss(LossPart &part, Row row, int lanes, const Objective &objective,
-                                const Target &target, int batch_rows) {
+__device__ inline LossPart row_squared_error(Row row, const Objective &objective,
+                                             const Target &target, float scale) {
+    float loss = 0;
+    row.replace([&](int column, float output) {
+        const bool counts = target.live && column < objective.outputs;
+        const LossTerm term =
+            squared_error(counts ? output : 0, counts ? target.values[column] : 0);
+        loss += term.loss;
+        return term.slope * scale;
+    });
+    return {loss * scale, 0};
+}
+
+template <class Row>
+__device__ inline LossPart row_cross_entropy(Row row, const Objective &objective,
+                                             const Target &target, float scale) {
     const int outputs = objective.outputs;
-    float scale = loss_scale(objective.loss, batch_rows, outputs), loss = 0;
-    if (objective.loss == LOSS_MSE) {
-        row.replace([&](int column, float output) {
-            if (!target.live || column >= outputs) return 0.0F;
-            const LossTerm term = squared_error(output, target.values[column]);
-            loss += term.loss;
-            return term.slope * scale;
-        });
-        part.loss += loss * scale;
-        return;
-    }
-    float largest = -INFINITY, sum = 0;
+    float largest = -INFINITY, sum = 0, loss = 0;
     row.each([&](int column, float output) {
         largest = fmaxf(largest, column < outputs ? output : -INFINITY);
     });
-    largest = across_lanes(largest, lanes, [](float a, float b) { return fmaxf(a, b); });
+    largest = across_lanes(largest, row.lanes, [](float a, float b) { return fmaxf(a, b); });
     int guess = outputs;
     row.each([&](int column, float output) {
-        sum += column < outputs ? expf(output - largest) : 0;
+        sum += expf(column < outputs ? output - largest : -INFINITY);
         guess = min(guess, output == largest ? column : outputs);
     });
-    const float log_sum = logf(lanes_sum(sum, lanes));
-    guess = across_lanes(guess, lanes, [](int a, int b) { return min(a, b); });
-    if (objective.class_weights && target.live) scale *= objective.class_weights[target.label];
+    const float log_sum = logf(lanes_sum(sum, row.lanes));
+    guess = across_lanes(guess, row.lanes, [](int a, int b) { return min(a, b); });
+    scale *= target.weight;
     row.replace([&](int column, float output) {
         const LossTerm term = cross_entropy(output - largest - log_sum, column == target.label,
                                             objective.smoothing, outputs);
@@ -55,8 +66,23 @@ __device__ inline void row_loss(LossPart &part, Row row, int lanes, const Object
         loss += counts ? term.loss : 0;
         return counts ? term.slope * scale : 0;
     });
-    part.loss += loss * scale;
-    part.hits += target.live && guess == target.label && threadIdx.x % lanes == 0;
+    return {loss * scale, target.live && guess == target.label && threadIdx.x % row.lanes == 0};
+}
+
+// Calls work(take), where take(part, row, target) adds this lane's share of a row's loss to `part`.
+// With the branch out here, the work on several rows can overlap.
+template <class Work>
+__device__ __forceinline__ void with_loss(const Objective &objective, int batch_rows, Work work) {
+    const float scale = loss_scale(objective.loss, batch_rows, objective.outputs);
+    if (objective.loss == LOSS_MSE)
+        work([&](LossPart &part, auto row, const Target &target) {
+            part.loss += row_squared_error(row, objective, target, scale).loss;
+        });
+    else
+        work([&](LossPart &part, auto row, const Target &target) {
+            const LossPart share = row_cross_entropy(row, objective, target, scale);
+            part.loss += share.loss, part.hits += share.hits;
+        });
 }
 
 // Every thread of the block gets the total.

@@ -16,9 +16,9 @@ __device__ inline uint32_t in_block(uint32_t address, int block) {
 }
 
 // Blocks of a cluster run together, so this barrier cannot wait for one that never starts.
-__device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-__device__ inline void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-__device__ inline void cluster_sync() { cluster_arrive(), cluster_wait(); }
+__device__ inline void cluster_sync() {
+    asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
+}
 
 // How a wait that would never end tells the host where it was.
 struct Alarm {
@@ -75,6 +75,26 @@ struct Barrier {
 __device__ inline void publish_barriers() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
+
+// Stores to the same address in another block of the cluster, and tells that block's barrier.
+#define SEND(TYPE, VALUES, ...)                                                                    \
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" TYPE                 \
+                 " [%0], " VALUES ", [%1];" ::"r"(in_block(to, block)),                            \
+                 "r"(in_block(done.address, block)), __VA_ARGS__                                   \
+                 : "memory")
+__device__ inline void send(int block, uint32_t to, uint32_t bits, Barrier done) {
+    SEND(".b32", "%2", "r"(bits));
+}
+__device__ inline void send(int block, uint32_t to, float value, Barrier done) {
+    SEND(".f32", "%2", "f"(value));
+}
+__device__ inline void send(int block, uint32_t to, double value, Barrier done) {
+    SEND(".f64", "%2", "d"(value));
+}
+__device__ inline void send(int block, uint32_t to, float4 v, Barrier done) {
+    SEND(".v4.f32", "{%2, %3, %4, %5}", "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w));
+}
+#undef SEND
 
 // The copy engine's copies of one tile. With PAIRED it lands in both blocks of a cluster of two.
 template <bool PAIRED>

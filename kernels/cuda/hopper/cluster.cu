@@ -1,87 +1,101 @@
 // Small nets at small batches: one cluster runs hundreds of steps without leaving the chip. Worker
 // blocks take the rows. Owner blocks keep the master weights and moments in their registers. A
-// step is three exchanges through shared memory: gradients, squares, new weights.
+// step is three exchanges through shared memory: gradients, squares, new weights. Each receiver
+// counts the bytes that arrive, which takes half as long as a barrier across the cluster.
 #include "kernels/cuda/hopper/team.cuh"
 #include "kernels/cuda/update.cuh"
 
-// Owner j has chunk j of each held tile, thread for thread as the workers hold it, so a piece
-// travels as one float4. One more piece, at the last owner, has the biases and then the loss.
-constexpr int BIAS_PIECE = HELD_TILES, PIECES = HELD_TILES + 1, BIAS_OWNER = CLUSTER_OWNERS - 1;
+// Owner j has chunk j of each held tile, thread for thread as the workers hold it, so four values
+// travel as one piece. The last owner also has the biases, followed by the loss.
+constexpr int BIAS_OWNER = CLUSTER_OWNERS - 1, OWNER_WARPS = CLUSTER_OWNERS * BLOCK / WARP;
 static_assert(CLUSTER_OWNERS * 8 == TILE);
 
-struct Inbox {
-    double squares[CLUSTER_OWNERS * BLOCK / WARP];
-    float4 gradient[CLUSTER_WORKERS][PIECES][BLOCK];
+// The start of every block's shared memory. The rest is a team's, or an owner's inbox of pieces.
+// An owner with no weights to send can fall a step behind, so squares take turns between two sets.
+struct alignas(128) Post {
+    uint64_t delivered, squared[2]; // barriers; the first counts gradients, or a worker's weights
+    double squares[2][OWNER_WARPS];
+    Step steps[CLUSTER_STEPS];
 };
-static_assert(sizeof(Inbox) + CLUSTER_STEPS * sizeof(Step) <= MAX_SHARED_BYTES);
 
-static __device__ void send(uint32_t to, int block, uint32_t bits) {
-    asm volatile("st.shared::cluster.b32 [%0], %1;" ::"r"(in_block(to, block)), "r"(bits)
-                 : "memory");
-}
-static __device__ void send(uint32_t to, int block, double value) {
-    asm volatile("st.shared::cluster.f64 [%0], %1;" ::"r"(in_block(to, block)), "d"(value)
-                 : "memory");
-}
-static __device__ void send(uint32_t to, int block, float4 v) {
-    asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(in_block(to, block)),
-                 "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
-                 : "memory");
+struct Run {
+    Post &post;
+    char *rest;
+    int steps, workers;
+    Alarm alarm;
+
+    __device__ Barrier delivered() const { return {shared_address(&post.delivered)}; }
+    __device__ Barrier squared(int step) const { return {shared_address(&post.squared[step & 1])}; }
+};
+
+// Pieces are numbered by tile and then by the worker's thread, with the biases as one more tile.
+static __host__ __device__ constexpr int pieces_in(int width) {
+    return (HELD_TILES + 1) * 2 * width;
 }
 
 // How many of a held tile's chunks have weights in this thread's rows.
-static __device__ int live_chunks(const TeamPlan &plan, const HeldTile &held) {
-    if (held.layer < 0) return 0;
-    const Layer &layer = plan.layer[held.layer];
-    return held.down + fragment_row() < layer.out_pad ? (layer.in_pad - held.across) / 8 : 0;
+static __device__ int live_chunks(const HeldTile &held) {
+    return fragment_row() < held.rows() ? max(0, min(TILE, held.columns())) / 8 : 0;
 }
 
-static __device__ __forceinline__ void send_gradient(const Team &team, Inbox &inbox, int worker) {
-    const TeamPlan &plan = team.plan;
+template <int WIDTH>
+static __device__ __forceinline__ void work_rows(const TeamWork &work, const Run &run) {
+    using Team = Team<WIDTH>;
+    Team team(work, run.rest);
+    const TeamNet &net = work.net;
+    const int worker = blockIdx.x - CLUSTER_OWNERS, first = worker * TILE,
+              stride = run.workers * TILE;
+    const uint32_t inbox = shared_address(run.rest) + worker * pieces_in(WIDTH) * CELL;
+    const uint32_t flat_inbox = inbox + HELD_TILES * Team::THREADS * CELL - 4 * net.first_bias;
+    const int bias_index[2] = {team.bias_index(0), team.bias_index(1)};
+    uint32_t chunks = 0; // four bits for each tile
+    for (int i = 0; i < work.stage.moves; i++)
+        chunks |= live_chunks(HeldTile(net, work.stage.move[i], team.warpgroup)) << 4 * i;
+
+    const auto send_tile = [&](int i) {
+        const uint32_t to = inbox + (i * Team::THREADS + threadIdx.x) * CELL;
+        const float *g = team.gradient[i];
 #pragma unroll
-    for (int i = 0; i < HELD_TILES; i++) {
-        const int chunks = live_chunks(plan, team.share.held[team.warpgroup][i]);
-        if (chunks == 0) continue;
-        const uint32_t to = shared_address(&inbox.gradient[worker][i][threadIdx.x]);
-#pragma unroll
-        for (int j = 0; j < CLUSTER_OWNERS; j++) {
-            const float *g = team.gradient[i] + 4 * j;
-            if (j < chunks) send(to, j, float4{g[0], g[1], g[2], g[3]});
-        }
-    }
-    const uint32_t biases = shared_address(inbox.gradient[worker][BIAS_PIECE]);
-    const auto send_flat = [&](int index, float value) {
-        send(biases + 4 * (index - plan.first_bias), BIAS_OWNER, __float_as_uint(value));
+        for (int j = 0; j < CLUSTER_OWNERS; j++, g += 4)
+            if (j / 2 * 2 < (chunks >> 4 * i & 15))
+                send(j, to, float4{g[0], g[1], g[2], g[3]}, run.delivered());
     };
-    team.each_bias(send_flat);
-    if (team.warpgroup > 0) return;
-    const float loss = lanes_sum(team.loss.loss);
-    if (threadIdx.x % WARP == 0) send_flat(plan.size + threadIdx.x / WARP, loss);
-}
+    const auto send_flat = [&](int index, float value) {
+        send(BIAS_OWNER, flat_inbox + 4 * index, value, run.delivered());
+    };
 
-static __device__ __forceinline__ void work_rows(const TeamWork &work, char *shared,
-                                                 const Step *steps, int count, int workers) {
-    const int worker = blockIdx.x - CLUSTER_OWNERS, first = worker * TILE, stride = workers * TILE;
-    Team team(work, 0, shared);
-    team.fetch(steps[0], first, 0);
-    load_net(work, shared);
-    cluster_sync(); // every block has started
-    for (int s = 0; s < count; s++) {
-        for (int row = first; row < work.batch.micro_batch; row += stride) {
+    team.fetch_net();
+    team.fetch(run.post.steps[0], first, 0);
+    team.await_fetches();
+    for (int s = 0; s < run.steps; s++) {
+        const Step &step = run.post.steps[s];
+        for (int row = first;; row += stride) {
             const bool last = row + stride >= work.batch.micro_batch;
-            if (s + last < count)
-                team.fetch(steps[s + last], last ? first : row + stride, team.buffer ^ 1);
-            team.forward(steps[s], row, true);
-            team.backward();
-            if (!last) team.next_tile();
+            team.forward(step, row, true, [&] {
+                if (!last) team.fetch(step, row + stride, team.buffer ^ 1);
+            });
+            team.backward(row, [&](int i) {
+                if (last) send_tile(i);
+            });
+            team.buffer ^= 1;
+            if (last) break;
+            team.await_fetches();
         }
-        send_gradient(team, *reinterpret_cast<Inbox *>(shared), worker);
-        cluster_arrive();
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            if (bias_index[half] < 0) continue;
+            send_flat(bias_index[half], team.bias_gradient[half]);
+            send_flat(bias_index[half] + 8, team.bias_gradient[2 + half]);
+        }
+        const float loss = lanes_sum(team.loss.loss);
+        if (team.warpgroup == 0 && threadIdx.x % WARP == 0)
+            send_flat(net.size + threadIdx.x / WARP, loss);
+
+        if (threadIdx.x == 0) run.delivered().arrive_expecting(4 * net.size - 2 * net.first_bias);
+        if (s + 1 < run.steps) team.fetch(run.post.steps[s + 1], first, team.buffer);
         team.forget_gradient();
-        team.next_tile();
-        cluster_wait();
-        cluster_sync();
-        cluster_sync();
+        team.await_fetches();
+        run.delivered().wait(s, run.alarm);
         publish_to_tensor_cores();
     }
 }
@@ -89,154 +103,182 @@ static __device__ __forceinline__ void work_rows(const TeamWork &work, char *sha
 // Four parameters of an owner's thread: two pairs of weights eight units apart, or four biases.
 struct Piece {
     FourParams params;
-    int flat = -1, second; // each pair's place in the flat arrays; -1 if this thread has none
-    uint32_t home;         // its place in the workers' shared memory
+    float4 gradient;
+    int flat = -1, second; // each pair's place in the flat arrays; -1 if there is no such piece
+    uint32_t home;         // its byte in the workers' shared memory
+    bool is_bias;
 
-    __device__ void find(const TeamPlan &plan, int piece, int owner) {
-        if (piece == BIAS_PIECE) {
-            const int index = plan.first_bias + 4 * threadIdx.x;
-            if (owner == BIAS_OWNER && index < plan.size) flat = index;
-            second = index + 2;
-            home = plan.bias_at + 16 * threadIdx.x;
-            return;
+    __device__ void find(const TeamWork &work, int number, int owner) {
+        const TeamNet &net = work.net;
+        const int tile = number / (2 * net.width), thread = number % (2 * net.width);
+        is_bias = tile == HELD_TILES;
+        if (is_bias && owner == BIAS_OWNER && net.first_bias + 4 * thread < net.size) {
+            flat = net.first_bias + 4 * thread, second = flat + 2;
+            int l = net.layers - 1;
+            while (int(net.layer[l].bias) > flat) l--;
+            home = bias_byte(net, l, flat - net.layer[l].bias);
         }
-        const HeldTile &held = plan.share[0].held[warpgroup_index()][piece];
-        if (owner >= live_chunks(plan, held)) return;
-        const Layer &layer = plan.layer[held.layer];
+        if (tile >= work.stage.moves) return;
+        const HeldTile held(net, work.stage.move[tile], thread / WARPGROUP);
+        if (owner >= live_chunks(held)) return;
         const int unit = held.down + fragment_row();
         const int input = held.across + 8 * owner + fragment_column();
-        flat = layer.weight + unit * layer.in_pad + input;
-        second = flat + 8 * layer.in_pad;
-        home = weight_offset(layer, unit, input);
+        flat = held.layer.weight + unit * held.layer.in_pad + input;
+        second = flat + 8 * held.layer.in_pad;
+        home = weight_byte(net, work.stage.move[tile].layer, unit, input);
     }
-    __device__ float4 load(const float *array) const {
+    __device__ float4 read(const float *array) const {
         return {array[flat], array[flat + 1], array[second], array[second + 1]};
     }
-    __device__ void store(float *array, float4 v) const {
+    __device__ void write(float *array, float4 v) const {
         array[flat] = v.x, array[flat + 1] = v.y, array[second] = v.z, array[second + 1] = v.w;
     }
-    __device__ void publish(uint32_t shared, int block, bool is_bias) const {
-        if (is_bias) return send(shared + home, block, params.value);
+    __device__ void load(const Update &u) {
+        params = {read(u.state[STATE_PARAMS]), read(u.state[STATE_MEAN]),
+                  read(u.state[STATE_SQUARE])};
+    }
+    __device__ void store(const Update &u) const {
+        write(u.state[STATE_PARAMS], params.value);
+        write(u.state[STATE_MEAN], params.mean);
+        write(u.state[STATE_SQUARE], params.square);
         const uint2 pairs = pack_bf16(params.value);
-        send(shared + home, block, pairs.x);
-        send(shared + home + 8 * 16, block, pairs.y);
+        static_cast<uint32_t *>(u.bf16_params)[flat / 2] = pairs.x;
+        static_cast<uint32_t *>(u.bf16_params)[second / 2] = pairs.y;
+    }
+    __device__ void publish(const Run &run) const {
+        const uint32_t to = shared_address(run.rest) + home;
+        const uint2 pairs = pack_bf16(params.value);
+        const int end = CLUSTER_OWNERS + run.workers;
+        if (is_bias) {
+            for (int block = CLUSTER_OWNERS; block < end; block++)
+                send(block, to, params.value, run.delivered());
+            return;
+        }
+#pragma unroll 4
+        for (int block = CLUSTER_OWNERS; block < end; block++) {
+            send(block, to, pairs.x, run.delivered());
+            send(block, to + 8 * CELL, pairs.y, run.delivered());
+        }
     }
 };
 
-static __device__ float4 sum_workers(const Inbox &inbox, int piece, int thread, int workers) {
-    float4 sum = inbox.gradient[0][piece][thread];
+// In the workers' order, four at a time so that their loads overlap.
+template <int WIDTH>
+static __device__ float4 sum_workers(const Run &run, int number) {
+    const float4 *inbox = reinterpret_cast<const float4 *>(run.rest) + number;
+    const auto four = [&](int first) {
+        float4 part[4];
 #pragma unroll
-    for (int worker = 1; worker < CLUSTER_WORKERS; worker++)
-        if (worker < workers) sum = sum + inbox.gradient[worker][piece][thread];
-    return sum;
+        for (int i = 0; i < 4; i++)
+            part[i] = first + i < run.workers ? inbox[(first + i) * pieces_in(WIDTH)] : float4{};
+        return (part[0] + part[1]) + (part[2] + part[3]);
+    };
+    return run.workers > 4 ? four(0) + four(4) : four(0);
 }
 
-static __device__ __forceinline__ void own_params(const TeamPlan &plan, const Update &u,
-                                                  char *shared, const Step *steps, int count,
-                                                  int workers) {
-    Inbox &inbox = *reinterpret_cast<Inbox *>(shared);
-    const int owner = blockIdx.x, lane = threadIdx.x % WARP,
-              loss_thread = (plan.size - plan.first_bias) / 4;
+template <int WIDTH>
+static __device__ __forceinline__ void own_params(const TeamWork &work, const Update &u,
+                                                  const Run &run) {
+    constexpr int PIECES = pieces_in(WIDTH) / BLOCK;
+    const int owner = blockIdx.x, lane = threadIdx.x % WARP;
+    const int loss_piece = HELD_TILES * 2 * WIDTH + (work.net.size - work.net.first_bias) / 4;
+    const bool reports = owner == BIAS_OWNER && threadIdx.x == BLOCK - 1;
     StepResult *results = u.step.results + step_index(u.step);
     Piece pieces[PIECES];
+    int expected = owner == BIAS_OWNER;
 #pragma unroll
     for (int i = 0; i < PIECES; i++) {
-        Piece &piece = pieces[i];
-        piece.find(plan, i, owner);
-        if (piece.flat >= 0)
-            piece.params = {piece.load(u.state[STATE_PARAMS]), piece.load(u.state[STATE_MEAN]),
-                            piece.load(u.state[STATE_SQUARE])};
+        pieces[i].find(work, i * BLOCK + threadIdx.x, owner);
+        if (pieces[i].flat >= 0) pieces[i].load(u);
+        expected += __syncthreads_count(pieces[i].flat >= 0);
     }
-    cluster_sync();
 
-    for (int s = 0; s < count; s++) {
-        const Coefs coefs = steps[s].coefs;
-        float4 gradient[PIECES];
-        double squares = 0;
-        cluster_sync();
+    for (int s = 0; s < run.steps; s++) {
+        const Coefs coefs = run.post.steps[s].coefs;
+        double *squares = run.post.squares[s & 1], own = 0;
+        if (threadIdx.x == 0) {
+            run.delivered().arrive_expecting(expected * run.workers * CELL);
+            run.squared(s).arrive_expecting(sizeof run.post.squares[0]);
+        }
+        run.delivered().wait(s, run.alarm);
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
             if (pieces[i].flat < 0) continue;
-            gradient[i] = sum_workers(inbox, i, threadIdx.x, workers);
-            squares += add_squares(0, gradient[i]);
+            pieces[i].gradient = sum_workers<WIDTH>(run, i * BLOCK + threadIdx.x);
+            own += add_squares(0, pieces[i].gradient);
         }
-        squares = lanes_sum(squares);
+        const float4 loss = reports ? sum_workers<WIDTH>(run, loss_piece) : float4{};
+        own = lanes_sum(own);
         if (lane < CLUSTER_OWNERS)
-            send(shared_address(&inbox.squares[(owner * BLOCK + threadIdx.x) / WARP]), lane,
-                 squares);
-        cluster_arrive();
-        const bool reports = owner == BIAS_OWNER && threadIdx.x == BLOCK - 1;
-        const float4 loss =
-            reports ? sum_workers(inbox, BIAS_PIECE, loss_thread, workers) : float4{};
-        cluster_wait();
+            send(lane, shared_address(&squares[(owner * BLOCK + threadIdx.x) / WARP]), own,
+                 run.squared(s));
+        run.squared(s).wait(s / 2, run.alarm);
 
-        const double norm = sqrt(lanes_sum(inbox.squares[lane] + inbox.squares[WARP + lane]));
+        static_assert(OWNER_WARPS == 2 * WARP);
+        const double norm = sqrt(lanes_sum(squares[lane] + squares[WARP + lane]));
         const float clip = clip_factor(u.rule.clip, norm);
 #pragma unroll
-        for (int i = 0; i < PIECES; i++) {
-            if (pieces[i].flat < 0 || !norm_is_finite(norm)) continue;
-            pieces[i].params.update(gradient[i], clip, u.rule, coefs, i == BIAS_PIECE);
-#pragma unroll
-            for (int worker = 0; worker < CLUSTER_WORKERS; worker++)
-                if (worker < workers)
-                    pieces[i].publish(shared_address(shared), CLUSTER_OWNERS + worker,
-                                      i == BIAS_PIECE);
+        for (Piece &piece : pieces) {
+            if (piece.flat < 0) continue;
+            if (norm_is_finite(norm))
+                piece.params.update(piece.gradient, clip, u.rule, coefs, piece.is_bias);
+            piece.publish(run);
         }
-        cluster_arrive();
         if (reports) results[s] = {norm, loss.x + loss.y + loss.z + loss.w, 0};
-        cluster_wait();
+        __syncthreads(); // an idle owner's first warp must not open the next step before the rest
     }
 
 #pragma unroll
-    for (const Piece &piece : pieces) {
-        if (piece.flat < 0) continue;
-        piece.store(u.state[STATE_PARAMS], piece.params.value);
-        piece.store(u.state[STATE_MEAN], piece.params.mean);
-        piece.store(u.state[STATE_SQUARE], piece.params.square);
-        const uint2 pairs = pack_bf16(piece.params.value);
-        static_cast<uint32_t *>(u.bf16_params)[piece.flat / 2] = pairs.x;
-        static_cast<uint32_t *>(u.bf16_params)[piece.second / 2] = pairs.y;
-    }
+    for (const Piece &piece : pieces)
+        if (piece.flat >= 0) piece.store(u);
 }
 
-// The launch's Step records come last in shared memory.
-static __host__ __device__ int steps_at(const TeamPlan &plan) {
-    return max_int(plan.shared_bytes, sizeof(Inbox));
-}
-
+template <int WIDTH>
 static __global__ void __launch_bounds__(BLOCK, 1)
     cluster_kernel(const __grid_constant__ TeamWork work, const __grid_constant__ Update update,
-                   int count) {
+                   int steps, int *stalled) {
     extern __shared__ __align__(128) char shared[];
-    Step *steps = reinterpret_cast<Step *>(shared + steps_at(work.plan));
-    const int workers = gridDim.x - CLUSTER_OWNERS;
+    const Run run = {*reinterpret_cast<Post *>(shared),
+                     shared + sizeof(Post),
+                     steps,
+                     int(gridDim.x) - CLUSTER_OWNERS,
+                     {stalled, STALLED_IN_EXCHANGE}};
+    if (threadIdx.x == 0) {
+        run.delivered().init(1), run.squared(0).init(1), run.squared(1).init(1);
+        publish_barriers();
+    }
     follow_previous_kernel();
-    if (threadIdx.x < count)
-        steps[threadIdx.x] = update.step.steps[step_index(update.step) + threadIdx.x];
     static_assert(CLUSTER_STEPS <= BLOCK);
-    clear_team_memory(work.plan, shared);
+    if (threadIdx.x < steps)
+        run.post.steps[threadIdx.x] = update.step.steps[step_index(update.step) + threadIdx.x];
+    cluster_sync();
     if (blockIdx.x < CLUSTER_OWNERS)
-        own_params(work.plan, update, shared, steps, count, workers);
-    else
-        work_rows(work, shared, steps, count, workers);
+        own_params<WIDTH>(work, update, run);
+    else if (warpgroup_index() < WIDTH / TILE)
+        work_rows<WIDTH>(work, run);
+    cluster_sync(); // no block leaves while its messages are on their way
 }
 
-static Grid cluster_grid(const TeamPlan &plan, int workers) {
-    const int blocks = CLUSTER_OWNERS + workers;
-    return {blocks, BLOCK, steps_at(plan) + CLUSTER_STEPS * int(sizeof(Step)), blocks};
+static Grid cluster_grid(const TeamNet &net, const Stage &stage, int workers) {
+    const int blocks = CLUSTER_OWNERS + workers, inbox = workers * pieces_in(net.width) * CELL;
+    return {blocks, BLOCK, int(sizeof(Post)) + max_int(stage.shared_bytes, inbox), blocks};
 }
 
-cudaError_t launch_cluster(Queue queue, const TeamWork *work, Update update, int workers,
-                           int steps) {
-    return launch(queue, cluster_grid(work->plan, workers), cluster_kernel, *work, update, steps);
+static auto kernel_for(const TeamNet &net) {
+    return net.width == TILE ? cluster_kernel<TILE> : cluster_kernel<2 * TILE>;
+}
+
+cudaError_t launch_cluster(Queue queue, const TeamWork *work, Update update, int workers, int steps,
+                           int *stalled) {
+    return launch(queue, cluster_grid(work->net, work->stage, workers), kernel_for(work->net),
+                  *work, update, steps, stalled);
 }
 
 bool cluster_fits(const TeamPlan *plan, int workers) {
-    const Grid grid = cluster_grid(*plan, workers);
+    const Grid grid = cluster_grid(plan->net, plan->stage[0], workers);
     if (grid.shared_bytes > MAX_SHARED_BYTES) return false;
-    const Launch attempt({}, grid, cluster_kernel);
+    const Launch attempt({}, grid, kernel_for(plan->net));
     int clusters = 0;
-    return cudaOccupancyMaxActiveClusters(&clusters, cluster_kernel, &attempt.config) ==
-               cudaSuccess &&
-           clusters > 0;
+    cudaOccupancyMaxActiveClusters(&clusters, kernel_for(plan->net), &attempt.config);
+    return clusters > 0;
 }

@@ -31,9 +31,9 @@ __device__ inline void store_pairs(char *tiles, int column, const Pairs &pairs) 
 
 // Only the same thread of the backward pass reads a slope, so it is kept in register order. It
 // lies within the bytes where its warp will write the delta, which therefore replaces it.
-__device__ inline uint4 *slope_at(char *tiles, int column) {
+__device__ inline Pairs *slope_at(char *tiles, int column) {
     const int warp = threadIdx.x % WARPGROUP / WARP, lane = threadIdx.x % WARP;
-    return reinterpret_cast<uint4 *>(tiles + (column / 8 + lane / 16) * CHUNK_BYTES) + warp * 16 +
+    return reinterpret_cast<Pairs *>(tiles + (column / 8 + lane / 16) * CHUNK_BYTES) + warp * 16 +
            lane % 16;
 }
 
@@ -50,21 +50,18 @@ struct Epilogue<JOB_FORWARD, COUNT> {
         key = step.dropout_key;
     }
     __device__ void finish(float (&sum)[COUNT], const Products &p, const Part &part) {
-        const uint2 keys = dropout_keys(p.units, key, p.layer, p.batch.offset + part.down * TILE);
         char *values = part.tiles_in(p.out), *slopes = part.tiles_in(p.slope);
+        with_kind(p.units, [&](auto kind) {
+            const Activator activator(kind, p.units, key, p.layer,
+                                      p.batch.offset + part.down * TILE);
 #pragma unroll
-        for (int column = 0; column < 2 * COUNT; column += 32) {
-            if (column / TILE * TILE >= part.columns()) break;
-            const Activations units =
-                activate_columns(sum + column / 2, p.units, keys, part.across * TILE + column);
-#pragma unroll
-            for (int i = 0; i < 2; i++) {
-                const auto &slope = units.slope[i].at;
-                store_pairs(values, column + 16 * i, units.value[i]);
-                if (p.slope)
-                    *slope_at(slopes, column + 16 * i) = {slope[0], slope[1], slope[2], slope[3]};
+            for (int column = 0; column < 2 * COUNT; column += 16) {
+                if (column > 0 && column % TILE == 0 && column >= part.columns()) break;
+                const Activations units = activator(sum + column / 2, part.across * TILE + column);
+                store_pairs(values, column, units.value);
+                if (p.slope) *slope_at(slopes, column) = units.slope;
             }
-        }
+        });
     }
 };
 
@@ -80,13 +77,16 @@ struct Epilogue<JOB_LOSS, 32> {
         for (int half = 0; half < 2; half++) {
             const int row = part.down * TILE + fragment_row() + 8 * half;
             target[half] = find_target(p.objective, p.batch.data, source_row(p.batch, step, row));
-            if (target[half].values)
+            if (p.objective.loss == LOSS_MSE)
                 asm volatile("prefetch.global.L1 [%0];" ::"l"(target[half].values));
         }
     }
     __device__ void finish(float (&sum)[32], const Products &p, const Part &part) {
         LossPart loss = {};
-        fragment_loss(loss, sum, p.objective, target, batch_rows);
+        if (p.objective.out_pad == PAD)
+            fragment_loss<PAD / 2>(loss, sum, p.objective, target, batch_rows);
+        else
+            fragment_loss<TILE / 2>(loss, sum, p.objective, target, batch_rows);
 #pragma unroll
         for (int column = 0; column < TILE; column += 16)
             store_pairs(part.tiles_in(p.out), column, pack_pairs(sum + column / 2));
@@ -110,11 +110,11 @@ struct Epilogue<JOB_OUTPUTS, COUNT> {
 template <int COUNT>
 struct Epilogue<JOB_BACKWARD, COUNT> {
     static constexpr bool ROOM_AHEAD = COUNT != 64; // registers for slopes beside the product
-    uint4 slope[TILE / 16];
+    Pairs slope[GROUPS];
 
     __device__ void load_slopes(char *tiles, int first_column) {
 #pragma unroll
-        for (int i = 0; i < TILE / 16; i++) slope[i] = *slope_at(tiles, first_column + 16 * i);
+        for (int i = 0; i < GROUPS; i++) slope[i] = *slope_at(tiles, first_column + 16 * i);
     }
     __device__ Epilogue(float (&sum)[COUNT], const Products &p, const Part &part, const Step &) {
         start_at_zero(sum);
@@ -130,16 +130,15 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
         if (!ROOM_AHEAD) load_slopes(tiles, 0);
 #pragma unroll
         for (int column = 0; column < 2 * COUNT; column += TILE) {
-            Pairs delta[TILE / 16];
+            Pairs delta[GROUPS];
 #pragma unroll
-            for (int i = 0; i < TILE / 16; i++)
-                delta[i] = times_slope(sum + column / 2 + 8 * i,
-                                       {{slope[i].x, slope[i].y, slope[i].z, slope[i].w}});
+            for (int i = 0; i < GROUPS; i++)
+                delta[i] = pack_pairs(sum + column / 2 + 8 * i) * slope[i];
             const bool more = column + TILE < min(2 * COUNT, part.columns());
             if (more) load_slopes(tiles, column + TILE);
             __syncwarp();
 #pragma unroll
-            for (int i = 0; i < TILE / 16; i++) store_pairs(tiles, column + 16 * i, delta[i]);
+            for (int i = 0; i < GROUPS; i++) store_pairs(tiles, column + 16 * i, delta[i]);
             if (!more) break;
         }
     }

@@ -5,8 +5,10 @@
 #include "kernels/cuda/hopper/wgmma.cuh"
 #include "kernels/cuda/loss.cuh"
 
-// A thread's share of 16 columns in bf16: rows r and r + 8 of one chunk, then of the next.
-struct Pairs {
+constexpr int GROUPS = TILE / 16; // of 16 columns, in a tile
+
+// A thread's share of a group in bf16: rows r and r + 8 of one chunk, then of the next.
+struct alignas(16) Pairs {
     uint32_t at[4];
 };
 
@@ -15,19 +17,16 @@ __device__ inline Pairs pack_pairs(const float *sum) {
              pack_bf16(sum[6], sum[7])}};
 }
 
-// The gradient by a layer's sums, from the gradient by its outputs.
-__device__ inline Pairs times_slope(const float *sum, const Pairs &slope) {
-    Pairs delta = pack_pairs(sum);
+__device__ inline Pairs operator*(Pairs a, const Pairs &b) {
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-        asm("mul.bf16x2 %0, %0, %1;" : "+r"(delta.at[i]) : "r"(slope.at[i]));
-    return delta;
+    for (int i = 0; i < 4; i++) asm("mul.bf16x2 %0, %0, %1;" : "+r"(a.at[i]) : "r"(b.at[i]));
+    return a;
 }
 
 template <int COUNT>
 __device__ inline void start_at_zero(float (&sum)[COUNT]) {
 #pragma unroll
-    for (float &value : sum) value = 0;
+    for (int i = 0; i < COUNT; i++) sum[i] = 0;
 }
 
 // Starting at the bias spares adding it. Columns from `width` on start at zero.
@@ -42,53 +41,60 @@ __device__ inline void start_at_bias(float (&sum)[COUNT], const float *bias, int
     }
 }
 
-// The dropout keys of this thread's two rows; `position` is the tile's first row's in the batch.
-__device__ inline uint2 dropout_keys(const Units &units, uint32_t key, int layer, int position) {
-    if (!units.dropout.threshold) return {};
-    return {dropout_row_key(key, layer, position + fragment_row()),
-            dropout_row_key(key, layer, position + fragment_row() + 8)};
+// Calls work(kind) with the choices that must not be branches among the arithmetic as constants.
+template <bool IS_RELU, bool HAS_DROPOUT>
+struct Kind {};
+template <class Work>
+__device__ __forceinline__ void with_kind(const Units &units, Work work) {
+    if (units.activation != ACTIVATION_RELU)
+        units.dropout.threshold ? work(Kind<false, true>{}) : work(Kind<false, false>{});
+    else
+        units.dropout.threshold ? work(Kind<true, true>{}) : work(Kind<true, false>{});
 }
 
-// 32 columns at a time: enough independent work to cover the latency of tanh.
 struct Activations {
-    Pairs value[2], slope[2];
+    Pairs value, slope;
 };
 
-__device__ __forceinline__ Activations activate_columns(const float *sum, const Units &units,
-                                                        uint2 keys, int column) {
-    float value[16], slope[16];
-    const auto apply = [&](auto formula) {
+// Activation and dropout for one layer and tile. `position` is its first row's in the batch.
+template <bool IS_RELU, bool HAS_DROPOUT>
+struct Activator {
+    GeluCurve curve;
+    Dropout dropout;
+    uint32_t row_key[2];
+
+    __device__ Activator(Kind<IS_RELU, HAS_DROPOUT>, const Units &units, uint32_t key, int layer,
+                         int position)
+        : curve(gelu_curve(units.activation)),
+          dropout(units.dropout), row_key{
+                                      dropout_row_key(key, layer, position + fragment_row()),
+                                      dropout_row_key(key, layer, position + fragment_row() + 8)} {}
+
+    // One group, which starts at `column`.
+    __device__ __forceinline__ Activations operator()(const float *sum, int column) const {
+        float value[8], slope[8];
 #pragma unroll
-        for (int i = 0; i < 16; i++) {
-            const Activated unit = formula(sum[i]);
-            value[i] = unit.value, slope[i] = unit.slope;
-        }
-    };
-    if (units.activation == ACTIVATION_RELU)
-        apply([](float x) { return relu(x); });
-    else
-        apply([curve = gelu_curve(units.activation)](float x) { return fast_gelu(curve, x); });
-    if (units.dropout.threshold) {
-#pragma unroll
-        for (int i = 0; i < 16; i++) {
+        for (int i = 0; i < 8; i++) {
+            const Activated unit = IS_RELU ? relu(sum[i]) : fast_gelu(curve, sum[i]);
             const int pair = (column + fragment_column()) / 2 + i / 4 * 4;
             const float factor =
-                dropout_factor(units.dropout, i & 2 ? keys.y : keys.x, 2 * pair + i % 2);
-            value[i] *= factor, slope[i] *= factor;
+                HAS_DROPOUT ? dropout_factor(dropout, row_key[i / 2 % 2], 2 * pair + i % 2) : 1;
+            value[i] = unit.value * factor, slope[i] = unit.slope * factor;
         }
+        return {pack_pairs(value), pack_pairs(slope)};
     }
-    return {{pack_pairs(value), pack_pairs(value + 8)}, {pack_pairs(slope), pack_pairs(slope + 8)}};
-}
+};
 
-// One of this thread's two rows, as row_loss takes it. Four lanes share a row.
-template <int COLUMNS, int HALF>
+// One of this thread's two rows, as the losses take it. Four lanes share a row.
+template <int COUNT, int HALF>
 struct FragmentRow {
-    float (&sum)[32];
+    float *sum;
+    static constexpr int lanes = 4;
 
     template <class Visit>
     __device__ void each(Visit visit) const {
 #pragma unroll
-        for (int i = 0; i < COLUMNS / 4; i++)
+        for (int i = 0; i < COUNT / 2; i++)
             visit(i / 2 * 8 + fragment_column() + i % 2, sum[i / 2 * 4 + 2 * HALF + i % 2]);
     }
     template <class Visit>
@@ -97,17 +103,15 @@ struct FragmentRow {
     }
 };
 
-// Turns up to TILE outputs into their deltas, and adds this thread's share of the loss to `part`.
-__device__ __forceinline__ void fragment_loss(LossPart &part, float (&sum)[32],
+// Turns the first COUNT values of `sum` into deltas, and adds their share of the loss to `part`.
+template <int COUNT>
+__device__ __forceinline__ void fragment_loss(LossPart &part, float *sum,
                                               const Objective &objective, const Target (&target)[2],
                                               int batch_rows) {
-    if (objective.out_pad == PAD) {
-        row_loss(part, FragmentRow<PAD, 0>{sum}, 4, objective, target[0], batch_rows);
-        row_loss(part, FragmentRow<PAD, 1>{sum}, 4, objective, target[1], batch_rows);
-    } else {
-        row_loss(part, FragmentRow<TILE, 0>{sum}, 4, objective, target[0], batch_rows);
-        row_loss(part, FragmentRow<TILE, 1>{sum}, 4, objective, target[1], batch_rows);
-    }
+    with_loss(objective, batch_rows, [&](auto take) {
+        take(part, FragmentRow<COUNT, 0>{sum}, target[0]);
+        take(part, FragmentRow<COUNT, 1>{sum}, target[1]);
+    });
 }
 
 __device__ inline LossPart warp_total(LossPart part) {

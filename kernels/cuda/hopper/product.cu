@@ -149,14 +149,13 @@ static __device__ void multiply_operands(const Products &p, Ring<L> ring, int gr
         pin(sum);
         if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
         for (int k = task.first_k; k < task.end_k; k++, ring.advance()) {
+            const uint32_t a = tensor_place(ring.a(group)), b = tensor_place(ring.b(0));
             ring.filled().wait(ring.lap, {p.stalled, p.layer + 1});
             if constexpr (JOB == JOB_GRADIENT)
-                start_gradient(sum, epilogue.bias, task.across == 0, ring.a(group), ring.b(0),
-                               ring.base + L::ONES_AT);
+                start_gradient(sum, epilogue.bias, task.across == 0, a, b,
+                               tensor_place(ring.base + L::ONES_AT));
             else
-                start_products([&] {
-                    multiply_tile(sum, chunked<ALONG_K>(ring.a(group)), swizzled<B>(ring.b(0)));
-                });
+                start_products([&] { multiply_tile(sum, chunked<ALONG_K>(a), swizzled<B>(b)); });
             await_products<1>();
             if (k > task.first_k) release<L>(previous);
             previous = ring.emptied();

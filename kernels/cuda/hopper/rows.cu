@@ -2,48 +2,54 @@
 // come from memory, and writes its gradient once at the end.
 #include "kernels/cuda/hopper/team.cuh"
 
-static __device__ __forceinline__ void store_gradient(float *flat, const Team &team) {
+template <int WIDTH>
+static __device__ __forceinline__ void store_gradient(float *flat, const Team<WIDTH> &team) {
 #pragma unroll
     for (int i = 0; i < HELD_TILES; i++) {
-        const HeldTile &held = team.share.held[team.warpgroup][i];
-        if (held.layer < 0) continue;
-        const Layer &layer = team.plan.layer[held.layer];
-        store_floats<false>(flat + layer.weight + held.down * layer.in_pad + held.across,
-                            layer.in_pad, layer.out_pad - held.down, layer.in_pad - held.across,
-                            team.gradient[i]);
+        if (i >= team.stage.moves) break;
+        const HeldTile held(team.net, team.stage.move[i], team.warpgroup);
+        const int stride = held.layer.in_pad;
+        store_floats<false>(flat + held.layer.weight + held.down * stride + held.across, stride,
+                            held.rows(), held.columns(), team.gradient[i]);
     }
-    team.each_bias([&](int index, float gradient) { flat[index] = gradient; });
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        if (const int index = team.bias_index(half); index >= 0)
+            flat[index] = team.bias_gradient[half], flat[index + 8] = team.bias_gradient[2 + half];
 }
 
-static __global__ void __launch_bounds__(BLOCK, 1)
+template <int WIDTH>
+static __global__ void __launch_bounds__(2 * WIDTH, 1)
     rows_kernel(const __grid_constant__ TeamWork work, float *partials, LossPart *losses) {
     extern __shared__ __align__(128) char shared[];
     const Step step = current_step(work.batch.step);
-    clear_team_memory(work.plan, shared);
-    Team team(work, blockIdx.y, shared);
-    const int rank = blockIdx.x * work.plan.teams + team.index;
-    const int stride = gridDim.x * work.plan.teams * TILE;
+    Team<WIDTH> team(work, shared);
+    const int first = blockIdx.x * TILE, stride = gridDim.x * TILE;
     const int rows = pass_rows(&step, work.batch.offset, work.batch.micro_batch);
-    team.fetch(step, rank * TILE, 0);
-    follow_previous_kernel();
-    load_net(work, shared);
+    if (!team.takes_loss()) follow_previous_kernel();
+    team.fetch(step, first, 0);
+    if (team.takes_loss()) follow_previous_kernel();
+    team.fetch_net();
 
-    for (int row = rank * TILE; row < rows; row += stride) {
-        if (row + stride < rows) team.fetch(step, row + stride, team.buffer ^ 1);
-        team.forward(step, row, partials);
-        if (partials) team.backward();
-        team.next_tile();
+    for (int row = first; row < rows; row += stride, team.buffer ^= 1) {
+        team.await_fetches();
+        team.forward(step, row, partials, [&] {
+            if (row + stride < rows) team.fetch(step, row + stride, team.buffer ^ 1);
+        });
+        if (partials) team.backward(row, [](int) {});
     }
 
-    if (partials) store_gradient(partials + size_t(rank) * work.plan.size, team);
+    await_own_copies();
+    if (partials) store_gradient(partials + size_t(blockIdx.x) * work.net.size, team);
     const LossPart loss = warp_total(team.loss);
-    if (blockIdx.y == 0 && team.warpgroup == 0 && threadIdx.x % WARP == 0)
-        losses[4 * rank + threadIdx.x % WARPGROUP / WARP] = loss;
+    if (team.takes_loss() && team.warpgroup == 0 && threadIdx.x % WARP == 0)
+        losses[4 * blockIdx.x + threadIdx.x / WARP] = loss;
 }
 
-cudaError_t launch_rows(Queue queue, const TeamWork *work, int blocks, float *partials,
+cudaError_t launch_rows(Queue queue, const TeamWork *work, int teams, float *partials,
                         LossPart *losses) {
-    const dim3 grid(blocks, partials ? work->plan.shares : 1);
-    return launch(queue, {grid, BLOCK, work->plan.shared_bytes}, rows_kernel, *work, partials,
+    const int width = work->net.width;
+    return launch(queue, {teams, 2 * width, work->stage.shared_bytes},
+                  width == TILE ? rows_kernel<TILE> : rows_kernel<2 * TILE>, *work, partials,
                   losses);
 }

@@ -1,31 +1,31 @@
-/* The two paths for nets that fit in shared memory. `rows` runs a step as three kernels: the
- * teams, the sum of their gradients, the update. `cluster` runs many steps in one kernel, and
- * shares the first of those for validation. */
+/* The two paths for nets that fit in shared memory. `rows` runs a step as a few kernels: each
+ * stage of the teams, the sum of their gradients, the update. `cluster` runs many steps in one
+ * kernel, and shares the first of those for validation. */
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/hopper/team.h"
 
-#include <stdlib.h> //TUNE
-
 typedef struct {
     TeamPlan plan;
-    int blocks; /* for each share */
+    int teams;
+    void *handed_down;
     float *partials;
     LossParts losses;
 } Small;
 
 static int row_tiles(const Cuda *cuda) { return ceil_div(cuda->backend.plan.micro_batch, TILE); }
 
-/* Two teams in a block hide each other's waits, but only pay once every SM has a tile. */
+/* Two teams on an SM hide each other's waits, but only pay once every SM has a tile. */
 static const char *plan_rows(TeamPlan *plan, const Cuda *cuda) {
     const Plan *run = &cuda->backend.plan;
-    if (!getenv("TUNE_ONE")) // TUNE
-        if (row_tiles(cuda) > cuda->queue.sms && !plan_teams(plan, run, 2) && plan->shares == 1)
-            return NULL;
+    if (row_tiles(cuda) > cuda->queue.sms && !plan_teams(plan, run, 2)) return NULL;
     return plan_teams(plan, run, 1);
 }
 
-static TeamWork team_work(const Cuda *cuda, Pass pass) {
-    return (TeamWork){.plan = ((const Small *)cuda->own)->plan,
+static TeamWork team_work(const Cuda *cuda, Pass pass, int stage) {
+    const Small *own = cuda->own;
+    return (TeamWork){.net = own->plan.net,
+                      .stage = own->plan.stage[stage],
+                      .handed_down = own->handed_down,
                       .batch = cuda_batch(cuda, pass),
                       .units = cuda_units(cuda, pass.split),
                       .objective = cuda_objective(cuda, pass.split),
@@ -36,11 +36,13 @@ static TeamWork team_work(const Cuda *cuda, Pass pass) {
 /* Returns the squares of a training pass's gradient. */
 static SquareParts through_teams(Cuda *cuda, Pass pass) {
     const Small *own = cuda->own;
-    const TeamWork work = team_work(cuda, pass);
     const size_t size = cuda->backend.plan.net.size;
-    const int teams = own->blocks * own->plan.teams;
+    const int teams = own->teams;
     float *partials = pass.split == SPLIT_TRAIN ? own->partials : NULL;
-    cuda_check(cuda, launch_rows(cuda->queue, &work, own->blocks, partials, own->losses.part));
+    for (int stage = 0; stage < (partials ? own->plan.stages : 1); stage++) {
+        const TeamWork work = team_work(cuda, pass, stage);
+        cuda_check(cuda, launch_rows(cuda->queue, &work, teams, partials, own->losses.part));
+    }
     if (partials)
         cuda_check(cuda, launch_sum(cuda->queue, cuda_slot(&cuda->backend, pass.slot),
                                     cuda->squares, partials, size, teams));
@@ -63,10 +65,13 @@ static void whole_step(Cuda *cuda) {
 static Status open_rows(Cuda *cuda) {
     Small *own = cuda->own;
     (void)plan_rows(&own->plan, cuda);
-    const int tiles = ceil_div(row_tiles(cuda), own->plan.teams);
-    const int rounds = ceil_div(tiles, max_int(1, cuda->queue.sms / own->plan.shares));
-    own->blocks = ceil_div(tiles, rounds); /* more blocks would finish no sooner */
-    const size_t teams = (size_t)own->blocks * (size_t)own->plan.teams;
+    const int tiles = row_tiles(cuda);
+    const int rounds = ceil_div(tiles, (int64_t)cuda->queue.sms * own->plan.teams_per_sm);
+    own->teams = ceil_div(tiles, rounds); /* more would finish no sooner */
+    const size_t teams = (size_t)own->teams;
+    if (own->plan.stages > 1)
+        own->handed_down =
+            cuda_scratch(cuda, (size_t)tiles * TILE * (size_t)own->plan.net.width * 2);
     own->partials = cuda_scratch(cuda, teams * cuda->backend.plan.net.size * sizeof(float));
     own->losses = (LossParts){cuda_scratch(cuda, 4 * teams * sizeof(LossPart)), 4 * (int)teams};
     cuda->backend.ops.fused_pass = fused_pass;
@@ -88,11 +93,12 @@ static int cluster_workers(const Cuda *cuda) {
 
 static void queue_clusters(Cuda *cuda, int n, const void *context) {
     (void)context;
-    const TeamWork work = team_work(cuda, (Pass){SPLIT_TRAIN, 0, 0});
+    const TeamWork work = team_work(cuda, (Pass){SPLIT_TRAIN, 0, 0}, 0);
     Update update = cuda_update(cuda, (SquareParts){0}, (LossParts){0});
     for (; update.step.ahead < n; update.step.ahead += CLUSTER_STEPS)
         cuda_check(cuda, launch_cluster(cuda->queue, &work, update, cluster_workers(cuda),
-                                        min_int(CLUSTER_STEPS, n - update.step.ahead)));
+                                        min_int(CLUSTER_STEPS, n - update.step.ahead),
+                                        &cuda->pinned->stalled));
     cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, n));
 }
 
@@ -113,7 +119,7 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     if (why) return why;
     if (run->micro_batch < run->batch) return "micro-batches take the rows path";
     if (row_tiles(cuda) > 2 * CLUSTER_WORKERS) return "the batch is over 1024";
-    if (plan.shares > 1) return "the gradient does not fit in one block's registers";
+    if (plan.stages > 1) return "the gradient does not fit in one block's registers";
     return cluster_fits(&plan, cluster_workers(cuda)) ? NULL
                                                       : "the card has no room for the cluster";
 }

@@ -1,93 +1,94 @@
 /* Lays a small net out in a block's shared memory and registers. */
 #include "kernels/cuda/hopper/team.h"
 
-static int buffer_bytes(int width) { return TILE * width * 2; }
+static int take(int *end, int cells) {
+    *end += cells;
+    return *end - cells;
+}
 
-/* Deals out the gradient's tiles from the last layer down, filling one share after another. */
-static bool deal_tiles(TeamPlan *plan) {
-    const int warpgroups = TEAM_WARPGROUPS / plan->teams;
-    const int per_share = warpgroups * HELD_TILES;
-    for (int s = 0; s < MAX_SHARES; s++)
-        for (int w = 0; w < TEAM_WARPGROUPS; w++)
-            for (int i = 0; i < HELD_TILES; i++) plan->share[s].held[w][i].layer = -1;
-    int dealt = 0;
-    for (int l = plan->layers - 1; l >= 0; l--)
-        for (int down = 0; down < plan->layer[l].out_pad; down += TILE)
-            for (int across = 0; across < plan->layer[l].in_pad; across += TILE, dealt++) {
-                if (dealt == MAX_SHARES * per_share) return false;
-                Share *share = &plan->share[dealt / per_share];
-                const int i = dealt % per_share;
-                /* The last warpgroup first: it has no columns of its own in a narrow layer. */
-                share->held[warpgroups - 1 - i % warpgroups][i / warpgroups] =
-                    (HeldTile){l, down, across};
-                share->lowest = l;
-            }
-    plan->shares = ceil_div(dealt, per_share);
+static int bf16_cells(int rows, int columns) { return rows * columns * 2 / CELL; }
+
+static void place_net(TeamNet *net) {
+    const int last = net->layers - 1;
+    for (int l = 0; l <= last; l++)
+        net->weights[l] = take(&net->end, bf16_cells(l == last ? net->layer[l].out_pad : net->width,
+                                                     l == 0 ? net->layer[l].in_pad : net->width));
+    net->biases = take(&net->end, net->layers * net->width * (int)sizeof(float) / CELL);
+    net->selectors = take(&net->end, HELD_TILES * SELECTOR_CELLS);
+}
+
+/* The tensor cores read whole tiles, so a narrow buffer is followed by other bf16 values. */
+static void place_buffers(Stage *stage, const TeamNet *net, Loss loss) {
+    const int last = net->layers - 1;
+    const int hidden = bf16_cells(TILE, net->width);
+    const int target_bytes = loss == LOSS_MSE ? ceil_div(net->layer[last].out, 4) * CELL : 4;
+    int end = net->end;
+    stage->y_cells = stage->top == last ? TILE * target_bytes / CELL : hidden;
+    stage->y = take(&end, 2 * stage->y_cells);
+    stage->x_cells = bf16_cells(TILE, net->layer[0].in_pad);
+    stage->x = take(&end, 2 * stage->x_cells);
+    for (int l = stage->top; l >= stage->lowest; l--) {
+        const bool narrow = l == last && l > stage->lowest;
+        stage->delta[l] = take(&end, narrow ? bf16_cells(TILE, net->layer[l].out_pad) : hidden);
+        if (l > 0) stage->input[l] = take(&end, hidden);
+    }
+    /* Values that the backward pass does not need go through buffers that are not yet in use. */
+    for (int l = stage->lowest - 1; l > 0; l--)
+        stage->input[l] =
+            (stage->lowest - l) % 2 ? stage->delta[stage->lowest] : stage->input[stage->lowest];
+    stage->input[stage->top + 1] = stage->delta[stage->top];
+    stage->shared_bytes = end * CELL;
+}
+
+static bool list_moves(Stage *stage, const TeamNet *net) {
+    for (int l = stage->top; l >= stage->lowest; l--) {
+        const int inputs = l == net->layers - 1 ? TILE : net->layer[l].in_pad;
+        for (int across = 0; across < inputs; across += TILE) {
+            if (stage->moves == HELD_TILES) return false;
+            stage->move[stage->moves++] =
+                (Move){.layer = l,
+                       .across = across,
+                       .deltas = stage->delta[l],
+                       .inputs = (l == 0 ? stage->x : stage->input[l]) + bf16_cells(TILE, across),
+                       .goes_below = l > 0 && across + TILE >= inputs,
+                       .weights = net->weights[l],
+                       .below = l > stage->lowest ? stage->delta[l - 1] : 0};
+        }
+    }
     return true;
 }
 
-static bool holds_layer(const Share *share, int layer) {
-    for (int w = 0; w < TEAM_WARPGROUPS; w++)
-        for (int i = 0; i < HELD_TILES; i++)
-            if (share->held[w][i].layer == layer) return true;
-    return false;
+/* Each stage takes as many layers as fit. */
+static bool cut_stages(TeamPlan *plan, Loss loss) {
+    const int room = (MAX_SHARED_BYTES + 1024) / plan->teams_per_sm - 1024; /* 1 KiB is CUDA's */
+    for (int top = plan->net.layers - 1; top >= 0; top = plan->stage[plan->stages++].lowest - 1) {
+        Stage *fitting = &plan->stage[plan->stages];
+        for (int lowest = top; lowest >= 0; lowest--) {
+            Stage stage = {.lowest = lowest, .top = top};
+            place_buffers(&stage, &plan->net, loss);
+            if (stage.shared_bytes <= room && list_moves(&stage, &plan->net)) *fitting = stage;
+        }
+        if (!fitting->moves) return false;
+    }
+    return true;
 }
 
-typedef struct {
-    int end, reach; /* the tensor cores read whole tiles, so up to `reach` */
-} Space;
-
-static int take(Space *space, int width) {
-    const int at = space->end;
-    space->end += buffer_bytes(width);
-    space->reach = max_int(space->reach, at + buffer_bytes(ceil_div(width, TILE) * TILE));
-    return at;
-}
-
-/* Returns the bytes that a team needs. Inputs that no held tile needs pass through one buffer. */
-static int place_buffers(const TeamPlan *plan, Share *share) {
-    Space space = {plan->x_at, 0};
-    take(&space, plan->layer[0].in_pad);
-    take(&space, plan->layer[0].in_pad);
-    for (int l = plan->layers - 1; l >= share->lowest; l--)
-        share->delta_at[l] = take(&space, plan->layer[l].out_pad);
-    int passing_width = 0;
-    for (int l = 1; l < plan->layers; l++)
-        if (!holds_layer(share, l)) passing_width = max_int(passing_width, plan->layer[l].in_pad);
-    const int passing_at = take(&space, passing_width);
-    for (int l = 1; l < plan->layers; l++)
-        share->input_at[l] =
-            holds_layer(share, l) ? take(&space, plan->layer[l].in_pad) : passing_at;
-    return space.reach;
-}
-
-const char *plan_teams(TeamPlan *plan, const Plan *run, int teams) {
+const char *plan_teams(TeamPlan *plan, const Plan *run, int teams_per_sm) {
     const Net *net = &run->net;
-    const Layer *last = &net->layer[net->layers - 1];
-    const char *const too_large = "the net does not fit in shared memory";
+    if (net->layers == 1) return "there is no hidden layer";
     if (net->layers > TEAM_MAX_LAYERS) return "more than 10 layers";
-    if (last->out > TILE) return "more than 64 outputs";
-    for (int l = 0; l < net->layers; l++)
-        if (net->layer[l].out > TEAM_WARPGROUPS / teams * TILE) return "a layer is wider than 128";
-    if (2 * net->size > MAX_SHARED_BYTES) return too_large;
+    if (net->layer[net->layers - 1].out > TILE) return "more than 64 outputs";
+    if (net->layer[0].in > HELD_TILES * TILE) return "more than 320 inputs";
+    int widest = 0;
+    for (int l = 1; l < net->layers; l++) widest = max_int(widest, net->layer[l].in);
+    if (widest > 2 * TILE / teams_per_sm) return "a layer is wider than 128";
 
-    *plan = (TeamPlan){.layers = net->layers,
-                       .first_bias = (int)net->first_bias,
-                       .size = (int)net->size,
-                       .teams = teams};
-    for (int l = 0; l < net->layers; l++) plan->layer[l] = net->layer[l];
-    if (!deal_tiles(plan)) return "the gradient does not fit in registers";
-
-    plan->bias_at = 2 * plan->first_bias;
-    plan->selectors_at = ceil_div(plan->bias_at + 4 * (plan->size - plan->first_bias), 128) * 128;
-    plan->teams_at = plan->selectors_at + HELD_TILES * SELECTOR_BYTES;
-    plan->y_row_bytes = run->loss == LOSS_MSE ? ceil_div(last->out, 4) * 16 : 4;
-    plan->x_at = 2 * TILE * plan->y_row_bytes;
-    plan->x_bytes = buffer_bytes(net->layer[0].in_pad);
-    for (int s = 0; s < plan->shares; s++)
-        plan->team_bytes = max_int(plan->team_bytes, place_buffers(plan, &plan->share[s]));
-    plan->shared_bytes = plan->teams_at + teams * plan->team_bytes;
-    /* The backward pass reads a whole tile of the last weights too. */
-    plan->shared_bytes = max_int(plan->shared_bytes, plan->bias_at + 2 * TILE_BYTES);
-    return plan->shared_bytes > MAX_SHARED_BYTES ? too_large : NULL;
+    *plan = (TeamPlan){.net = {.width = ceil_div(widest, TILE) * TILE,
+                               .layers = net->layers,
+                               .first_bias = (int)net->first_bias,
+                               .size = (int)net->size},
+                       .teams_per_sm = teams_per_sm};
+    for (int l = 0; l < net->layers; l++) plan->net.layer[l] = net->layer[l];
+    place_net(&plan->net);
+    return cut_stages(plan, run->loss) ? NULL : "the net does not fit in shared memory";
 }

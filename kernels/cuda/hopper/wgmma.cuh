@@ -12,38 +12,40 @@ constexpr int WARPGROUP = 128;
 // An operand is read as it is when its memory runs along the summed index, else transposed.
 enum Reading { ALONG_K, TRANSPOSED };
 
-// A matrix in shared memory, and the distance to the next 16 values of the summed index.
+// The tensor cores address a block's shared memory in cells of 16 bytes.
+__device__ inline uint32_t tensor_place(uint32_t address) { return (address & 0x3ffff) / 16; }
+
+// A matrix in shared memory. `leading` and `outer` are the two strides of PTX's matrix descriptor,
+// and `next` leads to the next 16 values of the summed index. All count cells.
 template <Reading READING>
 struct Operand {
-    uint32_t start, layout, stride;
+    uint32_t place, leading, outer, next;
+    bool swizzled;
 
-    __device__ Operand(uint32_t address, uint32_t leading, uint32_t outer, uint32_t next,
-                       bool swizzled)
-        : start((address & 0x3ffff) >> 4 | leading >> 4 << 16),
-          layout(outer >> 4 | uint32_t(swizzled) << 30), stride(next >> 4) {}
     __device__ uint64_t descriptor(int k) const {
-        return uint64_t(layout) << 32 | (start + k * stride);
+        return uint64_t(outer | uint32_t(swizzled) << 30) << 32 |
+               (place + (leading << 16) + k * next);
     }
 };
 
 // Stored as [column chunks][rows][8 columns]. An 8 x 8 block is then 128 bytes in a row, which is
 // both what the tensor cores fetch and what a warp holds of an accumulator.
 template <Reading READING>
-__device__ inline Operand<READING> chunked(uint32_t address, uint32_t rows = TILE) {
-    if (READING == ALONG_K) return {address, 16 * rows, 128, 32 * rows, false};
-    return {address, 128, 16 * rows, 256, false};
+__device__ inline Operand<READING> chunked(uint32_t place, uint32_t rows = TILE) {
+    if (READING == ALONG_K) return {place, rows, 8, 2 * rows, false};
+    return {place, 8, rows, 16, false};
 }
 
 // Stored as the copy engine leaves TILE x TILE boxes under its 128-byte swizzle.
 template <Reading READING>
-__device__ inline Operand<READING> swizzled(uint32_t address) {
-    if (READING == ALONG_K) return {address, 16, 1024, 32, true};
-    return {address, TILE_BYTES, 1024, 2048, true};
+__device__ inline Operand<READING> swizzled(uint32_t place) {
+    if (READING == ALONG_K) return {place, 1, 64, 2, true};
+    return {place, TILE_BYTES / 16, 64, 128, true};
 }
 
 // One 8 x 8 block, repeated along the summed index.
-__device__ inline Operand<ALONG_K> repeated_block(uint32_t address) {
-    return {address, 0, 0, 0, false};
+__device__ inline Operand<ALONG_K> repeated_block(uint32_t place) {
+    return {place, 0, 0, 0, false};
 }
 
 // clang-format off
@@ -69,6 +71,7 @@ __device__ inline Operand<ALONG_K> repeated_block(uint32_t address) {
 template <int COUNT, Reading A, Reading B>
 __device__ inline void multiply(float (&sum)[COUNT], Operand<A> a, Operand<B> b, int k) {
     if constexpr (COUNT == 4) WGMMA(8, "%0, %1, %2, %3", "%4, %5, 1, 1, 1, %6, %7;", SUMS_4(0));
+    if constexpr (COUNT == 8) WGMMA(16, "%0, %1, %2, %3, %4, %5, %6, %7", "%8, %9, 1, 1, 1, %10, %11;", SUMS_4(0), SUMS_4(4));
     if constexpr (COUNT == 32) WGMMA(64, REGISTERS_32, "%32, %33, 1, 1, 1, %34, %35;", SUMS_16(0), SUMS_16(16));
     if constexpr (COUNT == 64) WGMMA(128, REGISTERS_64, "%64, %65, 1, 1, 1, %66, %67;", SUMS_64(0));
     if constexpr (COUNT == 128) WGMMA(256, REGISTERS_128, "%128, %129, 1, 1, 1, %130, %131;", SUMS_64(0), SUMS_64(64));
@@ -76,17 +79,16 @@ __device__ inline void multiply(float (&sum)[COUNT], Operand<A> a, Operand<B> b,
 // clang-format on
 
 template <int COUNT, Reading A, Reading B>
-__device__ inline void multiply_tile(float (&sum)[COUNT], Operand<A> a, Operand<B> b,
-                                     int first = 0) {
+__device__ inline void multiply_tile(float (&sum)[COUNT], Operand<A> a, Operand<B> b) {
 #pragma unroll
-    for (int k = 0; k < TILE / 16; k++) multiply(sum, a, b, first + k);
+    for (int k = 0; k < TILE / 16; k++) multiply(sum, a, b, k);
 }
 
 // Keeps the compiler from moving uses of an accumulator across a start or a wait.
 template <int COUNT>
 __device__ inline void pin(float (&sum)[COUNT]) {
 #pragma unroll
-    for (float &value : sum) asm volatile("" : "+f"(value)::"memory");
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sum[i])::"memory");
 }
 
 // Starts the products that `issue` asks for as one group. It must not branch: the assembler ends a
@@ -111,10 +113,19 @@ __device__ __forceinline__ void multiply_now(float (&sum)[32], Operand<A> a, Ope
     pin(sum);
     int k = 0;
 #pragma unroll 1
-    for (; 16 * k + TILE <= depth; k += TILE / 16)
-        start_products([&] { multiply_tile(sum, a, b, k); });
-#pragma unroll 1
-    for (; 16 * k < depth; k++) start_products([&] { multiply(sum, a, b, k); });
+    do start_products([&] { multiply(sum, a, b, k); });
+    while (16 * ++k < depth);
+    await_products<0>();
+    pin(sum);
+}
+
+template <int DEPTH, int COUNT, Reading A, Reading B>
+__device__ __forceinline__ void multiply_now(float (&sum)[COUNT], Operand<A> a, Operand<B> b) {
+    pin(sum);
+    start_products([&] {
+#pragma unroll
+        for (int k = 0; k < DEPTH / 16; k++) multiply(sum, a, b, k);
+    });
     await_products<0>();
     pin(sum);
 }
