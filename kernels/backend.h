@@ -146,6 +146,9 @@ struct Backend {
     char declined[384];  /* why each faster path was passed over; may be empty */
     bool layer_by_layer; /* `backward` leaves its layer's gradient in the slot before the next */
     void *stream;        /* the cudaStream_t that the work is queued on; NULL on the CPU */
+    /* Set by the owner when `stream` waits on other ranks: `run` then ends with wait(waiter). */
+    Status (*wait)(void *waiter);
+    void *waiter;
 };
 
 /* Forcing a path that cannot serve the plan is STATUS_USAGE, with the reason. */
@@ -155,6 +158,9 @@ C_API Status cuda_open(Backend **backend, const Plan *plan);
 /* Each back end's path names, ending in NULL. Both have "general", which takes any plan. */
 C_API const char *const cpu_paths[];
 C_API const char *const cuda_paths[];
+
+/* Drops a CUDA back end's recordings of StepBody, and with them its hold on what they queued. */
+C_API void cuda_forget_steps(Backend *backend);
 
 /* Starts the CUDA driver. When it returns 0, error_message() says why. */
 C_API int cuda_device_count(void);

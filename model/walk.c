@@ -1,14 +1,14 @@
 #include "model/walk.h"
 
-static int micro_batches(int batch, int micro_batch) { return (batch - 1) / micro_batch + 1; }
+#include "comm/reduce.h"
 
 int walk_slots(int batch, int micro_batch) {
-    int slots = 1;
-    for (int parts = micro_batches(batch, micro_batch); parts > 1; parts /= 2) slots++;
-    return slots;
+    const int parts = tree_parts(batch, micro_batch);
+    return tree_slots(parts, (Span){0, parts});
 }
 
-static void one_pass(Backend *backend, Pass pass) {
+/* Given a reducer, each layer's gradient may leave while the layers below are worked out. */
+static void one_pass(Backend *backend, Pass pass, Reducer *reducer) {
     const Ops *ops = &backend->ops;
     if (ops->fused_pass) {
         ops->fused_pass(backend, pass);
@@ -19,29 +19,32 @@ static void one_pass(Backend *backend, Pass pass) {
     for (int l = 0; l < layers; l++) ops->forward(backend, pass, l);
     ops->loss(backend, pass);
     if (pass.split != SPLIT_TRAIN) return;
-    for (int l = layers - 1; l >= 0; l--) ops->backward(backend, pass, l);
-}
-
-/* A batch's gradient is one fixed binary tree over its micro-batches. The slots are a stack of
- * finished subtrees: micro-batch k closes one subtree for each trailing one in k's bits. */
-static void sum_micro_batches(Backend *backend) {
-    const Plan *plan = &backend->plan;
-    int depth = 0;
-    for (int k = 0; k < micro_batches(plan->batch, plan->micro_batch); k++) {
-        one_pass(backend, (Pass){SPLIT_TRAIN, k * plan->micro_batch, depth++});
-        for (int bits = k; bits & 1; bits >>= 1, depth--)
-            backend->ops.add_slot(backend, depth - 2, depth - 1);
+    for (int l = layers - 1; l >= 0; l--) {
+        ops->backward(backend, pass, l);
+        if (reducer) reducer_start(reducer, l);
     }
-    for (; depth > 1; depth--) backend->ops.add_slot(backend, depth - 2, depth - 1);
 }
 
-static void one_step(Backend *backend, Split split, void *context) {
-    (void)context;
+/* Walks this rank's share of the tree in comm/tree.h, with the slots as its stack. */
+static void sum_micro_batches(Backend *backend, Reducer *reducer) {
+    const Plan *plan = &backend->plan;
+    const int parts = tree_parts(plan->batch, plan->micro_batch);
+    const Span share = reducer ? reducer->share : (Span){0, parts};
+    for (int k = share.first, top = 0; k < share.end; k++, top++) {
+        Reducer *taker = k == share.end - 1 ? reducer : NULL; /* of all additions from here on */
+        one_pass(backend, (Pass){SPLIT_TRAIN, k * plan->micro_batch, top}, taker);
+        const int closes = taker ? 0 : tree_closes(parts, share.first, (Span){k, k + 1});
+        for (int i = 0; i < closes; i++, top--) backend->ops.add_slot(backend, top - 1, top);
+    }
+    if (reducer) reducer_finish(reducer);
+}
+
+static void one_step(Backend *backend, Split split, void *reducer) {
     if (split == SPLIT_VALIDATE) {
-        one_pass(backend, (Pass){.split = split});
+        one_pass(backend, (Pass){.split = split}, NULL);
         return;
     }
-    sum_micro_batches(backend);
+    sum_micro_batches(backend, reducer);
     backend->ops.update(backend);
 }
 
@@ -49,4 +52,24 @@ Status walk_steps(Backend *backend, Split split, const Step *steps, StepResult *
     if (split == SPLIT_TRAIN && backend->ops.fused_steps)
         return backend->ops.fused_steps(backend, steps, results, n);
     return backend->ops.run(backend, split, steps, results, n, one_step, NULL);
+}
+
+Status walk_shared_steps(Reducer *reducer, Split split, const Step *steps, StepResult *results,
+                         int n) {
+    Backend *backend = reducer->backend;
+    Ranks *ranks = reducer->ranks;
+    if (split == SPLIT_VALIDATE) {
+        const Span own = tree_share(n, ranks->rank, ranks->count);
+        if (own.first < own.end)
+            TRY(walk_steps(backend, split, steps + own.first, results + own.first,
+                           own.end - own.first));
+        return ranks_gather(ranks, results, n, sizeof *results);
+    }
+    /* One part cannot be shared. Each rank takes the whole step, and so keeps one device's bits. */
+    if (reducer->parts == 1) return walk_steps(backend, split, steps, results, n);
+
+    if (backend->stream) ranks_watch(ranks, "queueing steps"); /* a full queue blocks */
+    const Status status = backend->ops.run(backend, split, steps, results, n, one_step, reducer);
+    ranks_watch(ranks, NULL);
+    return status ? status : reducer->status;
 }

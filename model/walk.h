@@ -4,11 +4,17 @@
 
 #include "kernels/backend.h"
 
-/* The slots that summing a batch's micro-batches needs. */
+struct Reducer;
+
+/* The slots that summing a batch's micro-batches needs on one device. */
 C_API int walk_slots(int batch, int micro_batch);
 
 /* Runs up to MAX_RUN_STEPS training or validation steps and waits for their results. */
 C_API Status walk_steps(Backend *backend, Split split, const Step *steps, StepResult *results,
                         int n);
+
+/* The same on all ranks at once, each of which gets every result. */
+C_API Status walk_shared_steps(struct Reducer *reducer, Split split, const Step *steps,
+                               StepResult *results, int n);
 
 #endif

@@ -57,6 +57,8 @@ void cuda_forget_graphs(Cuda *cuda) {
     memset(cuda->graphs, 0, sizeof cuda->graphs);
 }
 
+void cuda_forget_steps(Backend *backend) { cuda_forget_graphs(cuda_of(backend)); }
+
 Status cuda_run_queued(Cuda *cuda, Split split, const Step *steps, StepResult *results, int n,
                        QueueSteps queue_steps, const void *context) {
     TRY(cuda_check(cuda, cudaSetDevice(cuda->backend.plan.gpu)));
@@ -80,6 +82,9 @@ Status cuda_run_queued(Cuda *cuda, Split split, const Step *steps, StepResult *r
 
     cuda_check(cuda, cudaMemcpyAsync(cuda->pinned->results, cuda->step.results,
                                      (size_t)n * sizeof *results, cudaMemcpyDeviceToHost, stream));
+    const Backend *backend = &cuda->backend;
+    if (backend->wait && !cuda->status) cuda->status = backend->wait(backend->waiter);
+    if (backend->wait) TRY(cuda->status); /* the stream may never end */
     TRY(cuda_check(cuda, cudaStreamSynchronize(stream)));
     memcpy(results, cuda->pinned->results, (size_t)n * sizeof *results);
     return STATUS_OK;

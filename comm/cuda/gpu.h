@@ -1,0 +1,23 @@
+/* What the transports between GPUs share. */
+#ifndef MLPC_COMM_CUDA_GPU_H
+#define MLPC_COMM_CUDA_GPU_H
+
+#include "comm/cuda/clique.h"
+#include "comm/reduce.h"
+
+typedef struct {
+    cudaStream_t stream; /* the step's, or our own when reductions overlap the backward pass */
+    cudaEvent_t forked, joined;
+    /* Looks for a failure among the peers. `idle` says that all queued work has ended. */
+    Status (*check_peers)(Reducer *, bool idle);
+    void (*close_peers)(Reducer *);
+    void *peers; /* nccl.c's or clique.c's; freed after close_peers */
+} Gpu;
+
+Status gpu_check(cudaError_t error);
+
+/* Each fills in the last three of Gpu, and the transport's `exchange` or `all_reduce`. */
+Status nccl_open(Reducer *reducer);
+Status clique_open(Reducer *reducer);
+
+#endif
