@@ -1,7 +1,10 @@
-# Finds CUDA by itself and builds without it. CUDA=0 leaves it out; BUILD names the output folder.
+# Finds CUDA, NCCL and MPI by itself and builds without them. CUDA=0, NCCL=0 or MPI=0 leaves one out.
+# BUILD names the output folder.
 BUILD ?= build
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 CUDA ?= $(if $(NVCC),1,0)
+MPICC ?= mpicc
+MPI ?= $(if $(shell command -v $(MPICC)),1,0)
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 OBJCOPY ?= objcopy
@@ -18,7 +21,7 @@ C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra $(WERROR) -fPIC -fvisibility=
 NVCC_FLAGS = -std=c++17 -I. -MMD -MP -Xcompiler -Wall,-Wextra,-fPIC,-fvisibility=hidden \
              -Xcompiler -fno-exceptions,-fno-threadsafe-statics \
              $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) $(NVCCFLAGS)
-# OpenBLAS is missing here because it is loaded only when a run needs it.
+# OpenBLAS, cuBLASLt, NCCL and MPI are missing here because each is loaded only when a run needs it.
 LIBS = $(shell pkg-config --libs jansson zlib) -lcsv -fopenmp -lm -ldl
 
 # Hopper's own instructions need sm_90a; the rest runs on sm_80 and, through PTX, on anything later.
@@ -29,13 +32,26 @@ $(BUILD)/kernels/cuda/hopper/%: CUDA_ARCH = $(HOPPER_ARCH)
 SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data model optim kernels/cpu))
 ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
-SOURCES += $(wildcard $(foreach folder,kernels/cuda kernels/cuda/hopper,$(folder)/*.c $(folder)/*.cu))
+SOURCES := $(filter-out comm/no_cuda.c,$(SOURCES)) \
+           $(wildcard $(foreach in,kernels/cuda kernels/cuda/hopper comm/cuda,$(in)/*.c $(in)/*.cu))
 CUDA_TESTS := $(patsubst %.cu,$(BUILD)/%,$(wildcard tests/test_*.cu))
 C_FLAGS += -isystem $(CUDA_HOME)/include
 LIBS += -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart_static -lrt
+NCCL ?= $(shell $(CC) $(C_FLAGS:-M%=) -E -include nccl.h -xc /dev/null >/dev/null 2>&1 && echo 1)
+RANK_FLAGS := $(if $(filter 1,$(NCCL)),-DWITH_NCCL)
 else
 SOURCES += kernels/no_cuda.c
 endif
+ifeq ($(MPI),1)
+MPI_FLAGS := $(shell $(MPICC) -show)
+MPI_NAME := lib$(patsubst -l%,%,$(firstword $(filter -l%,$(MPI_FLAGS)))).so
+MPI_FILE := $(firstword $(realpath $(patsubst -L%,%/$(MPI_NAME),$(filter -L%,$(MPI_FLAGS))) \
+                                   $(shell $(CC) -print-file-name=$(MPI_NAME))))
+MPI_SONAME := $(shell objdump -p $(MPI_FILE) | sed -n 's/ *SONAME *//p')
+RANK_FLAGS += $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS))) \
+              -DMPI_LIBRARY=\"$(dir $(MPI_FILE))$(MPI_SONAME)\"
+endif
+C_FLAGS += $(RANK_FLAGS)
 objects = $(patsubst %,$(BUILD)/%.o,$(1))
 
 TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c)) $(CUDA_TESTS)
@@ -59,10 +75,11 @@ $(BUILD)/%.cu.o: %.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) $(CUDA_ARCH) -c $< -o $@
 
-# Changes when a source comes or goes, as it does when CUDA is switched.
+# Changes when a source comes or goes, or when CUDA, NCCL or MPI is switched.
 $(BUILD)/sources: FORCE
 	@mkdir -p $(@D)
-	@echo '$(SOURCES)' | cmp -s - $@ || echo '$(SOURCES)' > $@
+	@echo '$(SOURCES) $(RANK_FLAGS)' | cmp -s - $@ || echo '$(SOURCES) $(RANK_FLAGS)' > $@
+$(call objects,comm/mpi.c comm/cuda/nccl.c tests/test_ranks.c): $(BUILD)/sources
 
 # Every symbol, for tests and experiments.
 $(BUILD)/internal.a: $(call objects,$(SOURCES)) $(BUILD)/sources
@@ -154,7 +171,7 @@ $(BUILD)/fuzz_%: $(call objects,tests/fuzz/%.c tests/sample.c) $(BUILD)/internal
 CODE = $(shell find . -path ./build -prune -o -regex '.*\.\(c\|h\|inc\|cu\|cuh\)' -printf '%P\n')
 lint:
 	clang-format --dry-run --Werror $(CODE)
-	printf '%s\n' $(filter-out $(if $(filter 0,$(CUDA)),kernels/cuda/% dev/% tests/test_cuda%),\
+	printf '%s\n' $(filter-out $(if $(filter 0,$(CUDA)),kernels/cuda/% comm/cuda/% dev/% tests/test_cuda%),\
 	    $(filter %.c,$(CODE))) | xargs -P $(shell nproc) -I{} \
 	    clang-tidy --quiet {} -- $(filter-out -MMD -MP,$(C_FLAGS))
 	shellcheck .ci/run scripts/* tests/*.sh

@@ -24,7 +24,7 @@ typedef enum {
     MLPC_DATA,     /* a file's contents are wrong or past a limit */
     MLPC_IO,       /* the system refused a read or a write */
     MLPC_MEMORY,   /* host or device memory ran out */
-    MLPC_DEVICE,   /* the GPU or one of its libraries failed */
+    MLPC_DEVICE,   /* the GPU, one of its libraries or another rank failed */
     MLPC_DIVERGED, /* training left the finite numbers */
 } mlpc_status;
 
@@ -205,6 +205,34 @@ mlpc_status mlpc_run_score(const mlpc_run *run, const mlpc_model *model, mlpc_su
 /* Writes a file whole or not at all, as the library does its own. */
 typedef mlpc_status (*mlpc_writer)(FILE *stream, void *context);
 mlpc_status mlpc_write_file(const char *path, bool overwrite, mlpc_writer write, void *context);
+
+/* ---- One run shared by several processes, its ranks. Each makes the same calls of mlpc_run_open,
+ * mlpc_train, mlpc_run_free and mlpc_ranks_free. A failure on any rank fails them all, and any
+ * rank's callback may stop them all. Only rank 0 logs and writes. ---- */
+
+typedef struct mlpc_ranks mlpc_ranks;
+
+/* Called before a call into MPI, NCCL or CUDA that the library cannot interrupt, and with 0 and
+ * NULL after it. If `seconds` pass in between, the only way out is to end the process. May be NULL.
+ */
+typedef void (*mlpc_watch)(double seconds, const char *what);
+
+/* Joins, through MPI, the processes that mpirun or srun started; gives NULL if there are no others.
+ * Both calls read "timeout". */
+mlpc_status mlpc_join_launcher(mlpc_ranks **ranks, const mlpc_settings *settings, mlpc_watch watch);
+/* sockets[r] is a connected stream socket to rank r, which must stay open until the ranks are
+ * freed. */
+mlpc_status mlpc_join_sockets(mlpc_ranks **ranks, int rank, int count, const int *sockets,
+                              const mlpc_settings *settings, mlpc_watch watch);
+void mlpc_ranks_free(mlpc_ranks *ranks);
+
+/* Runs opened with these settings are shared. The ranks must outlive them. */
+void mlpc_set_ranks(mlpc_settings *settings, mlpc_ranks *ranks);
+/* 0 for NULL. */
+int mlpc_rank(const mlpc_ranks *ranks);
+/* Whether a rank failed to answer. Each then has its own message, and can only free what it holds.
+ */
+bool mlpc_ranks_lost(const mlpc_ranks *ranks);
 
 /* ---- Training on batches that the caller makes as it goes ---- */
 

@@ -4,6 +4,9 @@
  * back end in one call, and reads their losses afterwards. A step is a pure function of its number
  * and the seed, so neither n nor a stop and a resume changes a bit.
  *
+ * Where ranks share a run, each goes through this same loop with the same losses, and only the
+ * first has a folder. They need agree only on what clocks and callbacks decide.
+ *
  * model/walk.c has what one step does; api/run_open.c has all that comes before the first. */
 #include "api/run.h"
 #include "base/clock.h"
@@ -19,14 +22,16 @@ static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
  * rows, because one short batch would make full ones look fast. */
 static Status run_steps(Run *run, Split split, int n) {
     const double start = clock_now();
-    TRY(walk_steps(run->backend, split, run->steps, run->results, n));
+    TRY(run->reducer ? walk_shared_steps(run->reducer, split, run->steps, run->results, n)
+                     : walk_steps(run->backend, split, run->steps, run->results, n));
     const Plan *plan = &run->backend->plan;
     double rows = 0;
     for (int i = 0; i < n; i++) rows += run->steps[i].rows;
     const double full_steps = rows / (split == SPLIT_TRAIN ? plan->batch : plan->micro_batch);
     const double fitting = full_steps * CALL_SECONDS / (clock_now() - start);
     run->call_steps[split] = (int)fmax(1, fmin(fitting, MAX_RUN_STEPS));
-    return STATUS_OK;
+    /* This also shows that the steps went well on every rank, before any of it is saved. */
+    return ranks_least(run->settings->ranks, &run->call_steps[split]);
 }
 
 /* ---- Training ---- */
@@ -121,8 +126,9 @@ static Status keep_if_best(Run *run) {
 static Status validate_some(Run *run) {
     Validation *sums = &run->validation;
     const int32_t rows = run->rows[SPLIT_VALIDATE];
+    const int most = (int)fmax(run->call_steps[SPLIT_VALIDATE], ranks_count(run->settings->ranks));
     int n = 0;
-    for (; n < run->call_steps[SPLIT_VALIDATE] && sums->rows < rows; n++) {
+    for (; n < most && sums->rows < rows; n++) {
         const int64_t taken = least(run->backend->plan.micro_batch, rows - sums->rows);
         run->steps[n] = (Step){.first = sums->rows, .rows = (int32_t)taken};
         sums->rows += run->steps[n].rows;
@@ -177,7 +183,9 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
         TRY(folder_flush(&run->folder, NULL));
         if (checkpoint_due(run)) TRY(run_save_checkpoint(run));
         run->seconds += clock_now() - start;
-        if (!goes_on(run, callback, context)) return run_save_checkpoint(run);
+        int all_go_on = goes_on(run, callback, context);
+        TRY(ranks_least(run->settings->ranks, &all_go_on));
+        if (!all_go_on) return run_save_checkpoint(run);
     }
     if (loss_blew_up(at))
         return fail(STATUS_DIVERGED,
@@ -194,6 +202,7 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
 
 mlpc_status mlpc_train(Run *run, mlpc_callback callback, void *context) {
     if (run->failure) return (mlpc_status)fail(run->failure, "this run has already failed");
-    if (!run->state.at.finished) run->failure = train(run, callback, context);
+    if (!run->state.at.finished)
+        run->failure = ranks_settle(run->settings->ranks, train(run, callback, context));
     return (mlpc_status)run->failure;
 }

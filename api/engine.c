@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/floats.h"
 #include "base/grow.h"
@@ -21,7 +22,11 @@ static int cores_allowed(int cores) {
 }
 
 int threads_wanted(const Settings *settings) {
-    return settings->threads ? settings->threads : cores_allowed(omp_get_max_threads());
+    if (settings->threads) return settings->threads;
+    if (!settings->ranks) return cores_allowed(omp_get_max_threads());
+    const int each =
+        cores_allowed((int)sysconf(_SC_NPROCESSORS_ONLN)) / settings->ranks->local_count;
+    return (int)fmax(1, fmin(each, omp_get_max_threads()));
 }
 
 int threads_swap(int threads) {
@@ -135,11 +140,33 @@ static Status choose_device(Settings *settings, const Net *net, int64_t steps, T
                             settings->device == DEVICE_CUDA ? "bf16" : "fp32");
 }
 
+/* A launcher may show each rank only its own GPU, so a rank's number need not be its device's. */
+static Status choose_gpu(Settings *settings) {
+    if (!settings->ranks || settings->device != DEVICE_CUDA || settings_has(settings, "gpu"))
+        return STATUS_OK;
+    const int count = cuda_device_count();
+    if (count && settings->gpus > count)
+        return fail(STATUS_DEVICE, "--gpus is %d, and this machine has %d", settings->gpus, count);
+    settings->gpu = count ? settings->ranks->local_rank % count : 0;
+    return STATUS_OK;
+}
+
+static void describe_shares(const Plan *plan, const Settings *settings, Text *notes) {
+    const int ranks = settings->ranks->count, parts = tree_parts(plan->batch, plan->micro_batch);
+    const int each = tree_share(parts, 0, ranks).end, busy = tree_parts(parts, each);
+    text_add(notes, "%d ranks, each with up to %d of a step's %d micro-batches of %d rows\n", ranks,
+             each, parts, plan->micro_batch);
+    if (busy < ranks)
+        text_add(notes, "%d of them would be as fast: a step has too few micro-batches\n", busy);
+}
+
 static Status open_backend(Backend **backend, Settings *settings, const Model *model,
                            const float *class_weights, Text *notes) {
-    TRY(settings_default_number(settings, "micro-batch", settings->batch));
+    const Ranks *ranks = settings->ranks;
+    const int share = tree_share(settings->batch, 0, ranks_count(ranks)).end;
+    TRY(settings_default_number(settings, "micro-batch", share));
     const int micro_batch = (int)fmin(settings->micro_batch, settings->batch);
-    const Plan plan = {
+    Plan plan = {
         .net = model->net,
         .loss = model->encoding->task == TASK_CLASSIFY ? LOSS_CROSS_ENTROPY : LOSS_MSE,
         .smoothing = (float)settings->smoothing,
@@ -154,11 +181,13 @@ static Status open_backend(Backend **backend, Settings *settings, const Model *m
         .gpu = settings->gpu,
         .path = settings->path,
     };
+    if (ranks) reducer_plan(&plan, ranks);
     TRY(settings->device == DEVICE_CUDA ? cuda_open(backend, &plan) : cpu_open(backend, &plan));
     const Backend *opened = *backend;
     text_add(notes, "device: %s; precision: %s; path: %s", opened->device,
              mlpc_get(settings, "precision"), opened->path);
     text_add(notes, *opened->declined ? " (%s)\n" : "%s\n", opened->declined);
+    if (ranks) describe_shares(&plan, settings, notes);
     return opened->ops.write(*backend, STATE_PARAMS, model->params);
 }
 
@@ -166,6 +195,7 @@ Status engine_open(Backend **backend, Settings *settings, const Model *model,
                    const float *class_weights, int64_t steps) {
     Text notes = {0};
     Status status = choose_device(settings, &model->net, steps, &notes);
+    if (!status) status = choose_gpu(settings);
     if (!status) status = open_backend(backend, settings, model, class_weights, &notes);
     return settings_say(settings, &notes, status);
 }

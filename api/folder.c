@@ -105,16 +105,26 @@ Status folder_create(Folder *folder, const char *path, bool overwrite, const jso
     return STATUS_OK;
 }
 
+static Status read_start(const Folder *folder, json_t **start) {
+    if (access(folder->start, F_OK) != 0) return STATUS_OK;
+    json_error_t error;
+    *start = json_load_file(folder->start, 0, &error);
+    return *start ? STATUS_OK : fail(STATUS_DATA, "%s: %s", folder->start, error.text);
+}
+
+Status folder_peek(Folder *folder, const char *path, json_t **start) {
+    TRY(name_files(folder, path));
+    folder->path = NULL;
+    return read_start(folder, start);
+}
+
 Status folder_reopen(Folder *folder, const char *path, json_t **start) {
     TRY(name_files(folder, path));
     if (access(folder->start, F_OK) != 0 && access(folder->checkpoint, F_OK) != 0)
         return fail(STATUS_IO, "%s holds no run to resume: %m", path);
     TRY(lock(folder));
     remove_temporaries(folder);
-    if (access(folder->start, F_OK) != 0) return STATUS_OK;
-    json_error_t error;
-    *start = json_load_file(folder->start, 0, &error);
-    return *start ? STATUS_OK : fail(STATUS_DATA, "%s: %s", folder->start, error.text);
+    return read_start(folder, start);
 }
 
 Status folder_begin(Folder *folder, int64_t metrics_bytes) {

@@ -26,6 +26,8 @@ Status folder_path(char path[PATH_MAX], const char *folder, const char *name);
 /* Close the folder even if these fail. `start` is NULL if there is a checkpoint to resume from. */
 Status folder_create(Folder *folder, const char *path, bool overwrite, const json_t *settings);
 Status folder_reopen(Folder *folder, const char *path, json_t **start);
+/* For ranks but the first, which hold no lock and write nothing: `path` is left NULL. */
+Status folder_peek(Folder *folder, const char *path, json_t **start);
 
 /* Once a checkpoint is whole: cuts the metrics back to its length, and drops the start file. */
 Status folder_begin(Folder *folder, int64_t metrics_bytes);

@@ -49,8 +49,9 @@ static Status start_model(Model *model, const Settings *settings, int inputs, in
 static Status open_learner(mlpc_learner *learner, int inputs, int outputs) {
     enum { TYPICAL_STEPS = 1000 };
     Settings *settings = learner->settings;
-    if (settings->out || settings->resume || settings->class_weights)
-        return fail(STATUS_USAGE, "out, resume and class-weights are for runs, not learners");
+    if (settings->out || settings->resume || settings->class_weights || settings->ranks)
+        return fail(STATUS_USAGE,
+                    "out, resume, class-weights and ranks are for runs, not learners");
     TRY(settings_default(settings, "schedule", "constant"));
     if (settings->optim.schedule != SCHEDULE_CONSTANT && !settings->optim.steps)
         return fail(STATUS_USAGE, "a falling schedule needs steps to be set");

@@ -124,6 +124,12 @@ const Option options[] = {
      ROLE_FREE, AT(CHOICE, device)},
     {{"gpu", "N", "the CUDA device's number", STEPS},
      ROLE_CALL, AT(INT, gpu), RANGE(0, 1023)},
+    {{"gpus", "N", "share each step among N GPUs of this machine", STEPS},
+     ROLE_CALL, AT(INT, gpus), RANGE(1, 16)},
+    {{"reduce", "ordered|nccl|clique", "how GPUs add their gradients (default: ordered)", STEPS},
+     ROLE_FREE, AT(CHOICE, reduce)},
+    {{"timeout", "S", "seconds to wait for another rank (default: 300)", STEPS},
+     ROLE_CALL, AT(REAL, timeout), RANGE(0.1, 1e6)},
     {{"precision", "fp32|tf32|bf16", "of products (default: bf16 on a GPU, else fp32)", STEPS},
      ROLE_FREE, AT(CHOICE, precision)},
     {{"path", "NAME", "force one of the device's kernel paths", STEPS},
@@ -137,6 +143,7 @@ const Option options[] = {
     {.kind = KIND_MARK},
 };
 // clang-format on
+_Static_assert(sizeof options / sizeof *options <= MAX_OPTIONS, "raise MAX_OPTIONS");
 
 const mlpc_option *mlpc_option_at(int index) {
     const int count = sizeof options / sizeof *options - 1;

@@ -35,6 +35,8 @@ typedef struct {
     const char *plain;  /* the default under --plain */
 } Option;
 
+enum { MAX_OPTIONS = 96 };
+
 /* Ends with a NULL name. */
 extern const Option options[];
 

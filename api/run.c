@@ -78,6 +78,8 @@ Status run_save_checkpoint(Run *run) {
 /* Borrows from the run. The latest weights are read even when others are kept, to check them. */
 static Status kept_model(const Run *run, Model *model) {
     *model = run->state.model;
+    if (run->failure == STATUS_DEVICE)
+        return fail(STATUS_DEVICE, "this run's weights went with the device or rank that failed");
     if (run->backend) TRY(engine_read(run->backend, model->params, run->state.at.step));
     if (run->state.best) model->params = run->state.best;
     return STATUS_OK;

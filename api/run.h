@@ -23,6 +23,7 @@ typedef struct mlpc_run {
     Training training;       /* its encoding is `state.model`'s */
     int32_t rows[SPLITS];
     Backend *backend; /* NULL for a resumed run that had finished */
+    Reducer *reducer; /* NULL unless ranks share the run */
 
     /* The host's copy of the parameters and moments is only fresh right after it is read back. */
     Checkpoint state;
@@ -37,6 +38,9 @@ typedef struct mlpc_run {
     Step steps[MAX_RUN_STEPS];
     StepResult results[MAX_RUN_STEPS];
 } Run;
+
+/* Fails on every rank unless all have the same data, settings, weights and kind of device. */
+Status run_check_ranks_agree(const Run *run);
 
 /* One line of metrics.jsonl each. */
 Status run_log_step(Run *run, const StepResult *result);

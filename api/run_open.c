@@ -1,4 +1,4 @@
-/* Sets a run up, in the order that finds mistakes soonest: folder, data, net, device. */
+/* Sets a run up, in the order that finds mistakes soonest: folder, data, net, device, ranks. */
 #include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -26,12 +26,19 @@ static Status check_call(const Settings *settings, const Opening *opening) {
         return fail(STATUS_USAGE, "--val-labels needs --val");
     if ((settings->val || opening->data[SPLIT_VALIDATE]) && settings->columns.val_split > 0)
         return fail(STATUS_USAGE, "give validation data or --val-split, not both");
+    if (settings->gpus > 1 && !settings->ranks)
+        return fail(STATUS_USAGE,
+                    "only the command starts ranks: join them with mlpc_join_sockets");
     return STATUS_OK;
 }
 
 static Status reopen_folder(Run *run, Opening *opening) {
     Checkpoint *state = &run->state;
-    TRY(folder_reopen(&run->folder, run->settings->resume, &state->settings));
+    const Settings *settings = run->settings;
+    const bool first = mlpc_rank(settings->ranks) == 0;
+    if (first) TRY(folder_reopen(&run->folder, settings->resume, &state->settings));
+    TRY(ranks_meet(settings->ranks)); /* the others read only what rank 0 has locked */
+    if (!first) TRY(folder_peek(&run->folder, settings->resume, &state->settings));
     opening->from_checkpoint = !state->settings;
     if (opening->from_checkpoint) TRY(checkpoint_load(state, run->folder.checkpoint));
     return settings_restore(run->settings, state->settings);
@@ -45,14 +52,18 @@ static Status store_settings(Run *run) {
 static Status open_folder(Run *run, Opening *opening) {
     const Settings *settings = run->settings;
     if (settings->resume) return reopen_folder(run, opening);
-    if (!settings->out) return STATUS_OK;
-    TRY(store_settings(run));
-    return folder_create(&run->folder, settings->out, settings->overwrite, run->state.settings);
+    if (settings->out && mlpc_rank(settings->ranks) == 0) {
+        TRY(store_settings(run));
+        TRY(folder_create(&run->folder, settings->out, settings->overwrite, run->state.settings));
+    }
+    return ranks_meet(settings->ranks);
 }
 
 static Status load_split(Run *run, Opening *opening, Split split, const char *path,
                          const char *labels) {
     if (opening->data[split] || !path) return STATUS_OK;
+    if (run->settings->ranks && (!strcmp(path, "-") || (labels && !strcmp(labels, "-"))))
+        return fail(STATUS_USAGE, "ranks cannot share standard input: give them a file");
     const bool piped_again = run->settings->resume && !strcmp(path, "-");
     const Source source = {.path = path,
                            .labels = labels,
@@ -90,7 +101,7 @@ static Status load_data(Run *run, Opening *opening) {
     TRY(load_split(run, opening, SPLIT_TRAIN, settings->data, settings->labels));
     if (!opening->data[SPLIT_TRAIN]) return fail(STATUS_USAGE, "no training data was given");
     TRY(load_split(run, opening, SPLIT_VALIDATE, settings->val, settings->val_labels));
-    if (!run->folder.path) return STATUS_OK;
+    if (!run->folder.path && !settings->ranks) return STATUS_OK;
     TRY(check_unchanged(run, opening, SPLIT_TRAIN, &run->state.at.data_print));
     return check_unchanged(run, opening, SPLIT_VALIDATE, &run->state.at.val_print);
 }
@@ -207,6 +218,14 @@ static Status open_device(Run *run) {
     return STATUS_OK;
 }
 
+static Status connect_ranks(Run *run) {
+    const Settings *settings = run->settings;
+    if (!settings->ranks) return STATUS_OK;
+    TRY(run_check_ranks_agree(run));
+    TRY(reducer_open(&run->reducer, settings->ranks, run->backend, settings->reduce));
+    return ranks_meet(settings->ranks); /* no older run is replaced until all are ready */
+}
+
 static Status announce(const Run *run, Opening *opening) {
     Text *notes = &opening->notes;
     const Position *at = &run->state.at;
@@ -234,6 +253,7 @@ static Status open_run(Run *run, Opening *opening) {
     TRY(read_data(run, opening));
     TRY(plan_run(run));
     TRY(open_device(run));
+    TRY(connect_ranks(run));
     if (run->folder.path) {
         TRY(store_settings(run));
         if (!opening->from_checkpoint) TRY(run_save_checkpoint(run));
@@ -252,6 +272,7 @@ mlpc_status mlpc_run_open(Run **run, const mlpc_data *data, const mlpc_data *val
     Status status = NEW(*run, 1);
     if (!status) status = settings_copy(&(*run)->settings, settings);
     if (!status) status = open_run(*run, &opening);
+    status = ranks_settle(settings_or_none(settings)->ranks, status);
     threads_swap(threads);
     if (status) {
         mlpc_run_free(*run);
@@ -262,7 +283,11 @@ mlpc_status mlpc_run_open(Run **run, const mlpc_data *data, const mlpc_data *val
 
 void mlpc_run_free(Run *run) {
     if (!run) return;
+    const Ranks *ranks = run->reducer ? run->reducer->ranks : NULL;
+    if (ranks) ranks_watch(ranks, "closing the device");
+    reducer_close(run->reducer);
     if (run->backend) run->backend->ops.close(run->backend);
+    if (ranks) ranks_watch(ranks, NULL);
     run->training.encoding = NULL;
     training_free(&run->training);
     checkpoint_free(&run->state);

@@ -59,6 +59,7 @@ Status settings_fill(Settings *settings) {
 static Status copy_into(Settings *copy, const Settings *from) {
     if (!(copy->text = json_object())) return no_memory();
     mlpc_set_log(copy, from->log, from->log_context);
+    copy->ranks = from->ranks;
     for (const Option *option = options; option->about.name; option++)
         TRY(settings_default(copy, option->about.name, mlpc_get(from, option->about.name)));
     return STATUS_OK;
@@ -89,7 +90,8 @@ void mlpc_set_log(Settings *settings, mlpc_log log, void *context) {
 }
 
 Status settings_say(const Settings *settings, Text *notes, Status status) {
-    if (settings->log && notes->length) settings->log(notes->chars, settings->log_context);
+    if (settings->log && notes->length && mlpc_rank(settings->ranks) == 0)
+        settings->log(notes->chars, settings->log_context);
     text_free(notes);
     return status;
 }

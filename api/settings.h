@@ -5,10 +5,13 @@
 
 #include <jansson.h>
 
+#include "comm/reduce.h"
 #include "data/dataset.h"
 #include "kernels/backend.h"
 #include "mlpc.h"
 #include "optim/optim.h"
+
+enum { DEFAULT_TIMEOUT = 300 };
 
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { KEEP_LOSS, KEEP_ACCURACY, KEEP_LAST } Keep;
@@ -23,6 +26,7 @@ typedef struct mlpc_settings {
     json_t *text; /* name -> value, of those that are set */
     mlpc_log log;
     void *log_context;
+    Ranks *ranks; /* borrowed; NULL for a lone process */
 
     const char *data, *labels, *val, *val_labels, *out, *resume, *init;
     Dialect dialect;
@@ -39,7 +43,9 @@ typedef struct mlpc_settings {
     Device device;
     Precision precision;
     const char *path;
-    int threads, gpu;
+    int threads, gpu, gpus;
+    Reduction reduce;
+    double timeout;
 } Settings;
 
 /* `from` may be NULL. */
@@ -64,8 +70,8 @@ Status settings_restore(Settings *settings, json_t *stored);
 /* Adds the flags that would repeat the run's arithmetic. */
 void settings_describe(const Settings *settings, Text *text);
 
-/* Hands `notes` to the log and frees them. Returns `status`, so it can wrap the call that wrote
- * them: a failure's notes often explain it. */
+/* Hands `notes` to rank 0's log and frees them. Returns `status`, so it can wrap the call that
+ * wrote them: a failure's notes often explain it. */
 Status settings_say(const Settings *settings, Text *notes, Status status);
 
 #endif

@@ -167,9 +167,10 @@ static int time_case(const Case *shape, mlpc_settings *settings, float *x, void 
     mlpc_status status = set_recipe(settings, shape);
     if (!status) status = mlpc_data_from_arrays(&data, shape->rows, &inputs, &targets);
     if (!status) status = mlpc_run_open(&run, data, NULL, settings);
-    if (!status) status = mlpc_train(run, time_windows, &timing);
-    const int code =
-        status ? exit_code(status) : print_timing(shape, &timing, mlpc_get(settings, "json"));
+    const bool timer = mlpc_rank(joined_ranks) == 0;
+    if (!status) status = mlpc_train(run, timer ? time_windows : NULL, &timing);
+    const int code = status || !timer ? exit_code(status)
+                                      : print_timing(shape, &timing, mlpc_get(settings, "json"));
     mlpc_run_free(run);
     mlpc_data_free(data);
     return code;

@@ -31,13 +31,18 @@ int command_export(const Call *call);
 int command_info(const Call *call);
 int command_bench(const Call *call);
 
+/* Runs the command here, or on each rank where there are several. */
+int run_on_ranks(const Command *command, const Call *call);
+/* NULL unless this process is one of several ranks. */
+extern mlpc_ranks *joined_ranks;
+
 void print_overview(FILE *out);
 void print_help(const Command *command);
 void print_manual(void);
 
 /* Prints the library's message, unless all went well. */
 int exit_code(mlpc_status status);
-/* Prints a message and returns `code`. */
+/* Prints a message, unless rank 0 is there to do so, and returns `code`. */
 int complain(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* An mlpc_log whose context is a FILE. */

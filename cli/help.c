@@ -17,6 +17,7 @@ const Command commands[] = {
      "Train a model. What no option sets is chosen from the data, and printed.",
      "mlpc train houses.csv --target price --out run\n"
      "mlpc train images.npy --labels labels.npy --hidden 512,256 --epochs 30 --out run\n"
+     "mlpc train images.npy --labels labels.npy --gpus 4 --batch 8192 --out run\n"
      "mlpc train --resume run"},
     {"predict", MLPC_FOR_PREDICT, 2, 2, command_predict, "mlpc predict RUN DATA [options]",
      "Print CSV: a header, then each row's prediction and class probabilities.",

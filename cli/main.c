@@ -1,3 +1,4 @@
+#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -6,12 +7,17 @@
 #include "cli/cli.h"
 
 int complain(int code, const char *format, ...) {
+    const int rank = mlpc_rank(joined_ranks);
+    if (rank && !mlpc_ranks_lost(joined_ranks)) return code;
+    char message[2 * PATH_MAX]; /* written at once, as ranks share the stream */
     va_list arguments;
     va_start(arguments, format);
-    fputs("mlpc: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    if (rank)
+        fprintf(stderr, "mlpc on rank %d: %s\n", rank, message);
+    else
+        fprintf(stderr, "mlpc: %s\n", message);
     return code;
 }
 
@@ -73,7 +79,8 @@ static int run_command(const Command *command, mlpc_settings *settings, char **w
     if (call.count < command->least || call.count > command->most)
         return complain(EXIT_USAGE, "too %s arguments; the usage is\n%s",
                         call.count < command->least ? "few" : "many", command->usage);
-    return command->run(&call);
+    const bool takes_steps = command->bit & (MLPC_FOR_TRAIN | MLPC_FOR_BENCH);
+    return takes_steps ? run_on_ranks(command, &call) : command->run(&call);
 }
 
 static const Command *find_command(const char *name) {

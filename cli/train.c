@@ -143,6 +143,7 @@ static int conclude(Session *session, const mlpc_progress *progress) {
 
 static bool on_progress(const mlpc_progress *progress, void *context) {
     Session *session = context;
+    if (mlpc_rank(joined_ranks) > 0) return !interrupted;
     if (progress->finished) {
         display_clear(&session->display);
         session->code = conclude(session, progress);
@@ -155,8 +156,9 @@ static bool on_progress(const mlpc_progress *progress, void *context) {
 static int train(Session *session) {
     mlpc_progress progress = mlpc_run_progress(session->run);
     if (progress.finished) {
-        printf("%s has already finished, at step %lld\n", session->folder,
-               (long long)progress.step);
+        if (mlpc_rank(joined_ranks) == 0)
+            printf("%s has already finished, at step %lld\n", session->folder,
+                   (long long)progress.step);
         return EXIT_SUCCESS;
     }
     session->display = (Display){.terminal = isatty(STDERR_FILENO), .first_step = progress.step};
