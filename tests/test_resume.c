@@ -90,11 +90,13 @@ static void kill_on_gpu_path(const char *path) {
     assert_string_not_equal(path, "general");
 }
 
+static const char *const *gpu_paths = cuda_paths;
+
 static void test_five_kills_on_each_gpu_path(void **state) {
     (void)state;
     need_gpu();
     write_table("t.csv", 40000);
-    for (const char *const *path = cuda_paths; *path; path++) kill_on_gpu_path(*path);
+    for (const char *const *path = gpu_paths; *path; path++) kill_on_gpu_path(*path);
 }
 
 /* Leaves "run" stopped by `number`, part of the way through. */
@@ -196,7 +198,12 @@ static void test_a_damaged_checkpoint_is_refused(void **state) {
 
 #define stopped_test(test) cmocka_unit_test_setup_teardown(test, enter_stopped_run, shell_leave)
 
-int main(void) {
+/* Given the names of GPU paths, this runs only their kills. */
+int main(int argc, const char **argv) {
+    if (argc > 1) {
+        gpu_paths = argv + 1;
+        cmocka_set_test_filter("*_gpu_path");
+    }
     const struct CMUnitTest tests[] = {
         shell_test(test_fifty_kills),
         shell_test(test_five_kills_on_each_gpu_path),
