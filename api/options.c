@@ -120,9 +120,9 @@ const Option options[] = {
     {{"plain", NULL, "turn everything automatic off; other flags override it", TRAIN},
      ROLE_FIXED, AT(BOOL, plain)},
 
-    {{"device", "auto|cpu|cuda", "auto takes a GPU if the job is worth starting one", STEPS},
+    {{"device", "auto|cpu|cuda", "auto takes a GPU for training that is worth one", READ | STEPS},
      ROLE_FREE, AT(CHOICE, device)},
-    {{"gpu", "N", "the CUDA device's number", STEPS},
+    {{"gpu", "N", "the CUDA device's number", READ | STEPS},
      ROLE_CALL, AT(INT, gpu), RANGE(0, 1023)},
     {{"gpus", "N", "share each step among N GPUs of this machine", STEPS},
      ROLE_CALL, AT(INT, gpus), RANGE(1, 16)},

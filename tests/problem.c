@@ -67,7 +67,7 @@ static void fill(const void *opaque, const int32_t *rows, int n, float *x, void 
     }
 }
 
-Rows synthetic_rows(const Synthetic *source) { return (Rows){source->count, source, fill}; }
+Rows synthetic_rows(const Synthetic *source) { return (Rows){source->count, source, .fill = fill}; }
 
 TensorShape tensor_shape(const Net *net, int tensor) {
     const Layer *layer = &net->layer[tensor / 2];
