@@ -98,9 +98,12 @@ double Bench::Buffer::worst_error(double allowed) const {
 Bench::Buffer &Bench::add(Buffer wanted) {
     const size_t bytes = (wanted.bytes() + 1) / 2 * 2 + 2 * GUARD_BYTES;
     char *memory = nullptr;
-    must(wanted.place == DEVICE   ? cudaMalloc(&memory, bytes)
-         : wanted.place == PINNED ? cudaMallocHost(&memory, bytes)
-                                  : cudaMallocManaged(&memory, bytes));
+    must(cudaSetDevice(gpu));
+    const cudaError_t error = wanted.place == DEVICE   ? cudaMalloc(&memory, bytes)
+                              : wanted.place == PINNED ? cudaMallocHost(&memory, bytes)
+                                                       : cudaMallocManaged(&memory, bytes);
+    must(cudaSetDevice(0));
+    must(error);
     wanted.data = memory + GUARD_BYTES;
     // Repeated, this is a NaN in every width. It differs between buffers, so that copying past the
     // end of one to past the end of another shows.

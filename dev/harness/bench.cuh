@@ -93,7 +93,8 @@ class Bench {
     std::string shape, note;
     double bytes = 0, operations = 0; // the least that one step must move and compute
     int steps = 1;                    // in one run; times are for one step
-    double tolerance = 0;             // the largest error_of that passes
+    int gpu = 0;          // holds the buffers made from now on; GPU 0 must be able to address it
+    double tolerance = 0; // the largest error_of that passes
 
     // Element i is value(i), worked out on the device. A variant fails if it changes an input.
     template <class T, class Value>

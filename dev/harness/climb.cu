@@ -9,7 +9,7 @@ namespace {
 struct Turn {
     const Bench &bench;
     const Ladder::Run &run;
-    const Ladder::Rung &rung;
+    const Rung &rung;
     Result &result;
     int setting = 0;
     std::map<int, uint64_t> bits_at = {};
@@ -78,7 +78,7 @@ class Stage {
     }
 
     void take_turn(Results &results, Result &result, bool timed) {
-        const Ladder::Rung &rung = ladder.rungs[result.number - 1];
+        const Rung &rung = ladder.rungs[result.number - 1];
         std::unique_ptr<Turn> turn;
         try {
             turn.reset(new Turn{open(), run, rung, result});
@@ -118,7 +118,7 @@ Results climb(const Ladder &ladder, const Options &options) {
     const auto asked_for = [&](int number) { return !options.only || number == options.only; };
     std::vector<Result> all;
     for (int number = 1; number <= count; number++) {
-        const Ladder::Rung &rung = ladder.rungs[number - 1];
+        const Rung &rung = ladder.rungs[number - 1];
         if (!asked_for(number) && (number != yardstick || options.check_only)) continue;
         all.push_back({number, rung.name, rung.kind.origin});
         all.back().knob = rung.kind.knob;

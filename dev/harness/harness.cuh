@@ -17,22 +17,25 @@ inline const Kind FIXED, LIBRARY = {LIBRARY_CALL}, SHIPPED = {SHIPPED_KERNEL};
 inline const Kind BLOCK_SIZES = {OURS, "block", {64, 128, 256, 512, 1024}};
 inline const Kind SLOW = {OURS, "", {BLOCK}, true};
 
+struct Rung {
+    const char *name;
+    Kind kind;
+    double tolerance; // for a variant that approximates, when more than the bench's
+};
+
 // `run` queues its work on the default stream, and need not wait for it.
 template <class Problem>
 struct Variant {
-    const char *name;
-    void (*run)(const Problem &, int setting);
-    Kind kind = FIXED;
-    double tolerance = 0; // for a variant that approximates, when more than the bench's
+    using Run = void (*)(const Problem &, int setting);
+    Rung rung;
+    Run run;
+
+    Variant(const char *name, Run run, const Kind &kind = FIXED, double tolerance = 0)
+        : rung{name, kind, tolerance}, run(run) {}
 };
 
 // A problem's variants, with its type taken out so that the harness is compiled once.
 struct Ladder {
-    struct Rung {
-        const char *name;
-        Kind kind;
-        double tolerance;
-    };
     using Run = std::function<void(size_t rung, int setting)>;
 
     std::string title;
@@ -47,7 +50,7 @@ template <class Problem, class Size>
 Ladder ladder(std::string title, Problem (*prepare)(Bench &, Size), std::vector<Size> sizes,
               std::vector<Variant<Problem>> variants, Ceiling ceiling = COPY_CEILING) {
     Ladder result = {title, ceiling, {}, sizes.size(), {}};
-    for (const auto &v : variants) result.rungs.push_back({v.name, v.kind, v.tolerance});
+    for (const auto &variant : variants) result.rungs.push_back(variant.rung);
     result.prepare = [=](Bench &bench, size_t size) {
         const Problem problem = prepare(bench, sizes[size]);
         return [=](size_t rung, int setting) { variants[rung].run(problem, setting); };
@@ -79,4 +82,4 @@ inline int resident_blocks(int block) {
 }
 
 // The default stream, as the shipped launchers take it.
-inline Queue default_queue() { return {nullptr, card().multiProcessorCount, false}; }
+inline Queue default_queue() { return {nullptr, card().multiProcessorCount, card().major == 9}; }
