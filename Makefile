@@ -97,7 +97,9 @@ $(BUILD)/libmlpc.so: $(BUILD)/libmlpc.o
 	$(LINK) -shared -Wl,-soname,$(SONAME),--exclude-libs,ALL
 	ln -sf libmlpc.so $(BUILD)/$(SONAME)
 
-$(BUILD)/mlpc: $(call objects,$(wildcard cli/*.c) base/grow.c base/error.c) $(BUILD)/libmlpc.a
+# The library keeps its own copies of these helpers to itself.
+COMMAND_SOURCES := $(wildcard cli/*.c) base/error.c base/grow.c base/suggest.c
+$(BUILD)/mlpc: $(call objects,$(COMMAND_SOURCES)) $(BUILD)/libmlpc.a
 	$(LINK)
 
 $(BUILD)/examples/%: $(call objects,examples/%.c) $(BUILD)/libmlpc.a

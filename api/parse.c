@@ -5,60 +5,16 @@
 #include <string.h>
 
 #include "api/options.h"
-
-enum { LONGEST_NAME = 32 };
-
-static int least(int a, int b) { return a < b ? a : b; }
-
-/* Levenshtein's distance, with a swap of neighbours as one edit. */
-static int edit_distance(const char *a, const char *b) {
-    const int rows = (int)strnlen(a, LONGEST_NAME), columns = (int)strnlen(b, LONGEST_NAME);
-    int cost[LONGEST_NAME + 1][LONGEST_NAME + 1] = {{0}};
-    for (int i = 0; i <= rows; i++)
-        for (int j = 0; j <= columns; j++) {
-            int best = i + j;
-            if (i && j)
-                best = least(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]),
-                             least(cost[i - 1][j], cost[i][j - 1]) + 1);
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = least(best, cost[i - 2][j - 2] + 1);
-            cost[i][j] = best;
-        }
-    return cost[rows][columns];
-}
-
-/* What other trainers call things, too far off for the distance to find. */
-static const char *const synonyms[][2] = {
-    {"learning-rate", "lr"}, {"learning_rate", "lr"}, {"wd", "weight-decay"}, {"layers", "hidden"},
-    {"force", "overwrite"},  {"sep", "delimiter"},    {"loss", "task"},
-};
-
-static const char *nearest_name(const char *typed) {
-    for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++)
-        if (!strcmp(typed, synonyms[i][0])) return synonyms[i][1];
-    const char *nearest = NULL;
-    int best = 2 * (strlen(typed) < 5 ? 1 : 2) + 2;
-    for (const Option *option = options; option->about.name; option++) {
-        const char *name = option->about.name;
-        const bool contains =
-            strlen(typed) > 2 && strlen(name) > 2 && (strstr(typed, name) || strstr(name, typed));
-        /* Doubled, so that one name within the other ranks between one edit and two. */
-        const int distance = least(2 * edit_distance(typed, name), contains ? 3 : best);
-        if (distance < best) {
-            best = distance;
-            nearest = name;
-        }
-    }
-    return nearest;
-}
+#include "base/suggest.h"
 
 Status option_find(const Option **option, const char *name) {
     for (*option = options; (*option)->about.name; ++*option)
         if (!strcmp((*option)->about.name, name)) return STATUS_OK;
-    const char *nearest = nearest_name(name);
-    if (nearest)
-        return fail(STATUS_USAGE, "unknown option --%s: did you mean --%s?", name, nearest);
-    return fail(STATUS_USAGE, "unknown option --%s", name);
+    Suggestion meant = {.typed = name};
+    for (const Option *other = options; other->about.name; other++)
+        suggest(&meant, other->about.name);
+    if (!meant.nearest) return fail(STATUS_USAGE, "unknown setting %s", name);
+    return fail(STATUS_USAGE, "unknown setting %s: did you mean %s?", name, meant.nearest);
 }
 
 /* The index of `word` in "a|b|c", or -1. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/suggest.h"
 #include "cli/cli.h"
 
 int complain(int code, const char *format, ...) {
@@ -34,15 +35,24 @@ static const mlpc_option *find_option(const char *name) {
     return option;
 }
 
+static int refuse_flag(const Command *command, const char *name) {
+    Suggestion meant = {.typed = name};
+    const mlpc_option *option = NULL;
+    for (int i = 0; (option = mlpc_option_at(i)); i++)
+        if (option->commands & command->bit) suggest(&meant, option->name);
+    if (meant.nearest)
+        return complain(EXIT_USAGE, "%s does not take --%s: did you mean --%s?", command->name,
+                        name, meant.nearest);
+    return complain(EXIT_USAGE, "%s does not take --%s; see mlpc %s --help", command->name, name,
+                    command->name);
+}
+
 /* Reads "--name", "--name value" or "--name=value" at *word, and moves to the last word used. */
 static int read_flag(const Command *command, mlpc_settings *settings, char ***word) {
     char *name = **word + strspn(**word, "-"), *equals = strchr(name, '=');
     if (equals) *equals = '\0';
     const mlpc_option *option = find_option(name);
-    if (!option) return exit_code(mlpc_set(settings, name, "")); /* suggests the nearest name */
-    if (!(option->commands & command->bit))
-        return complain(EXIT_USAGE, "%s does not take --%s; see mlpc %s --help", command->name,
-                        name, command->name);
+    if (!option || !(option->commands & command->bit)) return refuse_flag(command, name);
     if (!option->value) {
         if (equals) return complain(EXIT_USAGE, "--%s takes no value", name);
         return exit_code(mlpc_set(settings, name, "yes"));
@@ -89,9 +99,24 @@ static const Command *find_command(const char *name) {
     return command->name ? command : NULL;
 }
 
+static int refuse_command(const char *name) {
+    Suggestion meant = {.typed = name};
+    for (const Command *command = commands; command->name; command++)
+        suggest(&meant, command->name);
+    suggest(&meant, "--help");
+    suggest(&meant, "--version");
+    if (meant.nearest)
+        return complain(EXIT_USAGE, "unknown command '%s': did you mean %s?", name, meant.nearest);
+    return complain(EXIT_USAGE, "unknown command '%s'; see mlpc --help", name);
+}
+
 static int dispatch(char **words) {
     const char *first = words[0];
-    const Command *command = first ? find_command(first) : NULL;
+    if (!first) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    const Command *command = find_command(first);
     if (command) {
         mlpc_settings *settings = NULL;
         if (mlpc_settings_new(&settings)) return exit_code(MLPC_MEMORY);
@@ -100,17 +125,15 @@ static int dispatch(char **words) {
         mlpc_settings_free(settings);
         return code;
     }
-    if (first && !strcmp(first, "--version")) {
+    if (!strcmp(first, "--version")) {
         printf("mlpc %s (back ends: %s)\n", mlpc_version(), mlpc_backends());
-    } else if (first && !strcmp(first, "--man")) {
+    } else if (!strcmp(first, "--man")) {
         print_manual();
-    } else if (first && (asks_for_help(first) || !strcmp(first, "help"))) {
+    } else if (asks_for_help(first) || !strcmp(first, "help")) {
         command = words[1] ? find_command(words[1]) : NULL;
         command ? print_help(command) : print_overview(stdout);
     } else {
-        if (first) complain(EXIT_USAGE, "unknown command '%s'\n", first);
-        print_overview(stderr);
-        return EXIT_USAGE;
+        return refuse_command(first);
     }
     return EXIT_SUCCESS;
 }

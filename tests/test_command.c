@@ -109,6 +109,7 @@ static void test_wrong_calls_do_no_work(void **state) {
         {"--sede 3", "did you mean --seed"},
         {"--batch-size 3", "did you mean --batch"},
         {"--learning-rate 3", "did you mean --lr"},
+        {"-o x", "did you mean --out"},
         {"--lr", "needs a value"},
         {"--plain=no", "takes no value"},
         {"--json", "does not take"},
@@ -125,7 +126,9 @@ static void test_wrong_calls_do_no_work(void **state) {
     expect(1, "none.csv", "mlpc train none.csv --out run");
     succeed("test ! -e run");
     expect(2, "--out", "mlpc train t.csv");
-    expect(2, "unknown command", "mlpc trian");
+    expect(2, "did you mean train?", "mlpc trian");
+    expect(2, "did you mean --version?", "mlpc --verison");
+    expect(2, "did you mean --npy?", "mlpc predict run t.csv -n x");
     expect(2, "not a case", "mlpc bench tiny 3-4:0:mse");
 }
 
