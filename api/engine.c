@@ -117,20 +117,35 @@ static bool is_cpu_path(const char *name) {
     return false;
 }
 
-/* From sizes alone, for a nominal CPU: timing, or --threads, would make the bits depend on them. */
-static bool worth_a_gpu(const Net *net, int batch, int64_t steps) {
+static bool needs_a_gpu(const Settings *settings) {
+    return settings->precision != PRECISION_FP32 || settings_has(settings, "gpu") ||
+           (settings->path && cuda_paths[0] && !is_cpu_path(settings->path));
+}
+
+/* From sizes alone, for a nominal CPU: timing, or --threads, would make the bits depend on them.
+ * `products` is the weights times the rows, in each step. */
+static bool worth_a_gpu(double products, int64_t steps) {
     const double cpu_flops = 1.5e11, cpu_step_seconds = 2e-5, gpu_start_seconds = 0.5;
-    const double step_flops = 6.0 * (double)net->size * batch;
-    return (double)steps * (cpu_step_seconds + step_flops / cpu_flops) > gpu_start_seconds;
+    return (double)steps * (cpu_step_seconds + 6 * products / cpu_flops) > gpu_start_seconds;
+}
+
+/* Counts only the first layer, and only as many values as the file would hold of doubles. */
+bool engine_expects_gpu(const Settings *settings, int64_t data_bytes) {
+    if (settings->device != DEVICE_AUTO) return settings->device == DEVICE_CUDA;
+    if (needs_a_gpu(settings)) return true;
+    if (settings->optim.steps || settings->init) return false;
+    const Defaults usual = defaults_choose(&(Encoding){0}, INT32_MAX, 0);
+    const int units =
+        settings_has(settings, "hidden") ? settings->hidden.width[0] : usual.hidden[0];
+    return worth_a_gpu((double)data_bytes / sizeof(double) * units,
+                       settings->epochs ? settings->epochs : usual.epochs);
 }
 
 static Status choose_device(Settings *settings, const Net *net, int64_t steps, Text *notes) {
     if (settings->device == DEVICE_AUTO) {
-        const bool needed = settings->precision != PRECISION_FP32 ||
-                            settings_has(settings, "gpu") ||
-                            (settings->path && cuda_paths[0] && !is_cpu_path(settings->path));
-        const bool wanted = cuda_paths[0] && worth_a_gpu(net, settings->batch, steps);
-        const bool gpu = needed || (wanted && cuda_device_count() > 0);
+        const bool wanted =
+            cuda_paths[0] && worth_a_gpu((double)net->size * settings->batch, steps);
+        const bool gpu = needs_a_gpu(settings) || (wanted && cuda_device_count() > 0);
         if (!gpu && cuda_paths[0])
             text_add(notes, "running on the CPU: %s\n",
                      wanted ? error_message() : "this job would end before a GPU had started");

@@ -15,6 +15,10 @@ Status engine_defaults(Settings *settings, const Defaults *defaults, Task task);
  * checked against the encoding and the settings. Call it before engine_defaults. */
 Status engine_net(Model *model, Settings *settings, const Defaults *defaults);
 
+/* Whether a run on a file of this size will ask for a GPU, as far as can be told before reading it.
+ * In doubt it says no, so that CPU work does not load the driver. */
+bool engine_expects_gpu(const Settings *settings, int64_t data_bytes);
+
 /* Settles the device and precision for a job of about `steps` steps, opens the back end and gives
  * it the model's parameters. */
 Status engine_open(Backend **backend, Settings *settings, const Model *model,

@@ -132,15 +132,12 @@ static void *start_driver(void *unused) {
     return unused;
 }
 
-/* The CUDA driver takes about as long to start as a large file takes to read, so both go at once.
- */
+/* A GPU takes about as long to start as a large file takes to read, so both go at once. */
 static Status read_data(Run *run, Opening *opening) {
-    enum { LARGE_FILE_BYTES = 16 << 20 };
     const Settings *settings = run->settings;
     struct stat info;
-    const bool large =
-        settings->data && stat(settings->data, &info) == 0 && info.st_size >= LARGE_FILE_BYTES;
-    const bool wanted = settings->device == DEVICE_AUTO ? large : settings->device == DEVICE_CUDA;
+    const bool sized = settings->data && stat(settings->data, &info) == 0;
+    const bool wanted = engine_expects_gpu(settings, sized ? info.st_size : 0);
     pthread_t driver;
     const bool started = wanted && pthread_create(&driver, NULL, start_driver, NULL) == 0;
     Status status = load_data(run, opening);
