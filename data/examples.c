@@ -109,7 +109,9 @@ static void fill(const void *source, const int32_t *rows, int n, float *x, void 
         for (int i = 0; i < n; i++) ((int32_t *)y)[i] = examples_label(examples, rows[i]);
 }
 
-Rows examples_rows(const Examples *examples) { return (Rows){examples->count, examples, fill}; }
+Rows examples_rows(const Examples *examples) {
+    return (Rows){examples->count, examples, .fill = fill};
+}
 
 int examples_label(const Examples *examples, int32_t row) {
     return (int)lookup_value(examples->targets.lookup, source_row(examples, row));
