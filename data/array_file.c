@@ -2,6 +2,7 @@
  * NPY:  \x93NUMPY major minor | u16 length (u32 from version 2) | a Python dict | values */
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/grow.h"
 #include "data/reader.h"
@@ -109,22 +110,33 @@ static Status wrong_size(const Reader *reader, bool longer) {
                 longer ? "holds more" : "is truncated");
 }
 
-/* Leaves the table as it is where the file cannot be mapped. */
-static Status map_cells(Reader *reader, Table *table, size_t bytes) {
+static size_t row_bytes(const Reader *reader) {
+    return (size_t)reader->columns * cell_bytes(((const Layout *)reader->state)->type);
+}
+
+/* A plain file's size is checked at once, and its cells are mapped if they are aligned. */
+static Status plan_mapping(Reader *reader, const Layout *layout) {
     const Input *input = &reader->input;
-    const size_t header = ((const Layout *)reader->state)->header_bytes;
     struct stat file;
     if (input->piped || !gzdirect(input->stream) || fstat(input->descriptor, &file) != 0 ||
         !S_ISREG(file.st_mode))
         return STATUS_OK;
-    if ((size_t)file.st_size != header + bytes)
-        return wrong_size(reader, (size_t)file.st_size > header + bytes);
-    if (header % cell_bytes(table->type) != 0) return STATUS_OK;
-    void *map = mmap(NULL, header + bytes, PROT_READ, MAP_PRIVATE, input->descriptor, 0);
-    if (map == MAP_FAILED) return STATUS_OK;
+    const size_t claimed = layout->header_bytes + layout->sizes[0] * row_bytes(reader);
+    if ((size_t)file.st_size != claimed) return wrong_size(reader, (size_t)file.st_size > claimed);
+    reader->mapped = layout->header_bytes % cell_bytes(layout->type) == 0;
+    return STATUS_OK;
+}
+
+static Status map_cells(Reader *reader, Table *table, size_t bytes) {
+    const Layout *layout = reader->state;
+    const size_t first = layout->header_bytes + (size_t)reader->rows_read * row_bytes(reader);
+    const size_t in_page = first % (size_t)sysconf(_SC_PAGESIZE);
+    void *map = mmap(NULL, in_page + bytes, PROT_READ, MAP_PRIVATE, reader->input.descriptor,
+                     (off_t)(first - in_page));
+    if (map == MAP_FAILED) return fail(STATUS_IO, "cannot map %s: %m", reader->input.name);
     table->owned = map;
-    table->mapped = header + bytes;
-    table->cells = (const char *)map + header;
+    table->mapped = in_page + bytes;
+    table->cells = (const char *)map + in_page;
     return STATUS_OK;
 }
 
@@ -189,13 +201,12 @@ static Status read_rows(Reader *reader, Table *table, Table *labels, int32_t mos
     table->type = layout->type;
     table->images = layout->rank > 2;
     if (table->rows == 0) return STATUS_OK;
-    const size_t size = cell_bytes(layout->type);
-    const size_t bytes = (size_t)table->rows * (size_t)table->columns * size;
-    if ((uint64_t)table->rows == layout->sizes[0]) TRY(map_cells(reader, table, bytes));
-    if (!table->mapped) TRY(copy_cells(reader, table, bytes, table->rows == left));
-    const bool swap = size > 1 && layout->big_endian != HOST_IS_BIG;
+    const size_t bytes = (size_t)table->rows * row_bytes(reader);
+    TRY(reader->mapped ? map_cells(reader, table, bytes)
+                       : copy_cells(reader, table, bytes, table->rows == left));
+    const bool swap = cell_bytes(layout->type) > 1 && layout->big_endian != HOST_IS_BIG;
     if (swap || layout->fortran) TRY(rearrange(table, layout, swap));
-    return table_check_finite(table, reader->rows_read);
+    return table_check_finite(table, reader->rows_read, reader->threads);
 }
 
 Status array_file_open(Reader *reader) {
@@ -217,5 +228,5 @@ Status array_file_open(Reader *reader) {
     reader->columns = (int)columns;
     reader->whole = layout->fortran = layout->fortran && columns > 1;
     input->used = layout->header_bytes;
-    return STATUS_OK;
+    return plan_mapping(reader, layout);
 }

@@ -66,10 +66,12 @@ static Status no_such_column(const Table *table, const char *flag, const char *t
 
 static Status assign_one(Chooser *chooser, const Table *table, const char *flag, const char *text,
                          int role) {
-    const int index = find_column(table, text);
+    const bool labels = table == &chooser->dataset->labels;
+    /* Labels without a header go by label_name, which ends in their number if they are several. */
+    const bool by_label = labels && !table->names.count && strncmp(text, "label", 5) == 0;
+    const int index = find_column(table, !by_label ? text : text[5] ? text + 5 : "1");
     if (index < 0) return no_such_column(table, flag, text);
-    const int position = table == &chooser->dataset->main ? index - table->first_column
-                                                          : chooser->encoding->file_columns + index;
+    const int position = index + (labels ? chooser->encoding->file_columns : -table->first_column);
     if (chooser->roles[position] != ROLE_GUESS)
         return fail(STATUS_USAGE, "%s: column '%s' is listed twice, or by another flag too%s", flag,
                     text, chooser->roles[position] == ROLE_TARGET ? "; --task types a target" : "");

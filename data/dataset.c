@@ -3,7 +3,7 @@
 #include "base/grow.h"
 #include "data/reader.h"
 
-enum { PIECE_CELLS = 1 << 20, MIN_PIECE_ROWS = 16 };
+enum { PIECE_ROWS = 1 << 18, PIECE_CELLS = 1 << 22, MAPPED_PIECE_CELLS = 1 << 25 };
 
 typedef struct {
     Reader main, labels;
@@ -92,13 +92,19 @@ Status dataset_load(Dataset **dataset, const Source *source, Text *notes) {
     return status;
 }
 
+static int32_t piece_rows(const Readers *readers) {
+    const Reader *main = &readers->main;
+    if (main->whole || readers->labels.whole) return MAX_ROWS;
+    const int cells = main->mapped ? MAPPED_PIECE_CELLS : PIECE_CELLS;
+    const int32_t rows = cells / (main->columns + readers->labels.columns);
+    return rows < PIECE_ROWS ? rows : PIECE_ROWS;
+}
+
 Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
                       Text *notes) {
     Readers readers;
     Status status = readers_open(&readers, source, notes);
-    int32_t most = MAX_ROWS;
-    if (!status && !readers.main.whole && !readers.labels.whole)
-        most = PIECE_CELLS / (readers.main.columns + readers.labels.columns) + MIN_PIECE_ROWS;
+    const int32_t most = status ? 0 : piece_rows(&readers);
     for (bool more = true; more && !status;) {
         Dataset *piece = NULL;
         status = read_piece(&readers, &piece, most);
@@ -119,7 +125,7 @@ static Status borrow(Table *table, const char *name, int32_t rows, const Array *
     *table = (Table){
         .rows = rows, .columns = array->columns, .type = array->type, .cells = array->values};
     TRY(copy_string(&table->name, name));
-    return table_check_finite(table, 0);
+    return table_check_finite(table, 0, 0);
 }
 
 Status dataset_from_arrays(Dataset **dataset, int64_t rows, const Array *inputs,
@@ -150,7 +156,15 @@ void dataset_free(Dataset *dataset) {
 int32_t dataset_rows(const Dataset *dataset) { return dataset->main.rows; }
 
 static uLong add_bytes(uLong crc, const void *bytes, size_t count) {
-    return count ? crc32_z(crc, bytes, count) : crc;
+    enum { PART = 1 << 22 };
+#pragma omp parallel for ordered schedule(static, 1) num_threads(useful_threads(0, count, 4 * PART))
+    for (size_t at = 0; at < count; at += PART) {
+        const size_t length = count - at < PART ? count - at : PART;
+        const uLong part = crc32_z(0, (const Bytef *)bytes + at, length);
+#pragma omp ordered
+        crc = crc32_combine(crc, part, (z_off_t)length);
+    }
+    return crc;
 }
 
 static uint64_t table_checksum(const Table *table) {

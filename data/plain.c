@@ -4,23 +4,41 @@
 
 enum { SAMPLE_CELLS = 1 << 21, MIN_SAMPLE_ROWS = 1 << 10, MIN_PIXELS = 32 };
 
-/* Written so that a NaN changes nothing. */
-WIDE static void widen_ranges(double *low, double *high, const double *row, int columns) {
+/* Written so that a NaN changes nothing, and that -0 cannot win a tie by coming first. */
+WIDE static void widen_ranges(const Ranges *ranges, const double *lows, const double *highs,
+                              int columns) {
+    double *low = ranges->low;
+    double *high = ranges->high;
 #pragma omp simd
     for (int i = 0; i < columns; i++) {
-        low[i] = row[i] < low[i] ? row[i] : low[i];
-        high[i] = row[i] > high[i] ? row[i] : high[i];
+        low[i] = (lows[i] < low[i] ? lows[i] : low[i]) + 0.0;
+        high[i] = (highs[i] > high[i] ? highs[i] : high[i]) + 0.0;
     }
 }
 
+static Ranges part_of(double *block, int part, size_t columns) {
+    double *low = block + 3 * (columns + 16) * (size_t)part; /* no cache line is shared */
+    return (Ranges){low, low + columns, low + 2 * columns};
+}
+
 Status find_ranges(Ranges *ranges, const Table *table, Subset subset) {
-    TRY(NEW(ranges->low, 3 * (size_t)table->columns));
-    ranges->high = ranges->low + table->columns;
-    ranges->scratch = ranges->high + table->columns;
-    for (int i = 0; i < table->columns; i++) ranges->high[i] = -(ranges->low[i] = INFINITY);
-    for (int32_t i = 0; i < subset.count; i++) {
-        table_read(table, subset_row(subset, i), 0, table->columns, ranges->scratch);
-        widen_ranges(ranges->low, ranges->high, ranges->scratch, table->columns);
+    const int columns = table->columns;
+    const int parts = useful_threads(0, (size_t)subset.count * columns, THREAD_CELLS);
+    double *block = NULL;
+    TRY(NEW(block, 3 * ((size_t)columns + 16) * parts));
+#pragma omp parallel for num_threads(parts)
+    for (int64_t part = 0; part < parts; part++) {
+        const Ranges own = part_of(block, (int)part, columns);
+        for (int i = 0; i < columns; i++) own.high[i] = -(own.low[i] = INFINITY);
+        for (int64_t i = subset.count * part / parts; i < subset.count * (part + 1) / parts; i++) {
+            table_read(table, subset_row(subset, (int32_t)i), 0, columns, own.scratch);
+            widen_ranges(&own, own.scratch, own.scratch, columns);
+        }
+    }
+    *ranges = part_of(block, 0, columns);
+    for (int part = 1; part < parts; part++) {
+        const Ranges other = part_of(block, part, columns);
+        widen_ranges(ranges, other.low, other.high, columns);
     }
     return STATUS_OK;
 }

@@ -16,6 +16,7 @@ struct Reader {
 
     /* The format sets the rest when it opens. */
     int columns;     /* for sizing the pieces */
+    bool mapped;     /* so a large piece costs no copy */
     bool whole;      /* the rows can only be read all at once */
     bool has_labels; /* `read` fills `labels` too */
     void *state;
@@ -32,7 +33,7 @@ Status libsvm_open(Reader *reader);
 
 Status delimited_open(Reader *reader);
 
-/* Calls `visit` on each run of a file's rows that takes a few MB. */
+/* Calls `visit` on each run of a file's rows that takes some tens of MB. */
 Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
                       Text *notes);
 

@@ -1,7 +1,5 @@
 #include "data/skim.h"
 
-#include <omp.h>
-
 #include "data/spelling.h"
 
 enum { MIN_PARALLEL_CELLS = 1 << 15, TASK_CELLS = 1 << 12 };
@@ -40,10 +38,8 @@ static Skimmed skim_line(const Line *line, double *cells, int columns, char deli
 
 void skim_lines(Line *lines, int count, double *cells, int columns, const Dialect *dialect,
                 int threads) {
-    if (threads < 1) threads = omp_get_max_threads();
-    const int64_t useful = (int64_t)count * columns / MIN_PARALLEL_CELLS + 1;
 #pragma omp parallel for schedule(dynamic, TASK_CELLS / columns + 1)                               \
-    num_threads(threads < useful ? threads : useful)
+    num_threads(useful_threads(threads, (size_t)count *columns, MIN_PARALLEL_CELLS))
     for (int i = 0; i < count; i++)
         lines[i].skimmed = skim_line(&lines[i], cells + (size_t)i * columns, columns,
                                      dialect->delimiter, dialect->decimal);

@@ -1,5 +1,6 @@
 #include "data/table.h"
 
+#include <omp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -49,31 +50,44 @@ void table_read(const Table *table, int32_t row, int first, int count, double *c
     widen(cells, (const char *)table->cells + offset, table->type, count);
 }
 
-WIDE static bool all_in_range(const double *cells, int count) {
+int useful_threads(int threads, size_t work, size_t least) {
+    const size_t useful = work / least + 1;
+    if (threads < 1) threads = omp_get_max_threads();
+    return (size_t)threads < useful ? threads : (int)useful;
+}
+
+enum { CHECKED_RUN = 512 };
+
+/* `first` counts the cells row after row. */
+WIDE static bool all_in_range(const Table *table, size_t first, int count) {
+    const char *from = (const char *)table->cells + first * cell_bytes(table->type);
+    if (table->type == CELL_F32) return all_finite((const float *)from, (size_t)count);
+    double cells[CHECKED_RUN];
+    widen(cells, from, table->type, count);
     int64_t bad = 0;
 #pragma omp simd reduction(| : bad)
     for (int i = 0; i < count; i++) bad |= fabs(cells[i]) <= MAX_MAGNITUDE ? 0 : -1;
     return !bad;
 }
 
-Status table_check_finite(const Table *table, int64_t rows_before) {
-    enum { RUN = 512 };
+Status table_check_finite(const Table *table, int64_t rows_before, int threads) {
     if (table->type < CELL_F16) return STATUS_OK;
     const size_t columns = (size_t)table->columns;
     const size_t total = (size_t)table->rows * columns;
-    double cells[RUN];
-    for (size_t at = 0; at < total; at += RUN) {
-        const int count = total - at < RUN ? (int)(total - at) : RUN;
-        widen(cells, (const char *)table->cells + at * cell_bytes(table->type), table->type, count);
-        if (all_in_range(cells, count)) continue;
-        int bad = 0;
-        while (bad < count - 1 && all_in_range(&cells[bad], 1)) bad++;
-        return fail(STATUS_DATA, "%s: row %zu, column %zu is %s; an array's values must be finite",
-                    table->name, (size_t)rows_before + (at + bad) / columns + 1,
-                    (at + bad) % columns + 1,
-                    isnan(cells[bad]) ? "NaN" : "infinite or beyond 1e300");
+    size_t bad = total;
+#pragma omp parallel for reduction(min                                                             \
+                                   : bad)                                                          \
+    num_threads(useful_threads(threads, total, THREAD_CELLS))
+    for (size_t at = 0; at < total; at += CHECKED_RUN) {
+        const int count = total - at < CHECKED_RUN ? (int)(total - at) : CHECKED_RUN;
+        if (at < bad && !all_in_range(table, at, count)) bad = at;
     }
-    return STATUS_OK;
+    if (bad == total) return STATUS_OK;
+    while (all_in_range(table, bad, 1)) bad++;
+    const bool nan = isnan(table_cell(table, (int32_t)(bad / columns), (int)(bad % columns)));
+    return fail(STATUS_DATA, "%s: row %zu, column %zu is %s; an array's values must be finite",
+                table->name, (size_t)rows_before + bad / columns + 1, bad % columns + 1,
+                nan ? "NaN" : "infinite or beyond 1e300");
 }
 
 void table_take_cells(Table *table, void *cells) {

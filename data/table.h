@@ -15,6 +15,8 @@
 #define WIDE
 #endif
 
+enum { THREAD_CELLS = 1 << 21 }; /* worth waking a thread for, in a quick pass over an array */
+
 typedef struct {
     Words words;         /* the cells that are not numbers */
     Words spellings;     /* some that are, but would not print back the same, such as 007 */
@@ -61,7 +63,10 @@ static inline size_t cell_bytes(CellType type) {
 void table_read(const Table *table, int32_t row, int first, int count, double *cells);
 
 /* Refuses an array with a NaN or an infinity. `rows_before` the table's count in the message. */
-Status table_check_finite(const Table *table, int64_t rows_before);
+Status table_check_finite(const Table *table, int64_t rows_before, int threads);
+
+/* Up to `threads`, or OpenMP's default for 0, but no more than have `least` of the `work` each. */
+int useful_threads(int threads, size_t work, size_t least);
 
 /* Releases the cells, and owns these from the heap instead. */
 void table_take_cells(Table *table, void *cells);

@@ -5,6 +5,7 @@
 #include "tests/sample_checks.h"
 
 #include "base/random.h"
+#include "data/table.h"
 
 static void assert_reads_as(const Text *file, int columns, const char *expected) {
     Encoding *identity = NULL;
@@ -117,9 +118,49 @@ TEST(bad_arrays_are_refused_by_cause) {
     assert_file_refused(absurd, NULL, "truncated");
 }
 
+static Status count_in_order(const Examples *piece, void *context) {
+    int32_t *counts = context;
+    const Rows rows = examples_rows(piece);
+    float x[PAD];
+    for (int32_t row = 0; row < rows.count; row++) {
+        rows.fill(rows.source, &row, 1, x, NULL);
+        assert_true(x[0] == (float)counts[0]++);
+    }
+    counts[1]++;
+    return STATUS_OK;
+}
+
+TEST(a_large_array_is_mapped_whole_or_in_pieces) {
+    enum { ROWS = 600000, COLUMNS = 7 };
+    static float cells[ROWS][COLUMNS];
+    for (int i = 0; i < ROWS; i++) cells[i][0] = (float)i;
+    Text file = npy("<f4", false, "600000, 7", cells, sizeof cells);
+    Sample sample = {.options = {.task = TASK_REGRESS, .fourier = 1}};
+    assert_ok(sample_prepare(&sample, file.chars, file.length, NULL));
+    assert_true(sample.dataset->main.mapped > sizeof cells);
+    assert_true(sample.training.encoding->feature->code.turns[0] == 0.5 / (ROWS - 1));
+    sample_free(&sample);
+
+    Encoding *identity = NULL;
+    assert_ok(encoding_identity(&identity, COLUMNS, 1, TASK_REGRESS));
+    const MemoryFile stored = memory_file(file.chars, file.length);
+    int32_t counts[2] = {0};
+    assert_ok(examples_stream(&(Source){stored.path, .model = identity}, WANT_INPUTS,
+                              count_in_order, counts, NULL));
+    assert_int_equal(counts[0], ROWS);
+    assert_true(counts[1] > 1);
+    close(stored.descriptor);
+    encoding_free(identity);
+    text_free(&file);
+
+    cells[299999][3] = cells[500000][0] = INFINITY;
+    assert_file_refused(npy("<f4", false, "600000, 7", cells, sizeof cells), NULL,
+                        "row 300000, column 4 is infinite");
+}
+
 TEST(libsvm_rows_are_sparse_and_labels_numeric) {
-    Sample sample = {.options.unscaled = true};
-    assert_ok(sample_text(&sample, "# made by hand\n-1\n+1 1:0.5 3:2 # note\r\n1.0 qid:7 2:-1\n"));
+    Sample sample = {.options = {.target = "label", .unscaled = true}};
+    assert_ok(sample_text(&sample, "# a comment\n-1\n+1 1:0.5 3:2 # note\r\n1.0 qid:7 2:-1\n"));
     assert_int_equal(sample.training.encoding->outputs, 2);
     assert_string_equal(encoding_output_name(sample.training.encoding, 1), "1");
     assert_encodes_as(&sample, "1 2:4\n", "0 4 0\n");
@@ -230,6 +271,7 @@ int main(void) {
         cmocka_unit_test(fortran_order_flattens_as_c_order_does),
         cmocka_unit_test(idx_reads_plain_and_gzipped_with_one_fingerprint),
         cmocka_unit_test(bad_arrays_are_refused_by_cause),
+        cmocka_unit_test(a_large_array_is_mapped_whole_or_in_pieces),
         cmocka_unit_test(libsvm_rows_are_sparse_and_labels_numeric),
         cmocka_unit_test(a_nearly_constant_pixel_stays_faint),
         cmocka_unit_test(no_column_loses_its_resolution),
