@@ -58,6 +58,7 @@ static void on_cell(void *text, size_t length, void *context) {
     const Table *table = file->table;
     if (file->status || file->heading.skipped) return;
     if (length == 0 && file->reader->dialect.delimiter == ' ') return;
+    text = trim_cell(text, &length);
     const size_t first = (size_t)table->rows * (size_t)table->columns;
     if (file->count == 0) file->status = GROW(file->cells, file->room, first + table->columns);
     if (!file->status && file->count < table->columns)

@@ -1,4 +1,4 @@
-/* docs/data.md describes this form. Keys that hold their default are left out. */
+/* docs/export.md describes this form. Keys that hold their default are left out. */
 #include <string.h>
 
 #include "base/grow.h"

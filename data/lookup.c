@@ -42,19 +42,17 @@ double lookup_category(const Lookup *lookup, double number) {
     return found ? found->category : UNSEEN;
 }
 
-/* Spreadsheets and languages each have their own case for these two. */
-static int find_truth_value(const Column *column, const char *text) {
-    if (strcasecmp_l(text, "true", c_locale()) != 0 && strcasecmp_l(text, "false", c_locale()) != 0)
-        return UNSEEN;
-    for (int i = 0; i < column->code.categories; i++)
+/* For a word that matches nothing exactly, as when a spreadsheet has turned true into TRUE. */
+static int find_in_any_case(const Column *column, const char *text) {
+    enum { MOST_SEARCHED = 512 };
+    for (int i = 0; i < column->code.categories && i < MOST_SEARCHED; i++)
         if (strcasecmp_l(text, column->categories[i], c_locale()) == 0) return i;
     return UNSEEN;
 }
 
 static Status index_categories(Lookup *lookup, const Column *column, const Words *words) {
     TRY(NEW(lookup->numbers, column->code.categories));
-    for (int32_t i = 0; words && i < words->count; i++)
-        lookup->words[i + 1] = find_truth_value(column, words_text(words, i));
+    for (int32_t i = 0; words && i < words->count; i++) lookup->words[i + 1] = UNSEEN;
     for (int i = 0; i < column->code.categories; i++) {
         const char *name = column->categories[i];
         double number = 0;
@@ -64,9 +62,11 @@ static Status index_categories(Lookup *lookup, const Column *column, const Words
         if (word >= 0 || (words && !*name)) lookup->words[word + 1] = i;
     }
     qsort(lookup->numbers, (size_t)lookup->number_count, sizeof *lookup->numbers, compare_doubles);
-    for (int32_t i = 0; words && i < words->count; i++)
-        if (lookup->words[i + 1] == UNSEEN && spells_no_number(words_text(words, i)))
-            lookup->words[i + 1] = lookup->words[0];
+    for (int32_t i = 0; words && i < words->count; i++) {
+        double *value = &lookup->words[i + 1];
+        if (*value == UNSEEN) *value = find_in_any_case(column, words_text(words, i));
+        if (*value == UNSEEN && spells_no_number(words_text(words, i))) *value = lookup->words[0];
+    }
     return STATUS_OK;
 }
 

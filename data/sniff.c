@@ -31,6 +31,17 @@ void start_parser(struct csv_parser *parser, char delimiter) {
     csv_set_blk_size(parser, 1 << 16);
 }
 
+/* libcsv leaves the spaces inside quotes, and those that do not break. */
+char *trim_cell(char *cell, size_t *length) {
+    static const char NO_BREAK[] = "\xC2\xA0";
+    char *end = cell + *length;
+    while (*cell == ' ' || strncmp(cell, NO_BREAK, 2) == 0) cell += *cell == ' ' ? 1 : 2;
+    while (end > cell && (end[-1] == ' ' || (end - cell > 1 && strcmp(end - 2, NO_BREAK) == 0)))
+        *(end -= end[-1] == ' ' ? 1 : 2) = 0;
+    *length = (size_t)(end - cell);
+    return cell;
+}
+
 Status check_text(const char *cell, size_t length, const char *file, int64_t line) {
     json_t *string = strlen(cell) == length ? json_stringn(cell, length) : NULL;
     if (!string)
@@ -42,12 +53,13 @@ Status check_text(const char *cell, size_t length, const char *file, int64_t lin
     return STATUS_OK;
 }
 
-static Status add_cell(Sample *sample, const char *text, size_t length) {
+static Status add_cell(Sample *sample, char *text, size_t length) {
     Record *open = &sample->open;
     if (length == 0 && sample->delimiter == ' ') return STATUS_OK;
     if (open->cells == MAX_COLUMNS)
         return fail(STATUS_DATA, "%s:%ld: more than %d columns", sample->file, (long)open->line,
                     MAX_COLUMNS);
+    text = trim_cell(text, &length);
     TRY(check_text(text, length, sample->file, open->line));
     TRY(GROW(sample->cell, sample->cell_room, open->first + open->cells + 1));
     open->filled += length > 0;
@@ -270,12 +282,14 @@ static bool is_numbered_header(const Sample *sample, int record, const Encoding 
     return model || sample->width > 2;
 }
 
-static bool recurs_below(const Sample *sample, int top) {
-    for (int record = top + 1; record < sample->records; record++)
-        for (int column = 0; column < sample->record[record].cells; column++)
-            if (*cell_text(sample, top, column) &&
-                cell_text(sample, record, column) == cell_text(sample, top, column))
-                return true;
+/* Whether a cell of the record comes again in its column, as a name would not. */
+static bool recurs_below(const Sample *sample, int top, bool words_only) {
+    for (int column = 0; column < sample->width; column++) {
+        const char *text = cell_text(sample, top, column);
+        if (words_only ? !is_word(text) : !*text) continue;
+        for (int record = top + 1; record < sample->records; record++)
+            if (cell_text(sample, record, column) == text) return true;
+    }
     return false;
 }
 
@@ -292,8 +306,9 @@ static bool guess_header(const Reader *reader, const Sample *sample, int top,
     if (model && (numbered || (words == 0 && (!model->named || value_columns > 0))))
         return numbered;
     if (words == 0 && !numbered && value_columns == sample->width) return false;
-    const bool header = words > 0 || numbered || (value_columns == 0 && !recurs_below(sample, top));
-    if (header || !recurs_below(sample, top))
+    const bool recurs = !numbered && recurs_below(sample, top, words > 0);
+    const bool header = !recurs && (words > 0 || numbered || value_columns == 0);
+    if (!recurs)
         text_add(reader->notes,
                  "%s: it is unclear whether line %ld is a header; it was read as %s (--header %s "
                  "changes that)\n",

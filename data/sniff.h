@@ -17,6 +17,7 @@ Status sniff(Reader *reader, Heading *heading);
 
 /* Shared with the reader, so that both see the same cells. */
 void start_parser(struct csv_parser *parser, char delimiter);
+char *trim_cell(char *cell, size_t *length);
 Status check_text(const char *cell, size_t length, const char *file, int64_t line);
 
 #endif

@@ -132,7 +132,7 @@ static bool parse_dressed_number(const char *at, char decimal, double *value) {
     skip_currency(&at);
     const bool bracket = *at == '(';
     at += bracket;
-    const bool minus = !bracket && skip_any(&at, MINUS, COUNT(MINUS));
+    bool minus = !bracket && skip_any(&at, MINUS, COUNT(MINUS));
     at += !minus && *at == '+';
     skip_currency(&at);
     size_t length = copy_grouped(plain, ROOM, &at, decimal);
@@ -141,6 +141,7 @@ static bool parse_dressed_number(const char *at, char decimal, double *value) {
     plain[length] = 0;
     if (!scan_number(plain, decimal, value)) return false;
     skip_currency(&at);
+    minus = minus || (!bracket && skip_any(&at, MINUS, COUNT(MINUS)));
     if (*at == '%') *value /= 100;
     at += *at == '%';
     if (minus || bracket) *value = 0 - *value;

@@ -96,6 +96,19 @@ static Status copy_kept(Encoding **copy, const Encoding *kept, const DataOptions
     return status;
 }
 
+/* Such twins are nearly always slips, but only the user can tell. */
+static void note_twins(const Column *column, Text *notes) {
+    enum { MOST_COMPARED = 512 };
+    for (int i = 1; i < column->code.categories && i < MOST_COMPARED; i++) {
+        for (int k = 0; k < i; k++) {
+            if (strcasecmp_l(column->categories[k], column->categories[i], c_locale())) continue;
+            text_add(notes, "column %s has both '%.60s' and '%.60s', which are kept apart\n",
+                     column->name, column->categories[k], column->categories[i]);
+            return;
+        }
+    }
+}
+
 static Status check_options(const DataOptions *options) {
     if (!(options->val_split < 1)) return fail(STATUS_USAGE, "--val-split must be below 1");
     if (options->bins > MAX_BINS) return fail(STATUS_USAGE, "--bins is at most %d", MAX_BINS);
@@ -127,6 +140,8 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
     const Subset train = {partition->order, partition->usable - partition->held};
     if (!kept) TRY(fit_encoding(encoding, dataset, train, options));
     encoding_describe(encoding, notes);
+    for (int i = 0; i < encoding->features; i++) note_twins(&encoding->feature[i], notes);
+    note_twins(encoding->target, notes);
     TRY(examples_bind(&training->train, dataset, encoding, WANT_TARGETS, notes));
     if (validation)
         return examples_bind(&training->validate, validation, encoding, WANT_TARGETS, notes);

@@ -42,6 +42,14 @@ TEST(unseen_categories_are_counted_and_unseen_labels_refused) {
     sample_free(&sample);
 }
 
+TEST(categories_that_differ_in_case_are_pointed_out) {
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, "sex,y\nmale,0\nMale,1\nfemale,1\n"));
+    assert_mentions(sample.notes.chars, "sex has both 'Male' and 'male'");
+    assert_encodes_as(&sample, "sex\nmale\nMale\nFEMALE\n", "0 0 1\n1 0 0\n0 1 0\n");
+    sample_free(&sample);
+}
+
 TEST(missing_cells_are_flagged_and_missing_targets_left_out) {
     Sample sample = {0};
     const char *file = "a,c,y\n4,u,0\n,,1\n4,u,\nnone,u,1\n,,\n";
@@ -220,6 +228,7 @@ int main(void) {
         cmocka_unit_test(a_constant_column_has_no_effect),
         cmocka_unit_test(columns_are_matched_by_name_or_position),
         cmocka_unit_test(unseen_categories_are_counted_and_unseen_labels_refused),
+        cmocka_unit_test(categories_that_differ_in_case_are_pointed_out),
         cmocka_unit_test(missing_cells_are_flagged_and_missing_targets_left_out),
         cmocka_unit_test(ids_and_free_text_are_left_out_unless_asked_for),
         cmocka_unit_test(the_task_is_guessed_and_classes_are_sorted),

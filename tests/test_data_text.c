@@ -30,6 +30,8 @@ TEST(dialects_give_the_same_data) {
         "\"size\",\"colour\",\"y\"\n\"1.5\",\"red\",a\n\"-1,200\",blue,b\n\"\",red,a\n3,blue,"
         "\"b\"\n",
         "Sizes\nBy,me\n\nsize,colour,y\n$1.50,red,a\n(1200),blue,b\nNaN,red,a\n300%,blue,b\n",
+        "\"size \",colour,y\n\" 1.5\",\"red \",a\n1200-,\xC2\xA0\x62lue\xC2\xA0,b\n\" "
+        "\",red,a\n3,blue,b",
         "Sizes,,\n,,\nsize,colour,y,\n1.5,red,a,\n-1200,blue,b,\n,red,a,\n3,blue,b,\n",
     };
     for (size_t i = 0; i < COUNT(FILES); i++)
@@ -89,6 +91,7 @@ TEST(bad_text_is_refused_with_line_and_cause) {
         {"a,y\n1,0\n2,1\noops,0\n4,1\n", ":4: 'oops' in column a"},
         {"a,y\n1,0\n2,1\ninf,0\n4,1\n", ":4: 'inf' in column a"},
         {"a,y\n1,0\n2,1\n3,O\n4,1\n5,0\n", ":4: 'O' in column y"},
+        {"oops,1.5,2,cat\n1,2,3,dog\n4,5,6,cat\n7,8,9,dog\n", ":1: 'oops' in column 1"},
         {"a;y\n1,234;0\n2;1\n", "--decimal"},
         {"d,y\n01/02/2024,0\n03/04/2024,1\n", "--date-order"},
         {"n,a,y\np,1,0\nq,2,1\nTotal,3,1\n", ":4: this row holds totals"},
