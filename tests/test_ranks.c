@@ -264,20 +264,20 @@ static void a_signal_to_one_rank_stops_all(void **state) {
 
 /* ---- One GPU, on which ranks take turns; so these runs are very short ---- */
 
-static void compare_on_gpu(const char *recipe, const char *path, int fewest, int most) {
+static void compare_on_gpu(const char *recipe, int most_ranks) {
     need_gpu();
-    succeed("mlpc %s --device cuda %s --out one", recipe, path);
-    for (int ranks = fewest; ranks <= most; ranks *= 2)
+    succeed("mlpc %s --device cuda --out one", recipe);
+    for (int ranks = 2; ranks <= most_ranks; ranks *= 2)
         for (int clique = 0; clique < 2; clique++) {
-            succeed("mlpc %s %s --gpus %d --gpu 0 --reduce %s --timeout 30 --out many --overwrite",
-                    recipe, path, ranks, clique ? "clique" : "ordered");
+            succeed("mlpc %s --gpus %d --gpu 0 --reduce %s --timeout 30 --out many --overwrite",
+                    recipe, ranks, clique ? "clique" : "ordered");
             expect_same("one", "many");
         }
 }
 
 static void gpu_ranks_give_one_ranks_bits(void **state) {
     (void)state;
-    compare_on_gpu(RECIPE "--micro-batch 11 --steps 8", "", 2, 4);
+    compare_on_gpu(RECIPE "--micro-batch 11 --steps 8", 4);
 }
 
 /* Wide enough that two layers' gradients leave during the backward pass. */
@@ -285,12 +285,12 @@ static void gpu_ranks_give_one_ranks_bits(void **state) {
 
 static void gpu_overlap_changes_no_bit(void **state) {
     (void)state;
-    compare_on_gpu(WIDE, "", 2, 2);
+    compare_on_gpu(WIDE, 2);
 }
 
 static void gpu_overlap_changes_no_bit_on_the_general_path(void **state) {
     (void)state;
-    compare_on_gpu(WIDE, "--precision fp32", 2, 2);
+    compare_on_gpu(WIDE " --precision fp32", 2);
 }
 
 static void gpu_ranks_under_mpirun(void **state) {
@@ -299,8 +299,10 @@ static void gpu_ranks_under_mpirun(void **state) {
     need_gpu();
     const char *recipe = RECIPE "--micro-batch 32 --steps 8 --device cuda --gpu 0";
     succeed("mlpc %s --out one", recipe);
-    /* Two terms have only one sum, so even NCCL's own order gives our bits. */
-    succeed(MPIRUN "-n 2 sh -c 'NCCL_HOSTID=$$ exec mlpc %s --reduce nccl --out many'", recipe);
+    /* Two terms have only one sum, so even NCCL's own order gives our bits. The rows stream. */
+    succeed(MPIRUN "-n 2 sh -c 'NCCL_HOSTID=$$ MLPC_RESIDENT_MIB=0 exec mlpc %s --reduce nccl"
+                   " --out many'",
+            recipe);
     expect_same("one", "many");
 }
 
