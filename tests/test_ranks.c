@@ -108,6 +108,16 @@ static void the_default_micro_batch_is_a_ranks_share(void **state) {
     expect_same("whole", "twice");
 }
 
+static void one_ranks_overflow_skips_the_step_on_all(void **state) {
+    (void)state;
+    succeed("cut -d, -f1,5 t.csv | sed '52s/^[^,]*/3e38/' > huge.csv");
+    const char *recipe = "train huge.csv --target level --plain --hidden 8 --batch 64 --epochs 2"
+                         " --micro-batch 16 --log-every 1 --device cpu";
+    succeed("mlpc %s --out one", recipe);
+    expect(0, "skipped 2 steps", "mlpc %s --gpus 4 --out many", recipe);
+    expect_same("one", "many");
+}
+
 /* ---- Refusals ---- */
 
 static void ranks_must_agree(void **state) {
@@ -330,6 +340,7 @@ int main(int argc, char **argv) {
         ranks_test(mpi_ranks_give_one_ranks_bits),
         ranks_test(started_ranks_give_one_ranks_bits),
         ranks_test(the_default_micro_batch_is_a_ranks_share),
+        ranks_test(one_ranks_overflow_skips_the_step_on_all),
         ranks_test(ranks_must_agree),
         ranks_test(wrong_calls_are_refused_once),
         ranks_test(a_launcher_that_mpi_cannot_join_is_refused),
