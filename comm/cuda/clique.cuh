@@ -18,15 +18,18 @@ __host__ __device__ inline size_t packs_in(size_t count) {
     return (count + Pack<T>::SIZE - 1) / Pack<T>::SIZE;
 }
 
+// As words: each 16-bit element would take a whole register while its load is in flight.
 template <class T>
-__device__ inline Pack<T> load_pack(const void *array, size_t pack, size_t count) {
+__device__ inline uint4 load_pack(const void *array, size_t pack, size_t count) {
     const size_t first = pack * Pack<T>::SIZE;
-    if (first + Pack<T>::SIZE <= count) return static_cast<const Pack<T> *>(array)[pack];
+    if (first + Pack<T>::SIZE <= count) return static_cast<const uint4 *>(array)[pack];
     Pack<T> tail = {};
 #pragma unroll
     for (int i = 0; i < Pack<T>::SIZE; i++)
         if (first + i < count) tail.at[i] = static_cast<const T *>(array)[first + i];
-    return tail;
+    uint4 words;
+    memcpy(&words, &tail, sizeof words);
+    return words;
 }
 
 template <class T>
@@ -54,7 +57,7 @@ __device__ inline Pack<T> fold_pack(const Terms &terms, size_t pack, size_t coun
     Pack<T> stack[MAX_TREE_DEPTH], top = {};
     int depth = 0;
     for (int first = 0; first < terms.count; first += CLIQUE_RANKS) {
-        Pack<T> loaded[CLIQUE_RANKS];
+        uint4 loaded[CLIQUE_RANKS];
 #pragma unroll
         for (int t = 0; t < CLIQUE_RANKS; t++)
             if (first + t < terms.count) loaded[t] = load_pack<T>(terms.at[first + t], pack, count);
@@ -62,7 +65,7 @@ __device__ inline Pack<T> fold_pack(const Terms &terms, size_t pack, size_t coun
         for (int t = 0; t < CLIQUE_RANKS; t++) {
             if (first + t >= terms.count) break;
             if (first + t > 0) stack[depth++] = top;
-            top = loaded[t];
+            memcpy(&top, &loaded[t], sizeof top);
 #pragma unroll 1
             for (int closes = terms.closes[first + t]; closes > 0; closes--) {
                 const Pack<T> left = stack[--depth];
