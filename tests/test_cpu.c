@@ -286,6 +286,15 @@ static void test_memory_does_not_grow_with_the_batch(void **state) {
     }
 }
 
+static void test_refuses_more_than_the_machine_holds(void **state) {
+    (void)state;
+    Plan plan = {.batch = 1, .micro_batch = 1, .slots = 1 << 20, .threads = 1};
+    Backend *backend = NULL;
+    assert_int_equal(net_layout(&plan.net, (int[]){8192, 8192}, 1, ACTIVATION_GELU), 0);
+    assert_int_equal(cpu_open(&backend, &plan), STATUS_MEMORY);
+    assert_non_null(strstr(error_message(), "the machine has"));
+}
+
 enum { ROUNDS = 3000, MOST_TASKS = 23, WORKERS = 7 };
 
 static void count_task(const void *context, int task, int worker) {
@@ -346,6 +355,7 @@ int main(void) {
         cmocka_unit_test(test_denormals_are_flushed_in_steps_alone),
         cmocka_unit_test(test_scratch_is_poisoned_and_guarded),
         cmocka_unit_test(test_memory_does_not_grow_with_the_batch),
+        cmocka_unit_test(test_refuses_more_than_the_machine_holds),
         cmocka_unit_test(test_a_team_runs_each_task_once),
         cmocka_unit_test(test_sleeping_workers_wake_for_tasks),
     };

@@ -106,22 +106,33 @@ static int count_workers(const Plan *plan) {
     return greater(1, useful < (size_t)plan->threads ? (int)useful : plan->threads);
 }
 
-static Status open_path(Cpu *cpu, const char *forced) {
+static Status choose_path(Cpu *cpu, bool *fused) {
     Backend *backend = &cpu->backend;
-    const bool fused = forced ? strcmp(forced, "fused") == 0 : cpu->kernels != &portable_kernels;
-    backend->plan.path = NULL;
-    backend->path = cpu_paths[!fused];
+    const char *forced = backend->plan.path;
+    *fused = forced ? strcmp(forced, "fused") == 0 : cpu->kernels != &portable_kernels;
+    backend->path = cpu_paths[!*fused];
+    backend->plan.path = forced ? backend->path : NULL; /* the caller's text may not last */
     if (forced && strcmp(forced, backend->path) != 0)
         return fail(STATUS_USAGE, "the CPU has no path \"%s\": use fused or general", forced);
-    if (forced) backend->plan.path = backend->path;
-    if (!forced && !fused)
+    if (!forced && !*fused)
         (void)snprintf(backend->declined, sizeof backend->declined,
                        "fused: without AVX2 its products are slower than OpenBLAS's");
+    return STATUS_OK;
+}
+
+static Status open_path(Cpu *cpu) {
+    const Plan *plan = &cpu->backend.plan;
+    bool fused = false;
+    TRY(choose_path(cpu, &fused));
+    /* Allocating fills the flat arrays, so they are counted first, with the caller's weights. */
+    const size_t flat_arrays = STATES + (size_t)plan->slots + fused + 1;
+    TRY(memory_fits(flat_arrays * plan->net.size * sizeof(float)));
     allocate(cpu);
     if (fused)
         fused_open(cpu);
     else
         TRY(general_open(cpu));
+    TRY(memory_fits(cpu->memory.bytes));
     TRY(memory_check(&cpu->memory));
     return team_start(&cpu->team);
 }
@@ -145,7 +156,7 @@ Status cpu_open(Backend **backend, const Plan *plan) {
                  .kernels = choose_kernels()};
     (void)snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU, %d thread%s, %s",
                    cpu->team.workers, cpu->team.workers == 1 ? "" : "s", cpu->kernels->name);
-    const Status status = open_path(cpu, plan->path);
+    const Status status = open_path(cpu);
     if (status == STATUS_OK)
         *backend = &cpu->backend;
     else

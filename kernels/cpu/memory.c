@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 enum {
     GUARD_BYTES = 4096,
@@ -46,6 +47,17 @@ void *memory_scratch(Memory *memory, size_t count, size_t item_bytes) {
 void *memory_zeros(Memory *memory, size_t count, size_t item_bytes) {
     void *contents = memory_scratch(memory, count, item_bytes);
     return contents ? memset(contents, 0, count * item_bytes) : NULL;
+}
+
+Status memory_fits(size_t bytes) {
+    struct sysinfo machine;
+    if (sysinfo(&machine) != 0) return STATUS_OK;
+    const size_t held = (machine.totalram + machine.totalswap) * machine.mem_unit;
+    if (bytes <= held) return STATUS_OK;
+    return fail(STATUS_MEMORY,
+                "out of memory: this net and batch need at least %zu MB, and the machine has %zu "
+                "MB; try a smaller net or micro-batch",
+                bytes / 1000000, held / 1000000);
 }
 
 Status memory_check(const Memory *memory) {

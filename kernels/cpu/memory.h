@@ -20,6 +20,8 @@ typedef struct {
 void *memory_scratch(Memory *memory, size_t count, size_t item_bytes);
 void *memory_zeros(Memory *memory, size_t count, size_t item_bytes);
 
+/* Fails if the machine could never hold this much: Linux may grant it, then kill its user. */
+Status memory_fits(size_t bytes);
 /* Fails if an allocation did, or if a guard was written to. */
 Status memory_check(const Memory *memory);
 void memory_free(Memory *memory);
