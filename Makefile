@@ -180,6 +180,8 @@ lint:
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m mypy .
 
+# The run path lets a program start at once, with no ldconfig or LD_LIBRARY_PATH.
+RUN_PATH = -Wl,-rpath,$${libdir}
 define PKG_CONFIG_FILE
 prefix=$(PREFIX)
 libdir=$(LIBDIR)
@@ -188,10 +190,11 @@ Name: mlpc
 Description: Trains multilayer perceptrons on a CPU or a GPU
 Version: $(VERSION)
 Cflags: -I$${prefix}/include
-Libs: -L$${libdir} -lmlpc
+Libs: -L$${libdir} $(if $(filter-out /usr,$(PREFIX)),$(RUN_PATH)) -lmlpc
 Libs.private: $(LIBS)
 endef
 
+# The last line removes what `sudo make install` would leave to root in the build folder.
 install: all
 	$(file >$(BUILD)/mlpc.pc,$(PKG_CONFIG_FILE))
 	$(BUILD)/mlpc --man > $(BUILD)/mlpc.1
@@ -202,6 +205,7 @@ install: all
 	install -m 644 -t "$(DESTDIR)$(LIBDIR)" $(BUILD)/libmlpc.a
 	install $(BUILD)/libmlpc.so "$(DESTDIR)$(LIBDIR)/$(SONAME)"
 	ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libmlpc.so"
+	rm $(BUILD)/mlpc.pc $(BUILD)/mlpc.1
 
 uninstall:
 	cd "$(DESTDIR)$(PREFIX)" && rm -f bin/mlpc include/mlpc.h share/man/man1/mlpc.1

@@ -31,7 +31,7 @@ for source in archive clone; do
     export PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
     # shellcheck disable=SC2046 # pkg-config prints several words
     cc -std=c99 -Wall -Werror circle.c $(pkg-config --cflags --libs mlpc) -o shared
-    LD_LIBRARY_PATH=$prefix/lib ./shared | grep -q inside
+    ./shared | grep -q inside
     # shellcheck disable=SC2046
     cc circle.c $(pkg-config --cflags --libs --static mlpc | sed 's/-lmlpc/-l:libmlpc.a/') -o static
 
