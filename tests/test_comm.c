@@ -74,10 +74,10 @@ typedef struct {
 
 struct Member {
     const Trial *trial;
-    int number;
     const int *sockets;
     Ranks ranks;
     Known known;
+    int number;
     Status status;
     char message[256];
 };
