@@ -67,8 +67,8 @@ static int occurrences(const char *text, const char *words) {
 
 /* ---- The same bits ---- */
 
-static void train_alone(void) {
-    expect(0, "328 training rows", "mlpc " SHORT "--out one");
+static void train_alone(const char *recipe) {
+    expect(0, "328 training rows", "mlpc %s --out one", recipe);
     const char *last = succeed("grep grad_norm one/metrics.jsonl | tail -1");
     assert_true(number_after(last, "\"grad_norm\":") > 0.05); /* clipping is at work */
 }
@@ -76,7 +76,7 @@ static void train_alone(void) {
 static void mpi_ranks_give_one_ranks_bits(void **state) {
     (void)state;
     need_mpi();
-    train_alone();
+    train_alone(SHORT);
     static const int counts[] = {1, 2, 3, 4, 8};
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
         const char *said = succeed(MPIRUN "-n %d mlpc " SHORT "--out many --overwrite", counts[i]);
@@ -88,7 +88,7 @@ static void mpi_ranks_give_one_ranks_bits(void **state) {
 
 static void started_ranks_give_one_ranks_bits(void **state) {
     (void)state;
-    train_alone();
+    train_alone(SHORT);
     static const int counts[] = {2, 3, 5, 9};
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
         succeed("mlpc " SHORT "--gpus %d --out many --overwrite", counts[i]);
@@ -276,7 +276,7 @@ static void a_signal_to_one_rank_stops_all(void **state) {
 
 static void compare_on_gpu(const char *recipe, int most_ranks) {
     need_gpu();
-    succeed("mlpc %s --device cuda --out one", recipe);
+    train_alone(recipe);
     for (int ranks = 2; ranks <= most_ranks; ranks *= 2)
         for (int clique = 0; clique < 2; clique++) {
             succeed("mlpc %s --gpus %d --gpu 0 --reduce %s --timeout 30 --out many --overwrite",
@@ -287,11 +287,13 @@ static void compare_on_gpu(const char *recipe, int most_ranks) {
 
 static void gpu_ranks_give_one_ranks_bits(void **state) {
     (void)state;
-    compare_on_gpu(RECIPE "--micro-batch 11 --steps 8", 4);
+    compare_on_gpu(RECIPE "--micro-batch 11 --steps 8 --device cuda", 4);
 }
 
 /* Wide enough that two layers' gradients leave during the backward pass. */
-#define WIDE DATA "--hidden 1536,1536,1536 --dropout 0.2 --clip 0.05 --micro-batch 16 --steps 3"
+#define WIDE                                                                                       \
+    DATA "--hidden 1536,1536,1536 --dropout 0.2 --clip 0.05 --micro-batch 16 --steps 3"            \
+         " --device cuda"
 
 static void gpu_overlap_changes_no_bit(void **state) {
     (void)state;
