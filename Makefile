@@ -162,7 +162,8 @@ FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZ_SECONDS ?= 600
 fuzz:
 	@$(MAKE) $(PARALLEL) $(FUZZERS:%=$(BUILD)/fuzz/fuzz_%) BUILD=$(BUILD)/fuzz CUDA=0 CC=clang \
-	    CFLAGS='-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all'
+	    CFLAGS='-O1 -g -Wno-pass-failed -fsanitize=fuzzer-no-link,address,undefined \
+	    -fno-sanitize-recover=all'
 	set -e; cd $(BUILD)/fuzz; for name in $(FUZZERS); do mkdir -p corpus/$$name; \
 	    ./fuzz_$$name corpus/$$name $(CURDIR)/tests/fixtures -timeout=20 \
 	    -dict=$(CURDIR)/tests/fuzz/words.dict -max_total_time=$(FUZZ_SECONDS); done

@@ -94,6 +94,36 @@ static void test_same_bits_on_any_threads(void **state) {
     expect(1, "differ", "cmp 1/model.safetensors other/model.safetensors");
 }
 
+/* The loader names every library that it looks for, whether or not the machine has it. */
+static void test_cpu_work_loads_no_large_library(void **state) {
+    (void)state;
+    succeed("export LD_DEBUG=files LD_DEBUG_OUTPUT=loaded; " CLASSIFY " --out run &&"
+            " mlpc predict run t.csv && mlpc eval run t.csv && mlpc info run");
+    expect(0, "device: CPU",
+           "LD_DEBUG=files LD_DEBUG_OUTPUT=loaded mlpc train t.csv --steps 20 --out auto");
+    succeed("grep -q file=libjansson loaded.* && ! grep -E 'file=.*lib(cuda|cublas|nccl|mpi)' "
+            "loaded.*");
+}
+
+static void test_says_why_it_runs_on_the_cpu(void **state) {
+    (void)state;
+    if (!strstr(succeed("mlpc --version"), "cuda")) skip();
+    expect(0, "would end before a GPU had started", "mlpc train t.csv --steps 20 --out short");
+    const char *said = expect(0, "running on the CPU: ",
+                              "CUDA_VISIBLE_DEVICES= mlpc train t.csv --target level --hidden 2"
+                              " --batch 1 --steps 30000 --out long");
+    assert_null(strstr(said, "would end before"));
+    expect(1, "GPU", "CUDA_VISIBLE_DEVICES= mlpc train t.csv --device cuda --out none");
+}
+
+static void test_only_a_terminal_gets_a_bar(void **state) {
+    (void)state;
+    const char *shown =
+        expect(0, " left", "script -qec '" CLASSIFY " --patience 0 --out a' /dev/null");
+    assert_non_null(strstr(shown, "\r[==========          ]  50%  loss "));
+    assert_null(strpbrk(expect(0, "epoch 30/30", CLASSIFY " --patience 0 --out b"), "\r\033"));
+}
+
 static void test_wrong_calls_do_no_work(void **state) {
     (void)state;
     static const char *const calls[][2] = {
@@ -223,6 +253,9 @@ int main(void) {
         table_test(test_many_rows_keep_their_order),
         table_test(test_class_names_stay_text),
         table_test(test_same_bits_on_any_threads),
+        table_test(test_cpu_work_loads_no_large_library),
+        table_test(test_says_why_it_runs_on_the_cpu),
+        table_test(test_only_a_terminal_gets_a_bar),
         table_test(test_wrong_calls_do_no_work),
         table_test(test_helps),
         table_test(test_replaces_nothing_unasked),

@@ -180,9 +180,8 @@ static void test_an_unwritable_folder_is_found_first(void **state) {
     expect(1, "not a plain file",
            "mkdir -p run/model.safetensors;"
            " mlpc train none.csv --out run --overwrite");
-    if (geteuid() != 0)
-        expect(1, "cannot write in locked",
-               "mkdir -m 555 locked; mlpc train none.csv --out locked");
+    expect(1, "cannot write in locked", "mkdir -m 555 locked; %s mlpc train none.csv --out locked",
+           geteuid() == 0 ? "setpriv --bounding-set -dac_override --inh-caps -dac_override" : "");
 }
 
 static void test_a_damaged_checkpoint_is_refused(void **state) {
