@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -124,7 +125,20 @@ static int be_rank(const Family *family, int rank, pid_t parent, const Command *
     return status ? exit_code(status) : run_as_rank(command, call);
 }
 
+/* One rank would drain it, and leave the others to find it empty or wait on it. */
+static const char *piped_input(const Call *call) {
+    const char *const paths[] = {
+        call->count ? call->operands[0] : NULL, mlpc_get(call->settings, "labels"),
+        mlpc_get(call->settings, "val"), mlpc_get(call->settings, "val-labels")};
+    struct stat info;
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        if (paths[i] && stat(paths[i], &info) == 0 && S_ISFIFO(info.st_mode)) return paths[i];
+    return NULL;
+}
+
 static int start_ranks(int count, const Command *command, const Call *call) {
+    const char *piped = piped_input(call);
+    if (piped) return complain(EXIT_USAGE, "ranks cannot share the pipe %s: give a file", piped);
     Family family = {.count = count};
     for (int rank = 0; rank < count; rank++)
         for (int peer = 0, ends[2]; peer < rank; peer++) {

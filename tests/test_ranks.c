@@ -143,6 +143,9 @@ static void wrong_calls_are_refused_once(void **state) {
            "mlpc " SHORT "--gpus 2 --reduce nccl --out run --overwrite");
     expect(0, "has already finished", "mlpc train --resume run --gpus 2 --device cpu");
     expect(2, "standard input", "mlpc train - --gpus 2 --device cpu --out new < t.csv");
+    expect(2, "the pipe /dev/stdin",
+           "cat t.csv | mlpc train /dev/stdin --gpus 2 --device cpu --out new");
+    expect(2, "the pipe rows", "mkfifo rows && mlpc " SHORT "--val rows --gpus 2 --out new");
     expect(2, "drop --gpus", "SLURM_STEP_NUM_TASKS=2 mlpc " SHORT "--gpus 2 --out new");
     expect(2, "torchrun", "WORLD_SIZE=2 LOCAL_RANK=1 mlpc " SHORT "--out new");
     expect(1, "Diverged", "mlpc " SHORT "--gpus 2 --lr 1e10 --out diverged");
@@ -238,6 +241,7 @@ static void a_started_rank_dies_or_stalls(void **state) {
     signal_one("", "--device cpu --gpus 3", 1, SIGKILL, "rank 1 died");
     signal_one("", "--device cpu --gpus 3", 0, SIGKILL, "rank 0 died");
     signal_one("", "--device cpu --gpus 3 --timeout 3", 2, SIGSTOP, "rank 2 did not answer");
+    signal_one("", "--device cpu --gpus 3 --timeout 3", 0, SIGSTOP, "rank 0 did not answer");
 
     const Job job = start_job("", "--device cpu --gpus 3");
     kill(job.parent, SIGKILL);
