@@ -305,10 +305,8 @@ static Status choose(Chooser *chooser) {
     encoding->decimal = dataset->decimal;
     TRY(copy_string(&encoding->missing, dataset->missing));
     if (dataset->labels.text) TRY(profile_table(&chooser->profiles[1], &dataset->labels));
-    if (dataset->main.text) {
-        TRY(profile_table(&chooser->profiles[0], &dataset->main));
-        TRY(refuse_totals(&dataset->main));
-    }
+    if (dataset->main.text) TRY(profile_table(&chooser->profiles[0], &dataset->main));
+    TRY(refuse_totals(&dataset->main));
     TRY(assign_roles(chooser));
     TRY(choose_features(chooser));
     return choose_targets(chooser);

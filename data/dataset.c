@@ -53,12 +53,14 @@ static Status read_labels(Readers *readers, Dataset *dataset, bool last) {
     labels->rows_read += dataset->labels.rows;
     if (dataset->labels.rows == rows) return STATUS_OK;
     const bool fewer = dataset->labels.rows < rows;
+    const bool header = dataset->labels.names.count > 0;
+    const char *hint = "";
+    if (fewer && header) hint = " (the labels' first line was read as a header)";
+    if (!fewer && !header && dataset->labels.text) hint = " (its first line was read as a label)";
     return fail(STATUS_DATA, "%s has only %ld rows, and %s has more%s",
                 (fewer ? labels : &readers->main)->input.name,
                 (long)(fewer ? labels : &readers->main)->rows_read,
-                (fewer ? &readers->main : labels)->input.name,
-                fewer && dataset->labels.names.count ? " (its first line was read as a header)"
-                                                     : "");
+                (fewer ? &readers->main : labels)->input.name, hint);
 }
 
 static Status read_piece(Readers *readers, Dataset **piece, int32_t most) {

@@ -3,6 +3,7 @@
 #include "base/grow.h"
 #include "data/match.h"
 #include "data/reader.h"
+#include "data/typing.h"
 
 enum { MAX_RUN = 512, ROWS_AHEAD = 8, MAX_FEATURE_NOTES = 20 };
 
@@ -171,6 +172,7 @@ static Status refuse_label(const Examples *examples, int32_t row) {
 
 static Status bind_targets(Examples *examples) {
     const Encoding *encoding = examples->encoding;
+    TRY(refuse_totals(&examples->dataset->main));
     TRY(bind_side(&examples->targets, examples, encoding->target, encoding->targets, match_target));
     TRY(NEW(examples->rows, examples->count));
     const int may_be_missing = examples->targets.lookup->words ? encoding->targets : 0;

@@ -260,6 +260,8 @@ static int find_top(const Sample *sample, const bool *holds_values) {
 }
 
 static bool names_a_model_column(const Sample *sample, int record, const Encoding *model) {
+    const char *first = cell_text(sample, record, 0);
+    if (is_word(first) && strcasecmp_l(first, model->target->name, c_locale()) == 0) return true;
     for (int i = 0; i < model->features + model->targets; i++) {
         const Column *column =
             i < model->features ? &model->feature[i] : &model->target[i - model->features];
@@ -296,7 +298,10 @@ static bool recurs_below(const Sample *sample, int top, bool words_only) {
 static bool guess_header(const Reader *reader, const Sample *sample, int top,
                          const bool *holds_values) {
     const Encoding *model = reader->model;
-    if (model && model->named && names_a_model_column(sample, top, model)) return true;
+    /* A labels file may have had a header though the model's data had none. */
+    if (model && names_a_model_column(sample, top, model) &&
+        (model->named || !recurs_below(sample, top, true)))
+        return true;
     int value_columns = 0;
     for (int column = 0; column < sample->width; column++) value_columns += holds_values[column];
     const int words = words_among_values(sample, top, holds_values);

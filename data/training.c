@@ -109,6 +109,32 @@ static void note_twins(const Column *column, Text *notes) {
     }
 }
 
+/* So is a lone spelling among common ones, be it a typo, a full stop or an invisible character. */
+static void note_loner(const Dataset *dataset, const Column *column, Text *notes) {
+    enum { COMMON_USES = 10 };
+    const Place place = dataset_place(dataset, column->position);
+    if (!place.table->text || column->type != COLUMN_CATEGORY) return;
+    const Words *words = &place.table->text[place.index].words;
+    int32_t loner = -1;
+    for (int32_t i = 0; i < words->count; i++) {
+        if (words->word[i].uses >= COMMON_USES) continue;
+        if (words->word[i].uses > 1 || loner >= 0) return;
+        loner = i;
+    }
+    if (loner >= 0 && words->count > 2)
+        text_add(notes, "%s:%ld: '%.60s' occurs only here in column %s; check its spelling\n",
+                 place.table->name, (long)words->word[loner].line, words_text(words, loner),
+                 column->name);
+}
+
+static void note_slips(const Dataset *dataset, const Encoding *encoding, Text *notes) {
+    for (int i = 0; i <= encoding->features; i++) {
+        const Column *column = i < encoding->features ? &encoding->feature[i] : encoding->target;
+        note_twins(column, notes);
+        note_loner(dataset, column, notes);
+    }
+}
+
 static Status check_options(const DataOptions *options) {
     if (!(options->val_split < 1)) return fail(STATUS_USAGE, "--val-split must be below 1");
     if (options->bins > MAX_BINS) return fail(STATUS_USAGE, "--bins is at most %d", MAX_BINS);
@@ -140,8 +166,7 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
     const Subset train = {partition->order, partition->usable - partition->held};
     if (!kept) TRY(fit_encoding(encoding, dataset, train, options));
     encoding_describe(encoding, notes);
-    for (int i = 0; i < encoding->features; i++) note_twins(&encoding->feature[i], notes);
-    note_twins(encoding->target, notes);
+    if (!kept) note_slips(dataset, encoding, notes);
     TRY(examples_bind(&training->train, dataset, encoding, WANT_TARGETS, notes));
     if (validation)
         return examples_bind(&training->validate, validation, encoding, WANT_TARGETS, notes);

@@ -32,7 +32,8 @@ bool has_fractions(Place place) {
 /* Such as id, user_id or PassengerId, but not paid. */
 static bool is_id_name(const char *name) {
     const size_t length = strlen(name);
-    if (strcasecmp_l(name, "index", c_locale()) == 0 || strncmp(name, "Unnamed: ", 9) == 0)
+    if (strcasecmp_l(name, "index", c_locale()) == 0 || strcmp(name, "rownames") == 0 ||
+        strncmp(name, "Unnamed: ", 9) == 0)
         return true;
     if (length < 2 || strcasecmp_l(name + length - 2, "id", c_locale()) != 0) return false;
     const char *before = name + length - 3 + (length == 2);
@@ -49,7 +50,11 @@ static Status judge_numbers(Verdict *verdict, Place place, const char *name,
     const bool counts =
         !years && ((span == rows && profile->low <= 1 && rows >= MIN_ID_ROWS) ||
                    (span >= rows && span <= 2.0 * rows && rows >= MIN_SHUFFLED_ID_ROWS));
-    const bool named = is_id_name(name);
+    /* pandas and R write their row labels first, under an empty name, which becomes "1". */
+    const bool labels_rows = place.table->names.count > 1 && place.index == 0 &&
+                             strcmp(name, "1") == 0 && rows >= MIN_ID_ROWS &&
+                             strcmp(words_text(&place.table->names, 1), "2") != 0;
+    const bool named = labels_rows || is_id_name(name);
     if (!(counts || named) || has_fractions(place)) return STATUS_OK;
     Distinct *distinct = NULL;
     int32_t count = 0;
@@ -129,6 +134,7 @@ static bool ends_in_its_sum(const Table *table, int column) {
 }
 
 Status refuse_totals(const Table *table) {
+    if (!table->text || table->rows < 3) return STATUS_OK;
     int64_t line = 0;
     for (int column = 0; column < table->columns; column++) {
         const double cell = table_cell(table, table->rows - 1, column);
@@ -136,7 +142,8 @@ Status refuse_totals(const Table *table) {
         const Words *words = &table->text[column].words;
         if (word < 0 || words->word[word].uses > 1) continue;
         const char *text = words_text(words, word);
-        if (strcasestr(text, "total") || strncasecmp_l(text, "sum", 3, c_locale()) == 0)
+        if (strcasestr(text, "total") || strcasecmp_l(text, "sum", c_locale()) == 0 ||
+            strcasecmp_l(text, "summe", c_locale()) == 0)
             line = words->word[word].line;
     }
     for (int column = 0; line && column < table->columns; column++)

@@ -50,6 +50,59 @@ TEST(categories_that_differ_in_case_are_pointed_out) {
     sample_free(&sample);
 }
 
+TEST(a_lone_spelling_is_pointed_out) {
+    Text text = {0};
+    text_add(&text, "town,y\n");
+    for (int i = 0; i < 30; i++)
+        text_add(&text, "%s,%s\n",
+                 i == 4  ? "Old\xC2\xA0Town"
+                 : i % 2 ? "Port"
+                         : "Old Town",
+                 i == 7   ? "yes."
+                 : i < 15 ? "yes"
+                          : "no");
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, text.chars));
+    assert_mentions(sample.notes.chars, ":6: 'Old\xC2\xA0Town' occurs only here in column town");
+    assert_mentions(sample.notes.chars, ":9: 'yes.' occurs only here in column y");
+    sample_free(&sample);
+    text_free(&text);
+}
+
+TEST(a_row_of_totals_is_not_scored) {
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, "season,y\nwinter,0.5\nwinter,1\nsummer,1.5\n"));
+    const char *file = "season,y\nwinter,1\nsummer,2\nTotal,3\n";
+    assert_refused(encode_text(&sample, file, WANT_TARGETS), ":4: this row holds totals");
+    assert_ok(encode_text(&sample, file, WANT_INPUTS));
+    sample_free(&sample);
+}
+
+TEST(labels_keep_their_header_beside_data_without_one) {
+    Sample first = {0};
+    assert_ok(sample_prepare(&first, "1\n5\n2\n", 6, "kind\ncat\ndog\ncat\n"));
+    Sample again = {.source.model = first.training.encoding};
+    assert_ok(sample_prepare(&again, "1\n5\n2\n", 6, "KIND\ncat\ndog\ncat\n"));
+    assert_int_equal(examples_label(again.training.train, 1), 1);
+    sample_free(&again);
+    sample_free(&first);
+}
+
+TEST(row_labels_with_gaps_are_left_out) {
+    static const char *const HEADERS[] = {",x,y", "rownames,x,y", "1,2,y"};
+    for (size_t i = 0; i < COUNT(HEADERS); i++) {
+        Text text = {0};
+        text_add(&text, "%s\n", HEADERS[i]);
+        for (int row = 0; row < 12; row++)
+            text_add(&text, "%d,%d,%d\n", row * row, row % 5, row % 2);
+        Sample sample = {.source.dialect.header = HEADER_YES};
+        assert_ok(sample_text(&sample, text.chars));
+        assert_int_equal(sample.training.encoding->features, i < 2 ? 1 : 2);
+        sample_free(&sample);
+        text_free(&text);
+    }
+}
+
 TEST(missing_cells_are_flagged_and_missing_targets_left_out) {
     Sample sample = {0};
     const char *file = "a,c,y\n4,u,0\n,,1\n4,u,\nnone,u,1\n,,\n";
@@ -229,6 +282,10 @@ int main(void) {
         cmocka_unit_test(columns_are_matched_by_name_or_position),
         cmocka_unit_test(unseen_categories_are_counted_and_unseen_labels_refused),
         cmocka_unit_test(categories_that_differ_in_case_are_pointed_out),
+        cmocka_unit_test(a_lone_spelling_is_pointed_out),
+        cmocka_unit_test(a_row_of_totals_is_not_scored),
+        cmocka_unit_test(labels_keep_their_header_beside_data_without_one),
+        cmocka_unit_test(row_labels_with_gaps_are_left_out),
         cmocka_unit_test(missing_cells_are_flagged_and_missing_targets_left_out),
         cmocka_unit_test(ids_and_free_text_are_left_out_unless_asked_for),
         cmocka_unit_test(the_task_is_guessed_and_classes_are_sorted),
