@@ -1,4 +1,6 @@
 // The checker is checked: kernels with one planted fault each must fail, and get no time.
+#include <unistd.h>
+
 #include "dev/harness/harness.cuh"
 
 extern "C" {
@@ -200,23 +202,36 @@ static void test_table_and_chart(void **) {
         assert_has(chart, part);
 }
 
-static int exit_code(std::vector<std::string> words, Variant<Doubling> variant) {
+// Runs a whole experiment, with its stdout and stderr in one file.
+static void expect_exit(int code, const char *said, std::vector<std::string> words,
+                        Variant<Doubling> variant = {"sound", doubling<NO_FAULT>}) {
+    words.insert(words.begin(), "test");
     std::vector<char *> argv;
     for (std::string &word : words) argv.push_back(word.data());
-    return run_experiment(argv.size(), argv.data(),
-                          {ladder("doubling", prepare, {1001}, {variant})});
+    FILE *file = tmpfile();
+    assert_non_null(file);
+    const int out = dup(STDOUT_FILENO), err = dup(STDERR_FILENO);
+    fflush(stdout), dup2(fileno(file), STDOUT_FILENO), dup2(fileno(file), STDERR_FILENO);
+    const int got =
+        run_experiment(argv.size(), argv.data(), {ladder("doubling", prepare, {1001}, {variant})});
+    fflush(stdout), dup2(out, STDOUT_FILENO), dup2(err, STDERR_FILENO), close(out), close(err);
+
+    std::string output(4096, 0);
+    rewind(file);
+    output.resize(fread(output.data(), 1, output.size(), file));
+    fclose(file);
+    assert_has(output, said);
+    assert_int_equal(got, code);
 }
 
 static void test_exit_codes(void **) {
-    const Variant<Doubling> sound = {"sound", doubling<NO_FAULT>};
-    assert_int_equal(exit_code({"test", "2"}, sound), 2);
-    assert_int_equal(exit_code({"test", "halving"}, sound), 2);
-    assert_int_equal(exit_code({"test", "--check", "1", "doubling"}, sound),
-                     cuda_device_count() ? 0 : 1);
-    assert_int_equal(exit_code({"test", "--check"}, {"faulty", doubling<WRITES_NAN>}), 1);
-    assert_int_equal(
-        exit_code({"test", "--check"}, {"absent", [](const Doubling &, int) { decline("never"); }}),
-        1);
+    expect_exit(2, "1 sound", {"2"});
+    expect_exit(2, "no such variant", {"halving"});
+    if (cuda_device_count() == 0) return expect_exit(1, "needs a GPU", {});
+    expect_exit(0, "1 sound", {"--check", "1", "doubling"});
+    expect_exit(1, "FAIL: out[1000]", {"--check"}, {"", doubling<WRITES_NAN>});
+    expect_exit(1, "SKIP: never", {"--check"},
+                {"", [](const Doubling &, int) { decline("never"); }});
 }
 
 int main() {
