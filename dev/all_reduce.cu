@@ -209,13 +209,13 @@ static void with_nccl(const Reduction<T> &, int) {
 
 // Every number of ranks meets every operation. A count of 1 leaves most ranks an empty slice.
 template <class T>
-static Ladder reductions(const char *title, size_t timed_bytes = 16 << 20) {
+static Ladder reductions(const char *title) {
     constexpr size_t COUNTS[] = {1, 1021, 300'007};
     std::vector<Size> sizes;
     for (int ranks = 2; ranks <= most_ranks(); ranks++)
         for (int operation = 0; operation < OPERATIONS; operation++)
             sizes.push_back({ranks, COUNTS[(ranks + operation) % 3], Operation(operation)});
-    sizes.push_back({most_ranks(), timed_bytes / sizeof(T), SUM, 8});
+    sizes.push_back({most_ranks(), (16 << 20) / sizeof(T), SUM, 8});
     return ladder(title, prepare<T>, sizes,
                   {
                       {"one-shot", with_clique<T, CLIQUE_ONE_SHOT>, SHIPPED},
@@ -231,6 +231,5 @@ int main(int argc, char **argv) {
     return run_experiment(argc, argv,
                           {reductions<double>("fp64"), reductions<float>("fp32"),
                            reductions<__half>("fp16"), reductions<bf16>("bf16"),
-                           reductions<int32_t>("int32"),
-                           reductions<float>("fp32, short", 16 << 10)});
+                           reductions<int32_t>("int32")});
 }
