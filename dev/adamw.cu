@@ -125,7 +125,8 @@ static void fused(const Training &t, int block) {
 }
 
 // 3. kernels/cuda/update.cu loads 16 bytes at a time. Each of its blocks adds the norm's parts for
-// itself while its first loads are in flight, which spares a kernel: on a small net, a microsecond.
+// itself while its first loads are in flight, which spares a kernel. That is for small nets: on a
+// large one it is a little behind rung 2.
 static void shipped(const Training &t, int) {
     const Update update = {
         {t.value, t.mean, t.square},  t.copy, t.gradient, t.n, t.n, t.rule, t.step,

@@ -128,8 +128,9 @@ static void all_vertices(const Search &s, int block) {
     });
 }
 
-// 2. A level queues what it finds, and the next starts threads for those alone. No thread idles,
-// but all append through one counter, and the queue's order scatters the reads of the graph.
+// 2. A level queues what it finds, and the next starts threads for those alone. It loses: a
+// random graph has few levels, so few threads idled before. Now all append through one counter, and
+// the queue's order scatters the reads of the graph.
 __global__ void queue_kernel(Search s, int level, int size) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= size) return;

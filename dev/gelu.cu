@@ -1,6 +1,6 @@
-// GELU in bf16, forward and backward. At two bytes a value the memory is so quick that arithmetic
-// starts to count. The reference is the erf form, and the `error` column is each rung's worst miss
-// beyond the rounding to bf16: of the value over max(1, |x|), and of the slope.
+// GELU in bf16, forward and backward. A cheaper formula looks like the way up, but wider accesses
+// are. The reference is the erf form, and the `error` column is each rung's worst miss beyond the
+// rounding to bf16: of the value over max(1, |x|), and of the slope.
 #include <cub/device/device_transform.cuh>
 
 #include "dev/harness/harness.cuh"
@@ -85,7 +85,7 @@ static void backward(const Backward &b, int block) {
     for_each_index(b.n, one, block);
 }
 
-// 3 and 4. Eight values in one 16-byte access. Only now does the cost of the formula show.
+// 3 and 4. Eight values in one 16-byte access. Either formula now hides behind the memory.
 template <Activation FORM>
 static void packed_forward(const Forward &f, int block) {
     const auto eight = [=] __device__(size_t i) {
@@ -113,7 +113,8 @@ static void packed_backward(const Backward &b, int block) {
 }
 
 // 5. kernels/cuda/layer.cu takes tanh from one hardware instruction, of a cubic that is fitted to
-// the erf form. It also adds a bias, zeros here.
+// the erf form. That pays in the fused paths, which have no memory traffic to hide behind. It also
+// adds a bias, zeros here.
 static void shipped_forward(const Forward &f, int) {
     must(launch_activate(default_queue(), {f.y, f.shape.rows, f.shape.width, FORMAT_BF16},
                          f.x_then_slope, f.no_bias, {ACTIVATION_GELU, dropout_of(0)}, 0, {}));
