@@ -36,7 +36,7 @@ static double draw_panel(Svg &svg, double y, const Results &results) {
     for (const Result &result : results.variants)
         if (result.timed())
             fastest = std::max({fastest, result.rate(result.hot), result.rate(result.cold)});
-    const bool ceiling_in_sight = fastest > results.ceiling / 3;
+    const bool ceiling_in_sight = fastest > results.ceiling / 5;
     const double full_rate = ceiling_in_sight ? std::max(fastest, results.ceiling) : fastest;
 
     svg.label(MARGIN, y + 12, results.title + ": " + results.shape, INK, "start", true);
