@@ -2,6 +2,7 @@
 // are. The reference is the erf form, and the `error` column is each rung's worst miss beyond the
 // rounding to bf16: of the value over max(1, |x|), and of the slope.
 #include <cub/device/device_transform.cuh>
+#include <thrust/iterator/zip_iterator.h>
 
 #include "dev/harness/harness.cuh"
 
@@ -127,6 +128,18 @@ static void shipped_backward(const Backward &b, int) {
                          b.column_sums, b.slope));
 }
 
+struct ValueAndSlope {
+    __device__ thrust::tuple<bf16, bf16> operator()(bf16 x) const {
+        const Activated unit = gelu_erf(float(x));
+        return {bf16(unit.value), bf16(unit.slope)};
+    }
+};
+
+static void cub_forward(const Forward &f, int) {
+    must(cub::DeviceTransform::Transform(
+        f.x_then_slope, thrust::make_zip_iterator(f.y, f.x_then_slope), f.n, ValueAndSlope()));
+}
+
 struct TimesSlope {
     __device__ bf16 operator()(bf16 delta, bf16 x) const {
         return float(delta) * gelu_erf(float(x)).slope;
@@ -140,7 +153,8 @@ static void cub_backward(const Backward &b, int) {
 
 int main(int argc, char **argv) {
     constexpr Activation ERF = ACTIVATION_GELU, TANH = ACTIVATION_GELU_TANH;
-    const std::vector<Shape> shapes = {{1, 16}, {257, 48}, {1001, 1008}, {16384, 4096}};
+    // The tiny shape is not first, for CUB's sake: see dev/vector_add.cu.
+    const std::vector<Shape> shapes = {{257, 48}, {1, 16}, {1001, 1008}, {16384, 4096}};
     const Ladder forwards = ladder("forward", prepare_forward, shapes,
                                    {
                                        {"erf", forward<ERF>, BLOCK_SIZES},
@@ -148,6 +162,7 @@ int main(int argc, char **argv) {
                                        {"packed erf", packed_forward<ERF>, BLOCK_SIZES},
                                        {"packed tanh", packed_forward<TANH>, BLOCK_SIZES, 1e-3},
                                        {"hardware tanh", shipped_forward, SHIPPED, 4e-3},
+                                       {"cub::DeviceTransform, erf", cub_forward, LIBRARY},
                                    });
     const Ladder backwards = ladder("backward", prepare_backward, shapes,
                                     {

@@ -114,7 +114,8 @@ static void copies(const RoundTrip &trip, int) {
 }
 
 int main(int argc, char **argv) {
-    const Ladder kernels = ladder("on the device", prepare, {1, 1023, 250'007, 1 << 26},
+    // CUB keeps the tile size of its first call, so a tiny first size would slow it for good.
+    const Ladder kernels = ladder("on the device", prepare, {10'007, 1, 250'007, 1 << 26},
                                   {
                                       {"one thread", one_thread, SLOW},
                                       {"one block", one_block, SLOW},
