@@ -11,7 +11,7 @@
 
 namespace cg = cooperative_groups;
 
-constexpr int MAX_PARTS = 1 << 16;
+constexpr int MAX_PARTS = 1 << 16, H100_SMS = 132;
 
 template <class T>
 struct Gradient {
@@ -143,7 +143,8 @@ static void with_cub(const Gradient<T> &g, int) {
 
 template <class T>
 static Ladder norms(const char *title) {
-    const Kind any_grid = {SHIPPED_KERNEL, "SMs", {1, 7, 50, 108, 132}};
+    Kind any_grid = {SHIPPED_KERNEL, "SMs", {}};
+    for (int sms = 1; sms <= H100_SMS; sms++) any_grid.settings.push_back(sms);
     return ladder(title, prepare<T>, {1, 2047, 1'000'003, 70'778'880},
                   {
                       {"cooperative groups", with_atomics<T, groups_kernel<T>>, BLOCK_SIZES},
