@@ -1,23 +1,35 @@
 #include "model/defaults.h"
 
-enum { MIN_STEPS = 1500 };
+enum { MIN_STEPS = 1500, MAX_FIELD_COLUMNS = 64 };
 
-static const Defaults TABLE = {"table",      {256, 256, 256}, 3,
-                               .batch = 256, .epochs = 40,    .lr = 2e-3,
-                               .beta1 = 0.9, .beta2 = 0.95,   .weight_decay = 0.05,
-                               .clip = 1,    .dropout = 0.2,  .warmup = 0.02};
+/* clang-format off */
+static const Defaults TABLE = {{256, 256, 256}, 3, .batch = 256, .epochs = 40, .lr = 2e-3,
+    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 0.05, .clip = 1, .warmup = 0.02,
+    .dropout = 0.2};
 
-static const Defaults ARRAY = {"array",       {256, 128},     2,
-                               .batch = 256,  .epochs = 20,   .lr = 2e-3,
-                               .beta1 = 0.9,  .beta2 = 0.999, .weight_decay = 0.05,
-                               .clip = 1,     .dropout = 0.1, .smoothing = 0.1,
-                               .warmup = 0.02};
+static const Defaults ARRAY = {{256, 128}, 2, .batch = 256, .epochs = 20, .lr = 2e-3,
+    .beta1 = 0.9, .beta2 = 0.999, .weight_decay = 0.05, .clip = 1, .warmup = 0.02,
+    .dropout = 0.1, .smoothing = 0.1};
+
+/* A function of a few coordinates needs precision, which dropout's noise would cost. */
+static const Defaults FIELD = {{128, 128, 128}, 3, .batch = 256, .epochs = 40, .lr = 1e-2,
+    .beta1 = 0.9, .beta2 = 0.99, .weight_decay = 0.01, .clip = 1, .warmup = 0.02};
+/* clang-format on */
+
+static Defaults recipe_for(const Encoding *encoding) {
+    bool table = false;
+    for (int i = 0; i < encoding->features; i++) {
+        const Column *column = &encoding->feature[i];
+        if (column->type == COLUMN_NUMBER && column->code.waves) return FIELD;
+        table |= column->code.clip || column->code.categories;
+    }
+    if (table) return TABLE;
+    const bool narrow = encoding->features <= MAX_FIELD_COLUMNS;
+    return encoding->task == TASK_REGRESS && narrow ? FIELD : ARRAY;
+}
 
 Defaults defaults_choose(const Encoding *encoding, int32_t rows, int batch) {
-    bool table = false;
-    for (int i = 0; i < encoding->features; i++)
-        table |= encoding->feature[i].code.clip || encoding->feature[i].code.categories;
-    Defaults defaults = table ? TABLE : ARRAY;
+    Defaults defaults = recipe_for(encoding);
     if (batch) defaults.batch = batch;
     const double steps = ceil((double)rows / defaults.batch);
     defaults.epochs = (int)fmax(defaults.epochs, ceil(MIN_STEPS / steps));

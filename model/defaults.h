@@ -6,7 +6,6 @@
 
 /* Always for GELU, AdamW and a cosine schedule, with no decay on biases and the best epoch kept. */
 typedef struct {
-    const char *name; /* "table", "array" or "field" */
     int hidden[4], depth;
     int batch;
     int epochs; /* for the batch given to defaults_choose, where there is one */

@@ -114,6 +114,15 @@ class Tables(unittest.TestCase):
         printed = parse(self.run_ok(MLPC, "predict", "run", "-", input="0.2,1\n1.2,1\n2.2,1\n"))
         self.assertEqual([row[0] for row in printed], names)
 
+    def test_a_smooth_function_in_an_array_is_fitted_closely(self):
+        x = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
+        y = np.sin(3 * x[:, 0]) * x[:, 1]
+        np.save(self.work / "train.npy", np.c_[x, y][500:])
+        np.save(self.work / "test.npy", x[:500])
+        self.run_ok(MLPC, "train", "train.npy", "--out", "run")
+        printed = np.array(parse(self.run_ok(MLPC, "predict", "run", "test.npy")), dtype=float)
+        self.assertLess(np.std(printed[:, 0] - y[:500]), 0.01 * y.std())
+
     def test_fourier_features_sharpen_an_image(self):
         y, x = np.indices((32, 32))
         stripes = np.stack([(x // 2 + y // 4) % 2 * 255, x * 8, y % 3 * 100], axis=-1)
