@@ -39,7 +39,7 @@ def load(path: str) -> tuple[torch.nn.Sequential, dict[str, Any]]:
 
 
 def value_of(cell: str, column: Column) -> float:
-    if cell in MISSING:
+    if not cell:
         return math.nan
     if column["type"] == "number":
         return float(cell)
@@ -67,7 +67,7 @@ def encode_numbers(values: torch.Tensor, column: Column) -> torch.Tensor:
 def category_key(cell: str) -> str | float:
     """Numbers compare as numbers, so that 1.0 is the category 1."""
     try:
-        return "" if cell in MISSING else float(cell)
+        return float(cell)
     except ValueError:
         return cell
 
@@ -85,10 +85,12 @@ def main(model: str, table: str) -> None:
     with open(table, newline="", encoding="utf-8-sig") as file:
         rows = [[c.strip() for c in row] for row in csv.reader(file, skipinitialspace=True) if row]
     header = rows.pop(0) if encoding["header"] else []
+    missing = MISSING | {word.strip() for word in encoding.get("missing", "").split(",")}
     inputs = []
     for column in encoding["features"]:
         index = header.index(column["name"]) if header else column["position"]
-        inputs.append(encode([row[index] for row in rows], column).float())
+        cells = ["" if row[index] in missing else row[index] for row in rows]
+        inputs.append(encode(cells, column).float())
     with torch.no_grad():
         outputs = net(torch.cat(inputs, dim=1)).double()
 

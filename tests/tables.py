@@ -26,6 +26,7 @@ from PIL import Image
 MLPC = str(Path(sys.argv.pop(1)).resolve())
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 HOSTILE = ['*/ #error "x" /*', "back\\slash??/\\", "<script>é</script>", "%s\n%n"]
+GAPS = ["NA", "-999"]
 HEADER = ["serial", HOSTILE[0], HOSTILE[1], "when", "same", "price", "tiny", "kind"]
 
 
@@ -35,7 +36,7 @@ def make_rows(count):
         a, b, word = rng.gauss(0, 1), rng.expovariate(1), rng.choice([*HOSTILE, "plain", ""])
         when = datetime.datetime(2020, 1, 1) + datetime.timedelta(hours=rng.randrange(30000))
         price = 5e5 + 1e5 * (a + math.sin(b) + (word == "plain") + when.weekday() / 3)
-        gap = "NA" if rng.random() < 0.1 else b
+        gap = rng.choice(GAPS) if rng.random() < 0.1 else b
         kind = HOSTILE[(a > 0) + 2 * (b > 1)]
         yield [1e12 + a, gap, word, when.isoformat(), 7, price, a * 1e-9, kind]
 
@@ -69,7 +70,7 @@ class Tables(unittest.TestCase):
         for serial, gap, word, when, same, *_ in rows:
             since = datetime.datetime.fromisoformat(when) - datetime.datetime(1970, 1, 1)
             category = library.model_2_net_category(2, word.encode()) if word else math.nan
-            gap = math.nan if gap == "NA" else gap
+            gap = math.nan if gap in GAPS else gap
             inputs = (ctypes.c_double * 5)(
                 serial, gap, category, since.total_seconds() / 86400, same
             )
@@ -82,7 +83,8 @@ class Tables(unittest.TestCase):
         self.write("train.csv", [HEADER, *rows[:800]])
         rows[-1][2] = "never seen"
         self.write("test.csv", [HEADER, *rows[800:]])
-        self.run_ok(MLPC, "train", "train.csv", "--out", "run", "--steps", "100", *flags.split())
+        flags += " --steps 100 --missing -999"
+        self.run_ok(MLPC, "train", "train.csv", "--out", "run", *flags.split())
         printed = parse(self.run_ok(MLPC, "predict", "run", "test.csv"))
         script = EXAMPLES / "predict_torch.py"
         torch = parse(self.run_ok(sys.executable, script, "run/model.safetensors", "test.csv"))
