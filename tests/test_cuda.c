@@ -92,8 +92,8 @@ static void test_nets_deeper_than_one_launch(void **state) {
     free(problem.start[STATE_PARAMS]);
     problem.start[STATE_PARAMS] = reference_zeros(net->size, sizeof(float));
     net_init(net, problem.start[STATE_PARAMS], 1);
-    for (const char *const *path = cuda_paths; *path; path++)
-        assert_gradient_matches_general(&problem, *path);
+    assert_gradient_matches_general(&problem, "rows");
+    assert_gradient_matches_general(&problem, "layers");
     problem_close(&problem);
 }
 

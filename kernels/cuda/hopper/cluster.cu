@@ -2,12 +2,13 @@
 // blocks take the rows. Owner blocks keep the master weights and moments in their registers. A
 // step is three exchanges through shared memory: gradients, squares, new weights. Each receiver
 // counts the bytes that arrive, which takes half as long as a barrier across the cluster.
-#include "kernels/cuda/hopper/team.cuh"
+#include "kernels/cuda/hopper/keeper.cuh"
+#include "kernels/cuda/hopper/runner.cuh"
 #include "kernels/cuda/update.cuh"
 
-// Owner j has chunk j of each held tile, thread for thread as the workers hold it, so four values
+// Owner j has chunk j of each held tile, thread for thread as the keepers hold it, so four values
 // travel as one piece. The last owner also has the biases, followed by the loss.
-constexpr int BIAS_OWNER = CLUSTER_OWNERS - 1, OWNER_WARPS = CLUSTER_OWNERS * BLOCK / WARP;
+constexpr int BIAS_OWNER = CLUSTER_OWNERS - 1, OWNER_WARPS = CLUSTER_OWNERS * TEAM_THREADS / WARP;
 static_assert(CLUSTER_OWNERS * 8 == TILE);
 
 // The start of every block's shared memory. The rest is a team's, or an owner's inbox of pieces.
@@ -28,77 +29,89 @@ struct Run {
     __device__ Barrier squared(int step) const { return {shared_address(&post.squared[step & 1])}; }
 };
 
-// Pieces are numbered by tile and then by the worker's thread, with the biases as one more tile.
+// Pieces are numbered by tile and then by the keeper's thread, with the biases as one more tile.
 static __host__ __device__ constexpr int pieces_in(int width) {
     return (HELD_TILES + 1) * 2 * width;
 }
 
 // How many of a held tile's chunks have weights in this thread's rows.
 static __device__ int live_chunks(const HeldTile &held) {
-    return fragment_row() < held.rows() ? max(0, min(TILE, held.columns())) / 8 : 0;
+    return fragment_row() < held.rows() ? max(0, held.columns()) / 8 : 0;
 }
 
+// A worker's tiles of rows, and its place in the owners' inboxes.
 template <int WIDTH>
-static __device__ __forceinline__ void work_rows(const TeamWork &work, const Run &run) {
-    using Team = Team<WIDTH>;
-    Team team(work, run.rest);
-    const TeamNet &net = work.net;
-    const int worker = blockIdx.x - CLUSTER_OWNERS, first = worker * TILE,
-              stride = run.workers * TILE;
-    const uint32_t inbox = shared_address(run.rest) + worker * pieces_in(WIDTH) * CELL;
-    const uint32_t flat_inbox = inbox + HELD_TILES * Team::THREADS * CELL - 4 * net.first_bias;
-    const int bias_index[2] = {team.bias_index(0), team.bias_index(1)};
-    uint32_t chunks = 0; // four bits for each tile
-    for (int i = 0; i < work.stage.moves; i++)
-        chunks |= live_chunks(HeldTile(net, work.stage.move[i], team.warpgroup)) << 4 * i;
+struct Worker {
+    const TeamWork &work;
+    const Run &run;
+    const int number = blockIdx.x - CLUSTER_OWNERS;
+    const int first = number * work.runners * TILE, stride = run.workers * work.runners * TILE;
+    const uint32_t inbox = shared_address(run.rest) + number * pieces_in(WIDTH) * CELL;
 
-    const auto send_tile = [&](int i) {
-        const uint32_t to = inbox + (i * Team::THREADS + threadIdx.x) * CELL;
-        const float *g = team.gradient[i];
-#pragma unroll
-        for (int j = 0; j < CLUSTER_OWNERS; j++, g += 4)
-            if (j / 2 * 2 < (chunks >> 4 * i & 15))
-                send(j, to, float4{g[0], g[1], g[2], g[3]}, run.delivered());
-    };
-    const auto send_flat = [&](int index, float value) {
-        send(BIAS_OWNER, flat_inbox + 4 * index, value, run.delivered());
-    };
-
-    team.fetch_net();
-    team.fetch(run.post.steps[0], first, 0);
-    team.await_fetches();
-    for (int s = 0; s < run.steps; s++) {
-        const Step &step = run.post.steps[s];
-        for (int row = first;; row += stride) {
-            const bool last = row + stride >= work.batch.micro_batch;
-            team.forward(step, row, true, [&] {
-                if (!last) team.fetch(step, row + stride, team.buffer ^ 1);
-            });
-            team.backward(row, [&](int i) {
-                if (last) send_tile(i);
-            });
-            team.buffer ^= 1;
-            if (last) break;
-            team.await_fetches();
-        }
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            if (bias_index[half] < 0) continue;
-            send_flat(bias_index[half], team.bias_gradient[half]);
-            send_flat(bias_index[half] + 8, team.bias_gradient[2 + half]);
-        }
-        const float loss = lanes_sum(team.loss.loss);
-        if (team.warpgroup == 0 && threadIdx.x % WARP == 0)
-            send_flat(net.size + threadIdx.x / WARP, loss);
-
-        if (threadIdx.x == 0) run.delivered().arrive_expecting(4 * net.size - 2 * net.first_bias);
-        if (s + 1 < run.steps) team.fetch(run.post.steps[s + 1], first, team.buffer);
-        team.forget_gradient();
-        team.await_fetches();
-        run.delivered().wait(s, run.alarm);
-        publish_to_tensor_cores();
+    __device__ bool is_last(int row) const { return row + stride >= work.batch.micro_batch; }
+    // For a bias, or past them a loss.
+    __device__ void send_flat(int index, float value) const {
+        const uint32_t biases = inbox + HELD_TILES * 2 * WIDTH * CELL;
+        send(BIAS_OWNER, biases + 4 * (index - work.net.first_bias), value, run.delivered());
     }
-}
+
+    __device__ __forceinline__ void run_rows(Runner<WIDTH> runner) const {
+        if (runner.number >= work.runners) return;
+        const bool counts_weights = runner.number == 0 && threadIdx.x % WARPGROUP == 0;
+        for (int s = 0; s < run.steps; s++) {
+            for (int row = first;; row += stride) {
+                runner.run(run.post.steps[s], row);
+                if (is_last(row)) break;
+            }
+            const float loss = lanes_sum(runner.loss.loss);
+            runner.loss = {};
+            if (threadIdx.x % WARP == 0)
+                send_flat(work.net.size + 4 * runner.number + threadIdx.x / WARP % 4, loss);
+            if (counts_weights)
+                run.delivered().arrive_expecting(4 * work.net.size - 2 * work.net.first_bias);
+            run.delivered().wait(s, run.alarm);
+            publish_to_tensor_cores();
+        }
+    }
+
+    __device__ __forceinline__ void keep_gradient(Keeper<WIDTH> keeper) const {
+        const int bias_index[2] = {keeper.bias_index(0), keeper.bias_index(1)};
+        uint32_t chunks = 0; // four bits for each tile
+        for (int i = 0; i < work.stage.moves; i++)
+            chunks |= live_chunks(HeldTile(work.net, work.stage.move[i], keeper.number)) << 4 * i;
+        const auto send_tile = [&](int i) {
+            const uint32_t to = inbox + (i * keeper.THREADS + threadIdx.x) * CELL;
+            keeper.settle(i);
+            const float *g = keeper.gradient[i];
+#pragma unroll
+            for (int j = 0; j < (i == 0 ? PAD : TILE) / 8; j++, g += 4)
+                if (j / 2 * 2 < (chunks >> 4 * i & 15))
+                    send(j, to, float4{g[0], g[1], g[2], g[3]}, run.delivered());
+        };
+
+        keeper.fetch_net();
+        keeper.fetch_first(run.post.steps[0], first);
+        keeper.start_runners();
+        for (int s = 0; s < run.steps; s++) {
+            keeper.forget_gradient();
+            for (int row = first;; row += stride) {
+                const bool last = is_last(row), more = !last || s + 1 < run.steps;
+                keeper.serve(more, run.post.steps[s + (last && more)], last ? first : row + stride,
+                             [&](int runner, int i) {
+                                 await_products<0>();
+                                 if (last && runner == work.runners - 1) send_tile(i);
+                             });
+                if (last) break;
+            }
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                if (bias_index[half] < 0) continue;
+                send_flat(bias_index[half], keeper.bias(half));
+                send_flat(bias_index[half] + 8, keeper.bias(2 + half));
+            }
+        }
+    }
+};
 
 // Four parameters of an owner's thread: two pairs of weights eight units apart, or four biases.
 struct Piece {
@@ -179,16 +192,16 @@ static __device__ float4 sum_workers(const Run &run, int number) {
 template <int WIDTH>
 static __device__ __forceinline__ void own_params(const TeamWork &work, const Update &u,
                                                   const Run &run) {
-    constexpr int PIECES = pieces_in(WIDTH) / BLOCK;
+    constexpr int PIECES = pieces_in(WIDTH) / TEAM_THREADS;
     const int owner = blockIdx.x, lane = threadIdx.x % WARP;
     const int loss_piece = HELD_TILES * 2 * WIDTH + (work.net.size - work.net.first_bias) / 4;
-    const bool reports = owner == BIAS_OWNER && threadIdx.x == BLOCK - 1;
+    const bool reports = owner == BIAS_OWNER && threadIdx.x == TEAM_THREADS - 1;
     StepResult *results = u.step.results + step_index(u.step);
     Piece pieces[PIECES];
-    int expected = owner == BIAS_OWNER;
+    int expected = owner == BIAS_OWNER ? work.runners : 0;
 #pragma unroll
     for (int i = 0; i < PIECES; i++) {
-        pieces[i].find(work, i * BLOCK + threadIdx.x, owner);
+        pieces[i].find(work, i * TEAM_THREADS + threadIdx.x, owner);
         if (pieces[i].flat >= 0) pieces[i].load(u);
         expected += __syncthreads_count(pieces[i].flat >= 0);
     }
@@ -204,18 +217,21 @@ static __device__ __forceinline__ void own_params(const TeamWork &work, const Up
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
             if (pieces[i].flat < 0) continue;
-            pieces[i].gradient = sum_workers<WIDTH>(run, i * BLOCK + threadIdx.x);
+            pieces[i].gradient = sum_workers<WIDTH>(run, i * TEAM_THREADS + threadIdx.x);
             own += add_squares(0, pieces[i].gradient);
         }
-        const float4 loss = reports ? sum_workers<WIDTH>(run, loss_piece) : float4{};
+        float4 loss = {};
+        for (int runner = 0; reports && runner < work.runners; runner++)
+            loss = loss + sum_workers<WIDTH>(run, loss_piece + runner);
         own = lanes_sum(own);
         if (lane < CLUSTER_OWNERS)
-            send(lane, shared_address(&squares[(owner * BLOCK + threadIdx.x) / WARP]), own,
+            send(lane, shared_address(&squares[(owner * TEAM_THREADS + threadIdx.x) / WARP]), own,
                  run.squared(s));
         run.squared(s).wait(s / 2, run.alarm);
 
-        static_assert(OWNER_WARPS == 2 * WARP);
-        const double norm = sqrt(lanes_sum(squares[lane] + squares[WARP + lane]));
+        static_assert(OWNER_WARPS == 3 * WARP);
+        const double norm =
+            sqrt(lanes_sum(squares[lane] + squares[WARP + lane] + squares[2 * WARP + lane]));
         const float clip = clip_factor(u.rule.clip, norm);
 #pragma unroll
         for (Piece &piece : pieces) {
@@ -234,7 +250,7 @@ static __device__ __forceinline__ void own_params(const TeamWork &work, const Up
 }
 
 template <int WIDTH>
-static __global__ void __launch_bounds__(BLOCK, 1)
+static __global__ void __launch_bounds__(TEAM_THREADS, 1)
     cluster_kernel(const __grid_constant__ TeamWork work, const __grid_constant__ Update update,
                    int steps, int *stalled) {
     extern __shared__ __align__(128) char shared[];
@@ -248,20 +264,26 @@ static __global__ void __launch_bounds__(BLOCK, 1)
         publish_barriers();
     }
     follow_previous_kernel();
-    static_assert(CLUSTER_STEPS <= BLOCK);
+    static_assert(CLUSTER_STEPS <= TEAM_THREADS);
     if (threadIdx.x < steps)
         run.post.steps[threadIdx.x] = update.step.steps[step_index(update.step) + threadIdx.x];
+    const Team<WIDTH> team(work, run.rest);
+    team.prepare();
     cluster_sync();
+
+    const int warpgroup = warpgroup_index();
     if (blockIdx.x < CLUSTER_OWNERS)
         own_params<WIDTH>(work, update, run);
-    else if (warpgroup_index() < WIDTH / TILE)
-        work_rows<WIDTH>(work, run);
+    else if (warpgroup < team.KEEPERS)
+        Worker<WIDTH>{work, run}.keep_gradient({team, warpgroup});
+    else
+        Worker<WIDTH>{work, run}.run_rows({team, warpgroup - team.KEEPERS});
     cluster_sync(); // no block leaves while its messages are on their way
 }
 
 static Grid cluster_grid(const TeamNet &net, const Stage &stage, int workers) {
     const int blocks = CLUSTER_OWNERS + workers, inbox = workers * pieces_in(net.width) * CELL;
-    return {blocks, BLOCK, int(sizeof(Post)) + max_int(stage.shared_bytes, inbox), blocks};
+    return {blocks, TEAM_THREADS, int(sizeof(Post)) + max_int(stage.shared_bytes, inbox), blocks};
 }
 
 static auto kernel_for(const TeamNet &net) {

@@ -50,7 +50,7 @@ struct Epilogue<JOB_FORWARD, COUNT> {
         key = step.dropout_key;
     }
     __device__ void finish(float (&sum)[COUNT], const Products &p, const Part &part) {
-        char *values = part.tiles_in(p.out), *slopes = part.tiles_in(p.slope);
+        char *values = part.tiles_in(p.out), *slopes = part.tiles_in(p.delta);
         with_kind(p.units, [&](auto kind) {
             const Activator activator(kind, p.units, key, p.layer,
                                       p.batch.offset + part.down * TILE);
@@ -59,39 +59,9 @@ struct Epilogue<JOB_FORWARD, COUNT> {
                 if (column > 0 && column % TILE == 0 && column >= part.columns()) break;
                 const Activations units = activator(sum + column / 2, part.across * TILE + column);
                 store_pairs(values, column, units.value);
-                if (p.slope) *slope_at(slopes, column) = units.slope;
+                if (p.delta) *slope_at(slopes, column) = units.slope;
             }
         });
-    }
-};
-
-template <>
-struct Epilogue<JOB_LOSS, 32> {
-    Target target[2];
-    int batch_rows;
-
-    __device__ Epilogue(float (&sum)[32], const Products &p, const Part &part, const Step &step)
-        : batch_rows(step.rows) {
-        start_at_bias(sum, p.bias, part.columns());
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const int row = part.down * TILE + fragment_row() + 8 * half;
-            target[half] = find_target(p.objective, p.batch.data, source_row(p.batch, step, row));
-            if (p.objective.loss == LOSS_MSE)
-                asm volatile("prefetch.global.L1 [%0];" ::"l"(target[half].values));
-        }
-    }
-    __device__ void finish(float (&sum)[32], const Products &p, const Part &part) {
-        LossPart loss = {};
-        if (p.objective.out_pad == PAD)
-            fragment_loss<PAD / 2>(loss, sum, p.objective, target, batch_rows);
-        else
-            fragment_loss<TILE / 2>(loss, sum, p.objective, target, batch_rows);
-#pragma unroll
-        for (int column = 0; column < TILE; column += 16)
-            store_pairs(part.tiles_in(p.out), column, pack_pairs(sum + column / 2));
-        loss = warp_total(loss);
-        if (threadIdx.x % WARP == 0) p.losses[part.warp_index] = loss;
     }
 };
 
@@ -118,7 +88,7 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
     }
     __device__ Epilogue(float (&sum)[COUNT], const Products &p, const Part &part, const Step &) {
         start_at_zero(sum);
-        if (part.rows() <= 0) return;
+        if (part.rows() <= 0 || !p.out) return;
         char *tiles = part.tiles_in(p.out);
         if (ROOM_AHEAD) load_slopes(tiles, 0);
         const int bytes = min(2 * COUNT / TILE, ceil_div(part.columns(), TILE)) * TILE_BYTES;
@@ -141,6 +111,51 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
             for (int i = 0; i < GROUPS; i++) store_pairs(tiles, column + 16 * i, delta[i]);
             if (!more) break;
         }
+    }
+};
+
+// To go on to the layer below without another kernel, each block of a row repeats the loss.
+template <>
+struct Epilogue<JOB_LOSS, 32> {
+    float below_sum[32];
+    Epilogue<JOB_BACKWARD, 32> below;
+    Target target[2];
+    int batch_rows;
+
+    __device__ Epilogue(float (&sum)[32], const Products &p, const Part &part, const Step &step)
+        : below(below_sum, p, part, step), batch_rows(step.rows) {
+        start_at_bias(sum, p.bias, p.objective.out_pad);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int row = part.down * TILE + fragment_row() + 8 * half;
+            target[half] = find_target(p.objective, p.batch.data, source_row(p.batch, step, row));
+            if (p.objective.loss == LOSS_MSE)
+                asm volatile("prefetch.global.L1 [%0];" ::"l"(target[half].values));
+        }
+    }
+    // `weights` are those of the part's columns of the layer below.
+    __device__ void finish(float (&sum)[32], const Products &p, const Part &part,
+                           Operand<TRANSPOSED> weights) {
+        LossPart loss = {};
+        if (p.objective.out_pad == PAD)
+            fragment_loss<PAD / 2>(loss, sum, p.objective, target, batch_rows);
+        else
+            fragment_loss<TILE / 2>(loss, sum, p.objective, target, batch_rows);
+        Pairs deltas[GROUPS];
+#pragma unroll
+        for (int i = 0; i < GROUPS; i++) deltas[i] = pack_pairs(sum + 8 * i);
+        if (p.out) {
+            start_product<false>(below_sum, deltas, weights);
+            await_product(below_sum);
+            below.finish(below_sum, p, part);
+        }
+        if (part.across > 0) return;
+#pragma unroll
+        for (int i = 0; p.delta && i < GROUPS; i++)
+            store_pairs(static_cast<char *>(p.delta) + size_t(part.down) * TILE_BYTES, 16 * i,
+                        deltas[i]);
+        loss = warp_total(loss);
+        if (threadIdx.x % WARP == 0) p.losses[4 * part.down + threadIdx.x / WARP] = loss;
     }
 };
 

@@ -7,11 +7,6 @@
 
 constexpr int GROUPS = TILE / 16; // of 16 columns, in a tile
 
-// A thread's share of a group in bf16: rows r and r + 8 of one chunk, then of the next.
-struct alignas(16) Pairs {
-    uint32_t at[4];
-};
-
 __device__ inline Pairs pack_pairs(const float *sum) {
     return {{pack_bf16(sum[0], sum[1]), pack_bf16(sum[2], sum[3]), pack_bf16(sum[4], sum[5]),
              pack_bf16(sum[6], sum[7])}};
@@ -41,6 +36,13 @@ __device__ inline void start_at_bias(float (&sum)[COUNT], const float *bias, int
     }
 }
 
+// Keeps the compiler from working out all that follows from `value` ahead of a loop: those dozens
+// of constants would take the registers that the loop needs.
+__device__ inline int fresh(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // Calls work(kind) with the choices that must not be branches among the arithmetic as constants.
 template <bool IS_RELU, bool HAS_DROPOUT>
 struct Kind {};
@@ -62,6 +64,7 @@ struct Activator {
     GeluCurve curve;
     Dropout dropout;
     uint32_t row_key[2];
+    int first_column = fresh(fragment_column());
 
     __device__ Activator(Kind<IS_RELU, HAS_DROPOUT>, const Units &units, uint32_t key, int layer,
                          int position)
@@ -76,7 +79,7 @@ struct Activator {
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             const Activated unit = IS_RELU ? relu(sum[i]) : fast_gelu(curve, sum[i]);
-            const int pair = (column + fragment_column()) / 2 + i / 4 * 4;
+            const int pair = unsigned(first_column) / 2 + column / 2 + i / 4 * 4;
             const float factor =
                 HAS_DROPOUT ? dropout_factor(dropout, row_key[i / 2 % 2], 2 * pair + i % 2) : 1;
             value[i] = unit.value * factor, slope[i] = unit.slope * factor;
@@ -89,13 +92,14 @@ struct Activator {
 template <int COUNT, int HALF>
 struct FragmentRow {
     float *sum;
+    int first_column;
     static constexpr int lanes = 4;
 
     template <class Visit>
     __device__ void each(Visit visit) const {
 #pragma unroll
         for (int i = 0; i < COUNT / 2; i++)
-            visit(i / 2 * 8 + fragment_column() + i % 2, sum[i / 2 * 4 + 2 * HALF + i % 2]);
+            visit(first_column + i / 2 * 8 + i % 2, sum[i / 2 * 4 + 2 * HALF + i % 2]);
     }
     template <class Visit>
     __device__ void replace(Visit visit) const {
@@ -108,9 +112,10 @@ template <int COUNT>
 __device__ __forceinline__ void fragment_loss(LossPart &part, float *sum,
                                               const Objective &objective, const Target (&target)[2],
                                               int batch_rows) {
+    const int column = fresh(fragment_column());
     with_loss(objective, batch_rows, [&](auto take) {
-        take(part, FragmentRow<COUNT, 0>{sum}, target[0]);
-        take(part, FragmentRow<COUNT, 1>{sum}, target[1]);
+        take(part, FragmentRow<COUNT, 0>{sum, column}, target[0]);
+        take(part, FragmentRow<COUNT, 1>{sum, column}, target[1]);
     });
 }
 
@@ -139,4 +144,4 @@ __device__ inline double store_floats(float *to, int stride, int rows, int colum
     return squares[0] + squares[1];
 }
 
-constexpr uint32_t BF16_ONE = 0x3f80;
+constexpr uint32_t BF16_ONES = 0x3f803f80;

@@ -3,7 +3,6 @@
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/hopper/product.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -14,6 +13,7 @@ typedef struct {
     float *partials;                               /* [splits, net.size] when splits > 1 */
     BlockShape gradient_shape;
     int splits;
+    bool loss_goes_below; /* the loss's kernel also finds the last hidden layer's delta */
     LossParts losses;
     SquareParts squares;
 } Layers;
@@ -26,10 +26,11 @@ static void add_product(Products *p, Product product) {
     p->product[p->count++] = product;
 }
 
-/* A model of an H100's SM, in cycles. Small blocks wait for L2, large ones for the tensor cores.
- * It takes no figure from the card in hand, so that the order of sums follows from the shape. */
+/* An H100's. No figure comes from the card in hand, so the order of sums follows from the shape. */
+enum { SMS = 132 };
+
+/* A model of an SM, in cycles. Small blocks wait for L2, large ones for the tensor cores. */
 static int64_t estimate(BlockShape shape, int tasks, int depth, int splits) {
-    enum { SMS = 132 };
     static const int64_t per_stage[] = {360, 720, 1080};
     static const int64_t per_task[] = {700, 2000, 8000};
     const int rounds = ceil_div((int64_t)tasks * splits * block_cluster(shape), SMS);
@@ -41,10 +42,6 @@ static Products single_product(Job job, Product product) {
     for (BlockShape shape = 0; shape < (job == JOB_LOSS ? 1 : BLOCK_SHAPES); shape++) {
         Products p = {.job = job, .shape = shape, .splits = 1};
         add_product(&p, product);
-        if (getenv("TUNE_SHAPE")) {
-            if (!shape || (int)shape == atoi(getenv("TUNE_SHAPE"))) best = p;
-            continue;
-        } // TUNE
         if (!best.count || estimate(shape, p.tasks, product.depth, 1) <
                                estimate(best.shape, best.tasks, product.depth, 1))
             best = p;
@@ -78,9 +75,7 @@ static void plan_gradient(Cuda *cuda) {
     const int most = min_int(MAX_SPLITS, ceil_div(plan->micro_batch, TILE));
     int64_t best = INT64_MAX;
     for (BlockShape shape = 0; shape < BLOCK_SHAPES; shape++) {
-        if (getenv("TUNE_GRAD") && (int)shape != atoi(getenv("TUNE_GRAD"))) continue; // TUNE
         for (int splits = 1; splits <= most; splits++) {
-            if (getenv("TUNE_SPLITS") && splits != atoi(getenv("TUNE_SPLITS"))) continue; // TUNE
             int64_t cycles = splits == 1 ? 0
                                          : SUM_KERNEL_CYCLES +
                                                (int64_t)plan->net.size * splits / FLOATS_PER_CYCLE;
@@ -129,14 +124,17 @@ static void forward(Backend *backend, Pass pass, int l) {
     const Layer *layer = &net->layer[l];
     const Matrix delta = tiles(cuda, own->delta[l], layer->out_pad);
     const Job job = l < net->layers - 1 ? JOB_FORWARD : own->outputs ? JOB_OUTPUTS : JOB_LOSS;
-    Products p = single_product(job, (Product){.a = own->input[l],
-                                               .rows = delta.rows,
-                                               .columns = layer->out_pad,
-                                               .depth = layer->in_pad});
+    const bool training = pass.split == SPLIT_TRAIN;
+    const bool goes_below = job == JOB_LOSS && training && own->loss_goes_below;
+    Products p =
+        single_product(job, (Product){.a = own->input[l],
+                                      .rows = delta.rows,
+                                      .columns = goes_below ? layer->in_pad : layer->out_pad,
+                                      .depth = layer->in_pad});
     p.layer = l;
     p.bias = cuda->state[STATE_PARAMS] + layer->bias;
-    p.out = job == JOB_FORWARD ? own->input[l + 1] : delta.data;
-    p.slope = pass.split == SPLIT_TRAIN ? delta.data : NULL;
+    p.out = job == JOB_FORWARD ? own->input[l + 1] : goes_below ? own->delta[l - 1] : NULL;
+    p.delta = training ? delta.data : NULL;
     p.floats = own->outputs;
     p.losses = own->losses.part;
     queue_products(cuda, &p, pass);
@@ -153,6 +151,7 @@ static void loss(Backend *backend, Pass pass) {
 static void delta_below(Cuda *cuda, Pass pass, int l) {
     const Layers *own = cuda->own;
     const Layer *layer = &cuda->backend.plan.net.layer[l];
+    if (own->loss_goes_below && l == cuda->backend.plan.net.layers - 1) return;
     Products p = single_product(JOB_BACKWARD, (Product){.a = own->delta[l],
                                                         .rows = first_input(cuda).rows,
                                                         .columns = layer->in_pad,
@@ -248,6 +247,10 @@ static Status open_layers(Cuda *cuda) {
     plan_gradient(cuda);
     allocate(cuda);
     TRY(cuda_allocated(cuda));
+    /* Repeating the loss in each block of a row costs nothing while they all fit on the card. */
+    const int64_t blocks =
+        (int64_t)first_input(cuda).rows / TILE * ceil_div(net->layer[net->layers - 1].in_pad, TILE);
+    own->loss_goes_below = net->layers > 1 && !own->outputs && blocks <= 2L * SMS;
     for (int l = 0; l < net->layers; l++) {
         CUtensorMap map;
         uint16_t *weights = (uint16_t *)cuda->bf16_params + net->layer[l].weight;

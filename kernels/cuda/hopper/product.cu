@@ -58,6 +58,8 @@ struct Task {
         end_k = JOB == JOB_GRADIENT ? depth * (split + 1) / p.splits : depth;
         block_index = task * L::CLUSTER + rank;
     }
+    // The k-th tile of the depth. JOB_LOSS ends on the weights that it needs again.
+    __device__ int term(int k) const { return JOB == JOB_LOSS ? (k + across + 1) % end_k : k; }
     // Tiles past the result's edges are not loaded. What is computed from them is not stored.
     __device__ int a_tiles() const {
         return max(0, min(L::DOWN, ceil_div(product.rows, TILE) - down));
@@ -75,6 +77,7 @@ static __device__ const char *tile_at(const void *matrix, int width, int down, i
 template <class L, Job JOB>
 static __device__ void copy_a(const Task<L, JOB> &task, int k, const Ring<L> &ring) {
     const Product &product = task.product;
+    k = task.term(k);
     for (int i = 0; i < task.a_tiles(); i++)
         copy_tile<false>(ring.a(i),
                          JOB == JOB_GRADIENT ? tile_at(product.a, product.rows, k, task.down + i)
@@ -96,7 +99,8 @@ static __device__ void copy_b(const Task<L, JOB> &task, int k, const Ring<L> &ri
         else if (JOB == JOB_BACKWARD)
             copy_box<L::PAIRED>(ring.b(i), weights, k * TILE, across * TILE, filled);
         else
-            copy_box<L::PAIRED>(ring.b(i), weights, across * TILE, k * TILE, filled);
+            copy_box<L::PAIRED>(ring.b(i), weights, JOB == JOB_LOSS ? 0 : across * TILE,
+                                task.term(k) * TILE, filled);
     }
 }
 
@@ -124,7 +128,8 @@ static __device__ void copy_operands(const Products &p, const CUtensorMap &weigh
 }
 
 template <class L>
-static __device__ void release(Barrier emptied) {
+static __device__ void release(const Ring<L> &ring) {
+    const Barrier emptied = ring.emptied();
     const int lane = threadIdx.x % WARP;
     if (L::PAIRED && lane < L::CLUSTER) emptied.arrive_in_block(lane);
     if (!L::PAIRED && lane == 0) emptied.arrive();
@@ -145,7 +150,7 @@ static __device__ void multiply_operands(const Products &p, Ring<L> ring, int gr
         waited = true;
         float sum[COUNT];
         Epilogue<JOB, COUNT> epilogue(sum, p, part, step);
-        Barrier previous = {};
+        Ring<L> previous = ring;
         pin(sum);
         if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
         for (int k = task.first_k; k < task.end_k; k++, ring.advance()) {
@@ -157,14 +162,16 @@ static __device__ void multiply_operands(const Products &p, Ring<L> ring, int gr
             else
                 start_products([&] { multiply_tile(sum, chunked<ALONG_K>(a), swizzled<B>(b)); });
             await_products<1>();
-            if (k > task.first_k) release<L>(previous);
-            previous = ring.emptied();
+            if (k > task.first_k) release(previous);
+            previous = ring;
         }
-        await_products<0>();
-        pin(sum);
+        await_product(sum);
         if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
-        release<L>(previous);
-        if (JOB == JOB_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
+        if constexpr (JOB == JOB_LOSS)
+            epilogue.finish(sum, p, part, swizzled<TRANSPOSED>(tensor_place(previous.b(0))));
+        release(previous);
+        if constexpr (JOB != JOB_LOSS)
+            if (JOB == JOB_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
     }
 }
 
@@ -181,7 +188,7 @@ static __global__ void __launch_bounds__(L::THREADS, L::BLOCKS_PER_SM)
         publish_barriers();
     }
     if (JOB == JOB_GRADIENT && threadIdx.x < 32)
-        reinterpret_cast<uint32_t *>(shared + L::ONES_AT)[threadIdx.x] = BF16_ONE << 16 | BF16_ONE;
+        reinterpret_cast<uint32_t *>(shared + L::ONES_AT)[threadIdx.x] = BF16_ONES;
     publish_to_tensor_cores();
     L::PAIRED ? cluster_sync() : __syncthreads();
 

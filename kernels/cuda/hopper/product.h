@@ -7,8 +7,8 @@
 #include "kernels/cuda/launch.h"
 
 typedef enum {
-    JOB_FORWARD,  /* out, slope = activate(a weights' + bias) */
-    JOB_LOSS,     /* out = the delta of (a weights' + bias); at most TILE outputs */
+    JOB_FORWARD,  /* out, delta = the value and slope of activate(a weights' + bias) */
+    JOB_LOSS,     /* delta = that of (a weights' + bias), up to TILE wide; then JOB_BACKWARD */
     JOB_OUTPUTS,  /* floats = a weights' */
     JOB_BACKWARD, /* out = (a weights) x slope, where `out` held the slope */
     JOB_GRADIENT, /* floats = a' b, and the bias gets a's column sums */
@@ -38,7 +38,8 @@ typedef struct {
     Product product[MAX_PRODUCTS];
     int tasks, splits; /* each task is done once for each split of the depth */
 
-    void *out, *slope; /* `slope` may be NULL */
+    void *out;   /* NULL ends JOB_LOSS at the delta */
+    void *delta; /* NULL when validating */
     const float *bias;
     float *floats;
     size_t split_stride; /* between the floats of two splits */

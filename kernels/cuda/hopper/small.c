@@ -5,7 +5,7 @@
 #include "kernels/cuda/hopper/team.h"
 
 typedef struct {
-    TeamPlan plan;
+    TeamPlan plan, cluster;
     int teams;
     void *handed_down;
     float *partials;
@@ -14,23 +14,35 @@ typedef struct {
 
 static int row_tiles(const Cuda *cuda) { return ceil_div(cuda->backend.plan.micro_batch, TILE); }
 
-/* Two teams on an SM hide each other's waits, but only pay once every SM has a tile. */
-static const char *plan_rows(TeamPlan *plan, const Cuda *cuda) {
+/* Two runners hide each other's waits, but only pay once each of `teams` has a tile. */
+static const char *plan_for(TeamPlan *plan, const Cuda *cuda, int teams) {
     const Plan *run = &cuda->backend.plan;
-    if (row_tiles(cuda) > cuda->queue.sms && !plan_teams(plan, run, 2)) return NULL;
-    return plan_teams(plan, run, 1);
+    const char *why = plan_teams(plan, run, 1);
+    TeamPlan doubled;
+    if (!why && row_tiles(cuda) > teams && !plan_teams(&doubled, run, 2) &&
+        doubled.stages == plan->stages)
+        *plan = doubled;
+    return why;
 }
 
-static TeamWork team_work(const Cuda *cuda, Pass pass, int stage) {
-    const Small *own = cuda->own;
-    return (TeamWork){.net = own->plan.net,
-                      .stage = own->plan.stage[stage],
-                      .handed_down = own->handed_down,
-                      .batch = cuda_batch(cuda, pass),
-                      .units = cuda_units(cuda, pass.split),
-                      .objective = cuda_objective(cuda, pass.split),
-                      .bf16_params = cuda->bf16_params,
-                      .params = cuda->state[STATE_PARAMS]};
+/* More than this would finish no sooner. */
+static int useful_teams(const TeamPlan *plan, const Cuda *cuda, int most) {
+    const int turns = ceil_div(row_tiles(cuda), plan->runners);
+    return ceil_div(turns, ceil_div(turns, most));
+}
+
+static TeamWork team_work(const Cuda *cuda, const TeamPlan *plan, Pass pass, int stage) {
+    TeamWork work = {.net = plan->net,
+                     .stage = plan->stage[stage],
+                     .runners = plan->runners,
+                     .handed_down = ((const Small *)cuda->own)->handed_down,
+                     .batch = cuda_batch(cuda, pass),
+                     .units = cuda_units(cuda, pass.split),
+                     .objective = cuda_objective(cuda, pass.split),
+                     .bf16_params = cuda->bf16_params,
+                     .params = cuda->state[STATE_PARAMS]};
+    if (pass.split != SPLIT_TRAIN) work.stage.moves = 0;
+    return work;
 }
 
 /* Returns the squares of a training pass's gradient. */
@@ -38,14 +50,14 @@ static SquareParts through_teams(Cuda *cuda, Pass pass) {
     const Small *own = cuda->own;
     const size_t size = cuda->backend.plan.net.size;
     const int teams = own->teams;
-    float *partials = pass.split == SPLIT_TRAIN ? own->partials : NULL;
-    for (int stage = 0; stage < (partials ? own->plan.stages : 1); stage++) {
-        const TeamWork work = team_work(cuda, pass, stage);
-        cuda_check(cuda, launch_rows(cuda->queue, &work, teams, partials, own->losses.part));
+    const bool training = pass.split == SPLIT_TRAIN;
+    for (int stage = 0; stage < (training ? own->plan.stages : 1); stage++) {
+        const TeamWork work = team_work(cuda, &own->plan, pass, stage);
+        cuda_check(cuda, launch_rows(cuda->queue, &work, teams, own->partials, own->losses.part));
     }
-    if (partials)
+    if (training)
         cuda_check(cuda, launch_sum(cuda->queue, cuda_slot(&cuda->backend, pass.slot),
-                                    cuda->squares, partials, size, teams));
+                                    cuda->squares, own->partials, size, teams));
     return (SquareParts){cuda->squares, sum_parts(size, teams)};
 }
 
@@ -64,39 +76,38 @@ static void whole_step(Cuda *cuda) {
 
 static Status open_rows(Cuda *cuda) {
     Small *own = cuda->own;
-    (void)plan_rows(&own->plan, cuda);
-    const int tiles = row_tiles(cuda);
-    const int rounds = ceil_div(tiles, (int64_t)cuda->queue.sms * own->plan.teams_per_sm);
-    own->teams = ceil_div(tiles, rounds); /* more would finish no sooner */
-    const size_t teams = (size_t)own->teams;
+    (void)plan_for(&own->plan, cuda, cuda->queue.sms);
+    own->teams = useful_teams(&own->plan, cuda, cuda->queue.sms);
+    const size_t rows = (size_t)(row_tiles(cuda) + own->plan.runners - 1) * TILE;
     if (own->plan.stages > 1)
-        own->handed_down =
-            cuda_scratch(cuda, (size_t)tiles * TILE * (size_t)own->plan.net.width * 2);
-    own->partials = cuda_scratch(cuda, teams * cuda->backend.plan.net.size * sizeof(float));
-    own->losses = (LossParts){cuda_scratch(cuda, 4 * teams * sizeof(LossPart)), 4 * (int)teams};
+        own->handed_down = cuda_scratch(cuda, rows * (size_t)own->plan.net.width * 2);
+    own->partials =
+        cuda_scratch(cuda, (size_t)own->teams * cuda->backend.plan.net.size * sizeof(float));
+    own->losses.count = 4 * own->teams * own->plan.runners;
+    own->losses.part = cuda_scratch(cuda, (size_t)own->losses.count * sizeof(LossPart));
     cuda->backend.ops.fused_pass = fused_pass;
     cuda->whole_step = whole_step;
     return cuda_allocated(cuda);
 }
 
 static const char *rows_declines(const Cuda *cuda, bool forced) {
-    (void)forced;
     TeamPlan plan;
-    return plan_rows(&plan, cuda);
+    const char *why = plan_for(&plan, cuda, cuda->queue.sms);
+    if (why || forced) return why;
+    const bool idle_sms = row_tiles(cuda) < cuda->queue.sms / 2;
+    return plan.stages > 1 && idle_sms ? "the batch is too small for a gradient in stages" : NULL;
 }
 
 const Path rows_path = {"rows", rows_declines, open_rows, NULL, sizeof(Small)};
 
-static int cluster_workers(const Cuda *cuda) {
-    return ceil_div(row_tiles(cuda), ceil_div(row_tiles(cuda), CLUSTER_WORKERS));
-}
-
 static void queue_clusters(Cuda *cuda, int n, const void *context) {
     (void)context;
-    const TeamWork work = team_work(cuda, (Pass){SPLIT_TRAIN, 0, 0}, 0);
+    const TeamPlan *plan = &((const Small *)cuda->own)->cluster;
+    const TeamWork work = team_work(cuda, plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
+    const int workers = useful_teams(plan, cuda, CLUSTER_WORKERS);
     Update update = cuda_update(cuda, (SquareParts){0}, (LossParts){0});
     for (; update.step.ahead < n; update.step.ahead += CLUSTER_STEPS)
-        cuda_check(cuda, launch_cluster(cuda->queue, &work, update, cluster_workers(cuda),
+        cuda_check(cuda, launch_cluster(cuda->queue, &work, update, workers,
                                         min_int(CLUSTER_STEPS, n - update.step.ahead),
                                         &cuda->pinned->stalled));
     cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, n));
@@ -107,21 +118,24 @@ static Status cluster_steps(Backend *backend, const Step *steps, StepResult *res
 }
 
 static Status open_cluster(Cuda *cuda) {
+    (void)plan_for(&((Small *)cuda->own)->cluster, cuda, CLUSTER_WORKERS);
     cuda->backend.ops.fused_steps = cluster_steps;
     return open_rows(cuda);
 }
 
 static const char *cluster_declines(const Cuda *cuda, bool forced) {
-    (void)forced;
     const Plan *run = &cuda->backend.plan;
     TeamPlan plan;
-    const char *why = plan_teams(&plan, run, 1);
+    const char *why = plan_for(&plan, cuda, CLUSTER_WORKERS);
     if (why) return why;
     if (run->micro_batch < run->batch) return "micro-batches take the rows path";
     if (row_tiles(cuda) > 2 * CLUSTER_WORKERS) return "the batch is over 1024";
     if (plan.stages > 1) return "the gradient does not fit in one block's registers";
-    return cluster_fits(&plan, cluster_workers(cuda)) ? NULL
-                                                      : "the card has no room for the cluster";
+    if (!forced && row_tiles(cuda) > plan.runners * CLUSTER_WORKERS)
+        return "the batch is over 512 at this width";
+    return cluster_fits(&plan, useful_teams(&plan, cuda, CLUSTER_WORKERS))
+               ? NULL
+               : "the card has no room for the cluster";
 }
 
 const Path cluster_path = {"cluster", cluster_declines, open_cluster, NULL, sizeof(Small)};

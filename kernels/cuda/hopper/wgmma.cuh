@@ -48,6 +48,12 @@ __device__ inline Operand<ALONG_K> repeated_block(uint32_t place) {
     return {place, 0, 0, 0, false};
 }
 
+// A thread's share of 16 columns in bf16: rows r and r + 8 of one chunk, then of the next. It is
+// an accumulator's eight values, rounded, and also what the tensor cores take from registers.
+struct alignas(16) Pairs {
+    uint32_t at[4];
+};
+
 // clang-format off
 #define REGISTERS_32 \
     "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -65,16 +71,27 @@ __device__ inline Operand<ALONG_K> repeated_block(uint32_t place) {
 #define SUMS_64(i) SUMS_16(i), SUMS_16((i) + 16), SUMS_16((i) + 32), SUMS_16((i) + 48)
 #define WGMMA(N, REGISTERS, INPUTS, ...) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" REGISTERS "}, " INPUTS \
-                 : __VA_ARGS__ : "l"(a.descriptor(k)), "l"(b.descriptor(k)), "n"(int(A)), "n"(int(B)))
+                 : __VA_ARGS__ : OPERANDS)
 
 // sum += a b over the k-th 16 values of the summed index.
 template <int COUNT, Reading A, Reading B>
 __device__ inline void multiply(float (&sum)[COUNT], Operand<A> a, Operand<B> b, int k) {
+#define OPERANDS "l"(a.descriptor(k)), "l"(b.descriptor(k)), "n"(int(A)), "n"(int(B))
     if constexpr (COUNT == 4) WGMMA(8, "%0, %1, %2, %3", "%4, %5, 1, 1, 1, %6, %7;", SUMS_4(0));
-    if constexpr (COUNT == 8) WGMMA(16, "%0, %1, %2, %3, %4, %5, %6, %7", "%8, %9, 1, 1, 1, %10, %11;", SUMS_4(0), SUMS_4(4));
     if constexpr (COUNT == 32) WGMMA(64, REGISTERS_32, "%32, %33, 1, 1, 1, %34, %35;", SUMS_16(0), SUMS_16(16));
     if constexpr (COUNT == 64) WGMMA(128, REGISTERS_64, "%64, %65, 1, 1, 1, %66, %67;", SUMS_64(0));
     if constexpr (COUNT == 128) WGMMA(256, REGISTERS_128, "%128, %129, 1, 1, 1, %130, %131;", SUMS_64(0), SUMS_64(64));
+#undef OPERANDS
+}
+
+// The same with `a` in registers. Unless ADDS, the product replaces `sum`.
+template <bool ADDS, int COUNT, Reading B>
+__device__ inline void multiply(float (&sum)[COUNT], const Pairs &a, Operand<B> b, int k) {
+#define OPERANDS "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b.descriptor(k)), "n"(int(ADDS)), "n"(int(B))
+    if constexpr (COUNT == 8) WGMMA(16, "%0, %1, %2, %3, %4, %5, %6, %7", "{%8, %9, %10, %11}, %12, %13, 1, 1, %14;", SUMS_4(0), SUMS_4(4));
+    if constexpr (COUNT == 32) WGMMA(64, REGISTERS_32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", SUMS_16(0), SUMS_16(16));
+    if constexpr (COUNT == 64) WGMMA(128, REGISTERS_64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", SUMS_64(0));
+#undef OPERANDS
 }
 // clang-format on
 
@@ -106,26 +123,24 @@ __device__ inline void await_products() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(IN_FLIGHT) : "memory");
 }
 
-// sum += a b over `depth` values of the summed index, finished on return.
-template <Reading A, Reading B>
-__device__ __forceinline__ void multiply_now(float (&sum)[32], Operand<A> a, Operand<B> b,
-                                             int depth) {
-    pin(sum);
-    int k = 0;
-#pragma unroll 1
-    do start_products([&] { multiply(sum, a, b, k); });
-    while (16 * ++k < depth);
-    await_products<0>();
-    pin(sum);
+// Starts sum += a b, or unless ADDS sum = a b.
+template <bool ADDS, int COUNT, int DEPTH, Reading B>
+__device__ __forceinline__ void start_product(float (&sum)[COUNT], Pairs (&a)[DEPTH],
+                                              Operand<B> b) {
+    if (ADDS) pin(sum);
+#pragma unroll
+    for (Pairs &pairs : a)
+        asm volatile(""
+                     : "+r"(pairs.at[0]), "+r"(pairs.at[1]), "+r"(pairs.at[2]), "+r"(pairs.at[3]));
+    start_products([&] {
+        multiply<ADDS>(sum, a[0], b, 0);
+#pragma unroll
+        for (int k = 1; k < DEPTH; k++) multiply<true>(sum, a[k], b, k);
+    });
 }
 
-template <int DEPTH, int COUNT, Reading A, Reading B>
-__device__ __forceinline__ void multiply_now(float (&sum)[COUNT], Operand<A> a, Operand<B> b) {
-    pin(sum);
-    start_products([&] {
-#pragma unroll
-        for (int k = 0; k < DEPTH / 16; k++) multiply(sum, a, b, k);
-    });
+template <int COUNT>
+__device__ inline void await_product(float (&sum)[COUNT]) {
     await_products<0>();
     pin(sum);
 }

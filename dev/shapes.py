@@ -1,0 +1,65 @@
+#!/usr/bin/env python3
+"""Time mlpc beside a peer on shapes drawn at random, which nothing was tuned to.
+
+    shapes.py [--seed N] [--count N] [--peers jax] [--list]
+
+Prints a Markdown table of microseconds a step, and the geometric mean of the ratios.
+"""
+import argparse
+import json
+import math
+import random
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+
+
+def draw_shape(rng: random.Random) -> str:
+    """Sizes are uniform in their logarithm, so that small and large ones are as likely."""
+    def size(low: int, high: int) -> int:
+        return round(math.exp(rng.uniform(math.log(low), math.log(high))))
+
+    hidden = [size(16, 512) for _ in range(rng.randint(1, 6))]
+    loss = rng.choice(["mse", "ce"])
+    widths = [size(2, 1000), *hidden, size(1 if loss == "mse" else 2, 100)]
+    return f"{'-'.join(map(str, widths))}:{size(32, 65536)}:{loss}"
+
+
+def timings(command: list[str]) -> list[dict[str, Any]]:
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mlpc", default=str(HERE.parent / "build" / "mlpc"))
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--count", type=int, default=12)
+    parser.add_argument("--peers", default="jax")
+    parser.add_argument("--list", action="store_true", help="only print the shapes")
+    args = parser.parse_args()
+    rng = random.Random(args.seed)
+    shapes = [draw_shape(rng) for _ in range(args.count)]
+    if args.list:
+        print("\n".join(shapes))
+        return
+
+    ours = timings([args.mlpc, "bench", "--json", "--device", "cuda", *shapes])
+    theirs = timings([sys.executable, str(HERE / "peers.py"), "--peers", args.peers, *shapes])
+    print(f"| Shape | Path | mlpc | {args.peers} | Ratio |\n|---|---|--:|--:|--:|")
+    ratios = []
+    for own in ours:
+        peer = min(line["us_per_step"] for line in theirs if line["case"] == own["case"])
+        ratios.append(peer / own["us_per_step"])
+        print(f"| {own['case']} | {own['path']} | {own['us_per_step']:.1f} | {peer:.1f} "
+              f"| {ratios[-1]:.2f} |")
+    print(f"\nSeed {args.seed}, {ours[0]['device']}: geometric mean "
+          f"{statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()
