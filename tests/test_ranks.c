@@ -294,6 +294,16 @@ static void gpu_ranks_give_one_ranks_bits(void **state) {
     compare_on_gpu(RECIPE "--micro-batch 11 --steps 8 --device cuda", 4);
 }
 
+/* The fourth rank has no micro-batch at all, and in the last batch only the first has rows. */
+static void gpu_ranks_stream_their_rows(void **state) {
+    (void)state;
+    need_gpu();
+    const char *recipe = RECIPE "--micro-batch 11 --steps 8 --device cuda";
+    train_alone(recipe);
+    succeed("MLPC_RESIDENT_MIB=0 mlpc %s --gpus 4 --gpu 0 --timeout 30 --out many", recipe);
+    expect_same("one", "many");
+}
+
 /* Wide enough that two layers' gradients leave during the backward pass. */
 #define WIDE                                                                                       \
     DATA "--hidden 1536,1536,1536 --dropout 0.2 --clip 0.05 --micro-batch 16 --steps 3"            \
@@ -356,6 +366,7 @@ int main(int argc, char **argv) {
         ranks_test(a_stopped_run_resumes_on_other_ranks),
         ranks_test(a_signal_to_one_rank_stops_all),
         ranks_test(gpu_ranks_give_one_ranks_bits),
+        ranks_test(gpu_ranks_stream_their_rows),
         ranks_test(gpu_overlap_changes_no_bit),
         ranks_test(gpu_overlap_changes_no_bit_on_the_general_path),
         ranks_test(gpu_ranks_under_mpirun),
