@@ -95,7 +95,8 @@ void mlpc_data_free(mlpc_data *data);
 
 typedef struct mlpc_model mlpc_model;
 
-/* `path` is a model file or a run's folder. A bare PyTorch state_dict needs "activation" set. */
+/* `path` is a model file or a run's folder. A bare PyTorch state_dict needs "activation" set. With
+ * "device" set to cuda, the model predicts on the GPU. */
 mlpc_status mlpc_model_load(mlpc_model **model, const char *path, const mlpc_settings *settings);
 mlpc_status mlpc_model_save(const mlpc_model *model, const char *path, bool overwrite);
 /* Writes `path`, which ends in ".c", and the ".h" beside it. */
@@ -249,8 +250,15 @@ void mlpc_learner_free(mlpc_learner *learner);
 mlpc_status mlpc_learner_step(mlpc_learner *learner, const float *x /* [rows, inputs] */,
                               const void *y, int rows, float *loss);
 
-/* A new model with the current weights. */
-mlpc_status mlpc_learner_model(const mlpc_learner *learner, mlpc_model **model);
+/* The same step on the GPU's memory, for a learner whose "device" is cuda. It joins `stream`, a
+ * cudaStream_t, as a kernel would, and the call returns without waiting for it. */
+mlpc_status mlpc_learner_queue(mlpc_learner *learner, const float *x, const void *y, int rows,
+                               void *stream);
+/* Waits for the queued steps, reports what went wrong in them, and gives the last step's loss. */
+mlpc_status mlpc_learner_wait(mlpc_learner *learner, float *loss);
+
+/* A new model with the current weights, after waiting as mlpc_learner_wait does. */
+mlpc_status mlpc_learner_model(mlpc_learner *learner, mlpc_model **model);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -10,9 +10,10 @@ struct mlpc_learner {
     Settings *settings;
     Model model; /* its parameters are only fresh right after they are read back */
     Backend *backend;
-    int64_t step, skipped_in_a_row;
-    const float *x; /* the caller's batch, during a step */
-    const void *y;
+    int64_t step;
+    Loan batch; /* the caller's, during a step */
+    Outcome outcome;
+    bool queued; /* whether steps have been taken since the last wait */
 };
 
 /* PyTorch's, since there is no data to choose from. */
@@ -94,50 +95,84 @@ static void fill_batch(const void *source, const int32_t *rows, int n, float *x,
     const mlpc_learner *learner = source;
     const Net *net = &learner->model.net;
     const Layer *first = &net->layer[0], *last = &net->layer[net->layers - 1];
-    copy_padded(x, learner->x, rows, n, first->in, first->in_pad);
+    copy_padded(x, learner->batch.x, rows, n, first->in, first->in_pad);
     if (learner->model.encoding->task == TASK_REGRESS)
-        copy_padded(y, learner->y, rows, n, last->out, last->out_pad);
+        copy_padded(y, learner->batch.y, rows, n, last->out, last->out_pad);
     else
-        for (int i = 0; i < n; i++) ((int32_t *)y)[i] = ((const int32_t *)learner->y)[rows[i]];
+        for (int i = 0; i < n; i++)
+            ((int32_t *)y)[i] = ((const int32_t *)learner->batch.y)[rows[i]];
 }
 
-static Status check_batch(const mlpc_learner *learner, int rows) {
+static Status check_batch(const mlpc_learner *learner, const Loan *batch, int rows) {
     const Encoding *encoding = learner->model.encoding;
-    if (!learner->x || !learner->y) return fail(STATUS_USAGE, "mlpc_learner_step was given NULL");
+    if (!batch->x || !batch->y) return fail(STATUS_USAGE, "a step was given NULL");
     if (rows < 1 || rows > learner->settings->batch)
         return fail(STATUS_USAGE, "a step takes 1 to %d rows, as batch is set, not %d",
                     learner->settings->batch, rows);
-    const int32_t *labels = learner->y;
-    for (int i = 0; encoding->task == TASK_CLASSIFY && i < rows; i++)
+    if (batch->on_device && !learner->backend->ops.lend)
+        return fail(STATUS_USAGE, "this learner runs on the CPU: set device to cuda");
+    const int32_t *labels = batch->y;
+    for (int i = 0; !batch->on_device && encoding->task == TASK_CLASSIFY && i < rows; i++)
         if (labels[i] < 0 || labels[i] >= encoding->outputs)
             return fail(STATUS_USAGE, "row %d has class %d, and the classes are 0 to %d", i,
                         labels[i], encoding->outputs - 1);
     return STATUS_OK;
 }
 
-static Status take_step(mlpc_learner *learner, int rows, float *loss) {
-    TRY(check_batch(learner, rows));
+static int skipped_in_a_row(const Outcome *outcome) {
+    return norm_is_finite(outcome->last.norm) ? 0 : outcome->skipped_before + 1;
+}
+
+/* A GPU only queues the step, and keeps its own outcome until it is asked. */
+static Status start_step(mlpc_learner *learner, Loan batch, int rows) {
+    TRY(check_batch(learner, &batch, rows));
     Backend *backend = learner->backend;
-    TRY(backend->ops.attach(backend, SPLIT_TRAIN, &(Rows){rows, learner, fill_batch}));
+    learner->batch = batch;
+    TRY(backend->ops.lend ? backend->ops.lend(backend, &batch)
+                          : backend->ops.attach(backend, SPLIT_TRAIN,
+                                                &(Rows){rows, learner, .fill = fill_batch}));
     const Step step = engine_step(learner->settings, ++learner->step, rows);
-    StepResult result;
-    TRY(walk_steps(backend, SPLIT_TRAIN, &step, &result, 1));
-    const bool skipped = !norm_is_finite(result.norm);
-    if (loss) *loss = skipped ? NAN : result.loss;
-    learner->skipped_in_a_row = skipped ? learner->skipped_in_a_row + 1 : 0;
-    if (learner->skipped_in_a_row < MAX_SKIPS_IN_A_ROW) return STATUS_OK;
-    return engine_too_many_skips(learner->step, learner->skipped_in_a_row);
+    learner->queued = true;
+    learner->outcome.skipped_before = skipped_in_a_row(&learner->outcome);
+    return walk_steps(backend, SPLIT_TRAIN, &step, &learner->outcome.last, 1);
+}
+
+static Status finish_steps(mlpc_learner *learner, float *loss) {
+    Backend *backend = learner->backend;
+    Outcome *outcome = &learner->outcome;
+    const bool queued = learner->queued;
+    learner->queued = false;
+    if (queued && backend->ops.settle) TRY(backend->ops.settle(backend, outcome));
+    const int skipped = skipped_in_a_row(outcome);
+    if (loss) *loss = skipped || !learner->step ? NAN : outcome->last.loss;
+    if (queued && outcome->strays)
+        return fail(STATUS_USAGE,
+                    "the classes are 0 to %d, and queued rows had others (%d in all): their steps"
+                    " were skipped",
+                    learner->model.encoding->outputs - 1, outcome->strays);
+    if (queued && skipped >= MAX_SKIPS_IN_A_ROW)
+        return engine_too_many_skips(learner->step, skipped);
+    return STATUS_OK;
 }
 
 mlpc_status mlpc_learner_step(mlpc_learner *learner, const float *x, const void *y, int rows,
                               float *loss) {
-    learner->x = x;
-    learner->y = y;
-    return (mlpc_status)take_step(learner, rows, loss);
+    const Status status = start_step(learner, (Loan){.x = x, .y = y}, rows);
+    return (mlpc_status)(status ? status : finish_steps(learner, loss));
 }
 
-mlpc_status mlpc_learner_model(const mlpc_learner *learner, mlpc_model **model) {
+mlpc_status mlpc_learner_queue(mlpc_learner *learner, const float *x, const void *y, int rows,
+                               void *stream) {
+    return (mlpc_status)start_step(learner, (Loan){x, y, true, stream}, rows);
+}
+
+mlpc_status mlpc_learner_wait(mlpc_learner *learner, float *loss) {
+    return (mlpc_status)finish_steps(learner, loss);
+}
+
+mlpc_status mlpc_learner_model(mlpc_learner *learner, mlpc_model **model) {
     *model = NULL;
-    const Status status = engine_read(learner->backend, learner->model.params, learner->step);
+    Status status = finish_steps(learner, NULL);
+    if (!status) status = engine_read(learner->backend, learner->model.params, learner->step);
     return (mlpc_status)(status ? status : model_publish(model, &learner->model));
 }

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/engine.h"
 #include "api/folder.h"
 #include "base/file.h"
 #include "base/grow.h"
@@ -14,6 +15,7 @@
 void mlpc_model_free(mlpc_model *model) {
     if (!model) return;
     predictor_close(model->predictor);
+    if (model->gpu) model->gpu->close(model->gpu);
     model_free(&model->model);
     free(model->scaling);
     free(model);
@@ -32,10 +34,13 @@ static Status gather_scaling(mlpc_model *handle) {
 }
 
 /* Finishes a handle whose model was filled with `status`, or frees it. */
-static Status finish_handle(mlpc_model **handle, Status status) {
+static Status finish_handle(mlpc_model **handle, const Settings *settings, Status status) {
     mlpc_model *made = *handle;
     if (!status) status = gather_scaling(made);
     if (!status) status = predictor_open(&made->predictor, &made->model.net, made->model.params);
+    if (!status && settings->device == DEVICE_CUDA)
+        status = lanes_open(&made->gpu, &made->model.net, made->model.params, settings->gpu);
+    made->threads = threads_wanted(settings);
     if (status) {
         mlpc_model_free(made);
         *handle = NULL;
@@ -56,7 +61,7 @@ static Status copy_model(Model *copy, const Model *model) {
 
 Status model_publish(mlpc_model **handle, const Model *model) {
     TRY(NEW(*handle, 1));
-    return finish_handle(handle, copy_model(&(*handle)->model, model));
+    return finish_handle(handle, settings_or_none(NULL), copy_model(&(*handle)->model, model));
 }
 
 Status model_find(Model *model, const char *path, const Settings *settings) {
@@ -97,8 +102,8 @@ static Status load(Model *model, const char *path, const Settings *settings) {
 
 mlpc_status mlpc_model_load(mlpc_model **model, const char *path, const Settings *settings) {
     Status status = NEW(*model, 1);
-    if (!status)
-        status = finish_handle(model, load(&(*model)->model, path, settings_or_none(settings)));
+    settings = settings_or_none(settings);
+    if (!status) status = finish_handle(model, settings, load(&(*model)->model, path, settings));
     return (mlpc_status)status;
 }
 

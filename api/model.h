@@ -5,6 +5,7 @@
 #include "api/settings.h"
 #include "data/examples.h"
 #include "kernels/cpu/predict.h"
+#include "kernels/lanes.h"
 #include "model/model.h"
 
 /* An mlpc_data is a Dataset under its public name. */
@@ -13,6 +14,8 @@
 struct mlpc_model {
     Model model;
     Predictor *predictor;
+    Lanes *gpu;  /* or NULL; it serves all but gradients */
+    int threads; /* the most that share the caller's arrays */
     /* [inputs] centers, then [inputs] scales, where the encoding does nothing else; or NULL. Laid
      * out like this they vectorise, which saves a third of an image's prediction. */
     double *scaling;

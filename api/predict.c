@@ -1,5 +1,6 @@
 /* Prediction and input gradients on the caller's arrays. */
-#include "api/model.h"
+#include <omp.h>
+
 #include "api/tile.h"
 #include "base/floats.h"
 #include "model/gradient.h"
@@ -41,7 +42,7 @@ static void encode_row(const Call *call, const Tile *tile, float *x, size_t row)
 static Status forward(const Call *call, const Tile *tile) {
     for (size_t r = 0; r < tile->rows; r++)
         encode_row(call, tile, tile->x + r * tile->in_pad, tile->first + r);
-    return predictor_forward(call->model->predictor, tile->y, tile->x, tile->rows);
+    return tile_forward(call->model, tile);
 }
 
 static Status predict_tile(const Tile *tile, const void *context) {
@@ -79,7 +80,8 @@ static Status gradient_tile(const Tile *tile, const void *context) {
 static mlpc_status run_call(const Call *call, size_t rows, bool gradient) {
     if (!call->model || (rows && (!call->x || !call->y || (gradient && !call->dy))))
         return (mlpc_status)fail(STATUS_USAGE, "a prediction was given NULL");
-    return (mlpc_status)each_tile(&call->model->model, rows, gradient,
+    const int allowed = omp_get_max_threads(), wanted = call->model->threads;
+    return (mlpc_status)each_tile(call->model, rows, wanted < allowed ? wanted : allowed, gradient,
                                   gradient ? gradient_tile : predict_tile, call);
 }
 

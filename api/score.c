@@ -1,10 +1,11 @@
 /* Prediction and scoring over a data set or a streamed file. */
+#include <omp.h>
+
 #include "api/engine.h"
-#include "api/model.h"
 #include "api/tile.h"
 #include "base/grow.h"
 
-enum { BATCH_VALUES = 1 << 19 };
+enum { BATCH_VALUES = 1 << 22 };
 
 /* One target's squared error, and its variance by Welford's method. */
 typedef struct {
@@ -45,11 +46,11 @@ static Status scan_tile(const Tile *tile, const void *context) {
     const Scan *scan = context;
     const Encoding *encoding = scan->model->model.encoding;
     const Rows rows = examples_rows(scan->examples);
-    int32_t picked[TILE_ROWS];
+    int32_t picked[MAX_LANE_ROWS];
     for (size_t r = 0; r < tile->rows; r++)
         picked[r] = (int32_t)((scan->first + tile->first + r) * rows.count / scan->count);
     rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
-    TRY(predictor_forward(scan->model->predictor, tile->y, tile->x, tile->rows));
+    TRY(tile_forward(scan->model, tile));
     for (size_t r = 0; r < tile->rows; r++) {
         const size_t at = tile->first + r;
         const float *raw = tile->y + r * tile->out_pad;
@@ -137,7 +138,7 @@ static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
         const size_t left = scan->count - scan->first;
         const mlpc_predictions batch = {left < scan->capacity ? left : scan->capacity,
                                         scan->outputs, scan->classes, scan->truth};
-        TRY(each_tile(&scan->model->model, batch.rows, false, scan_tile, scan));
+        TRY(each_tile(scan->model, batch.rows, omp_get_max_threads(), false, scan_tile, scan));
         if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
         const Status status = scan->sink ? (Status)scan->sink(&batch, scan->context) : STATUS_OK;
         if (status) return fail(status, "the receiver of the predictions ended the call");

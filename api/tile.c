@@ -4,55 +4,78 @@
 
 #include "base/grow.h"
 
-enum { TILE_FLOATS = 1 << 20 };
+enum { TILE_ROWS = 256, TILE_FLOATS = 1 << 20 };
 
 typedef struct {
     const Model *model;
+    Lanes *gpu;
     size_t rows, tile_rows;
     bool gradient;
     TileWork work;
     const void *context;
     atomic_size_t next;
-    atomic_bool failed;
+    _Atomic Status status; /* the first failure... */
+    char *message;         /* ...whose message is the failing thread's own */
 } Job;
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-static void take_tiles(Job *job) {
-    const Net *net = &job->model->net;
+Status tile_forward(const mlpc_model *model, const Tile *tile) {
+    return tile->lane ? model->gpu->forward(tile->lane, (int)tile->rows)
+                      : predictor_forward(model->predictor, tile->y, tile->x, tile->rows);
+}
+
+static Status work_in_lane(const Job *job, Tile tile) {
+    TRY(job->gpu->borrow(&tile.lane, job->gpu));
+    tile.x = tile.lane->x;
+    tile.y = tile.lane->y;
+    const Status status = job->work(&tile, job->context);
+    job->gpu->give_back(tile.lane);
+    return status;
+}
+
+static Status take_tiles(Job *job, Tile *tile) {
     const Encoding *encoding = job->model->encoding;
+    const size_t own_rows = job->gpu ? 0 : job->tile_rows;
+    TRY(NEW(tile->x, own_rows * (tile->in_pad * (1 + job->gradient) + tile->out_pad)));
+    TRY(NEW(tile->values, encoding->features + encoding->outputs));
+    tile->y = tile->x + own_rows * tile->in_pad;
+    tile->dx = tile->y + own_rows * tile->out_pad;
+    tile->decoded = tile->values + encoding->features;
+    while (!job->status &&
+           (tile->first = atomic_fetch_add(&job->next, job->tile_rows)) < job->rows) {
+        tile->rows = smaller(job->tile_rows, job->rows - tile->first);
+        TRY(job->gpu ? work_in_lane(job, *tile) : job->work(tile, job->context));
+    }
+    return STATUS_OK;
+}
+
+static void join_job(Job *job) {
+    const Net *net = &job->model->net;
     Tile tile = {.in_pad = net->layer[0].in_pad, .out_pad = net->layer[net->layers - 1].out_pad};
-    const size_t inputs = job->tile_rows * tile.in_pad, outputs = job->tile_rows * tile.out_pad;
-    if (NEW(tile.x, inputs * (1 + job->gradient) + outputs) ||
-        NEW(tile.values, encoding->features + encoding->outputs)) {
-        job->failed = true;
-    } else {
-        tile.y = tile.x + inputs;
-        tile.dx = tile.y + outputs;
-        tile.decoded = tile.values + encoding->features;
-    }
-    while (!job->failed &&
-           (tile.first = atomic_fetch_add(&job->next, job->tile_rows)) < job->rows) {
-        tile.rows = smaller(job->tile_rows, job->rows - tile.first);
-        if (job->work(&tile, job->context)) job->failed = true;
-    }
+    const Status status = take_tiles(job, &tile);
+    Status none = STATUS_OK;
+    if (status && atomic_compare_exchange_strong(&job->status, &none, status))
+        (void)copy_string(&job->message, error_message());
     free(tile.x);
     free(tile.values);
 }
 
-Status each_tile(const Model *model, size_t rows, bool gradient, TileWork work,
+Status each_tile(const mlpc_model *model, size_t rows, int threads, bool gradient, TileWork work,
                  const void *context) {
-    const Net *net = &model->net;
+    const Net *net = &model->model.net;
     const size_t width = net->layer[0].in_pad + net->layer[net->layers - 1].out_pad;
-    Job job = {model,    rows, smaller(smaller(rows, TILE_ROWS), TILE_FLOATS / width + 1),
-               gradient, work, context,
-               0,        false};
+    Lanes *gpu = gradient ? NULL : model->gpu;
+    const size_t most = gpu ? (size_t)gpu->rows : smaller(TILE_ROWS, TILE_FLOATS / width + 1);
+    Job job = {&model->model, gpu, rows, smaller(rows, most), gradient, work, .context = context};
     /* Even a team of one costs as much as a small net's row. */
-    if (rows > job.tile_rows) {
-#pragma omp parallel
-        take_tiles(&job);
+    if (rows > most) {
+#pragma omp parallel num_threads(threads)
+        join_job(&job);
     } else {
-        take_tiles(&job);
+        join_job(&job);
     }
-    return job.failed ? fail(STATUS_MEMORY, "out of memory for a prediction") : STATUS_OK;
+    if (job.status) error_set("%s", job.message ? job.message : "out of memory for a prediction");
+    free(job.message);
+    return job.status;
 }

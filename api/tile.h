@@ -1,25 +1,27 @@
-/* Shares rows out among threads, in tiles that stay in cache through the whole net. */
+/* Shares rows out among threads, in tiles: on the CPU, few enough to stay in cache through the
+ * whole net, and on a GPU a lane's worth. */
 #ifndef MLPC_API_TILE_H
 #define MLPC_API_TILE_H
 
-#include "model/model.h"
-
-enum { TILE_ROWS = 256 };
+#include "api/model.h"
 
 /* One thread's scratch, which starts as zeros, and the rows that it is to work on. */
 typedef struct {
-    size_t first, rows;
+    size_t first, rows; /* at most MAX_LANE_ROWS */
     size_t in_pad, out_pad;
     float *x, *dx;   /* [rows, in_pad]; `dx` only for a gradient */
     float *y;        /* [rows, out_pad] */
     double *values;  /* [features] */
     double *decoded; /* [outputs] */
+    Lane *lane;      /* the owner of x and y, on a GPU */
 } Tile;
 
-/* May fail only for want of memory. */
 typedef Status (*TileWork)(const Tile *tile, const void *context);
 
-Status each_tile(const Model *model, size_t rows, bool gradient, TileWork work,
+Status each_tile(const mlpc_model *model, size_t rows, int threads, bool gradient, TileWork work,
                  const void *context);
+
+/* From x to y. */
+Status tile_forward(const mlpc_model *model, const Tile *tile);
 
 #endif

@@ -7,6 +7,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* For the loops that every cell passes through. No result depends on the width. */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define WIDE __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WIDE
+#endif
+
 /* IEEE 754 binary16. Its bits go to a float's places, and the product mends the exponent's bias,
  * for subnormals too. */
 static inline float half_value(uint16_t half) {

@@ -5,7 +5,7 @@
 
 #include "cli/cli.h"
 
-enum { BLOCK_ROWS = 512, NPY_HEADER_BYTES = 128 };
+enum { BLOCK_ROWS = 512, BLOCK_FLOATS = 16384, NPY_HEADER_BYTES = 128 };
 
 typedef struct {
     const mlpc_model *model;
@@ -65,7 +65,7 @@ static mlpc_status put_csv(const mlpc_predictions *batch, void *context) {
         FILE *block = open_memstream(&text, &length);
         for (size_t row = first; block && row < batch->rows && row < first + BLOCK_ROWS; row++)
             put_row(block, output, batch, row);
-        if (!block || ferror(block) || fclose(block) != 0)
+        if (!block || ferror(block) || fclose(block) != 0 || !text)
             exit(complain(EXIT_FAILURE, "out of memory"));
 #pragma omp ordered
         fwrite(text, 1, length, output->out);
@@ -89,8 +89,12 @@ static mlpc_status put_npy(const mlpc_predictions *batch, void *context) {
     output->rows += batch->rows;
     const size_t count = batch->rows * output->shape.outputs;
     if (!output->shape.classify) fwrite(batch->outputs, sizeof(double), count, output->out);
-    for (size_t i = 0; output->shape.classify && i < count; i++)
-        fwrite_unlocked(&(float){(float)batch->outputs[i]}, sizeof(float), 1, output->out);
+    for (size_t at = 0; output->shape.classify && at < count; at += BLOCK_FLOATS) {
+        float block[BLOCK_FLOATS];
+        const size_t length = count - at < BLOCK_FLOATS ? count - at : BLOCK_FLOATS;
+        for (size_t i = 0; i < length; i++) block[i] = (float)batch->outputs[at + i];
+        fwrite(block, sizeof *block, length, output->out);
+    }
     return ferror(output->out) ? MLPC_IO : MLPC_OK;
 }
 

@@ -7,7 +7,10 @@ enum { BUCKET_FLOATS = 1 << 21 };
 
 void reducer_plan(Plan *plan, const Ranks *ranks) {
     const int parts = tree_parts(plan->batch, plan->micro_batch);
-    plan->slots = tree_slots(parts, tree_share(parts, ranks->rank, ranks->count));
+    const Span share = tree_share(parts, ranks->rank, ranks->count);
+    plan->slots = tree_slots(parts, share);
+    plan->parts_before = parts > 1 ? share.first : 0;
+    plan->parts_after = parts > 1 ? parts - share.end : 0;
     plan->layer_by_layer = parts > 1 && plan->net.size > BUCKET_FLOATS;
 }
 

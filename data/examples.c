@@ -99,10 +99,8 @@ WIDE static void encode_side(const Examples *examples, const Side *side, const i
     }
 }
 
-static void fill(const void *source, const int32_t *rows, int n, float *x, void *y) {
-    const Examples *examples = source;
+static void fill_targets(const Examples *examples, const int32_t *rows, int n, void *y) {
     const Encoding *encoding = examples->encoding;
-    encode_side(examples, &examples->inputs, rows, n, x, encoding->inputs);
     if (!y || examples->targets.count == 0) return;
     if (encoding->task == TASK_REGRESS)
         encode_side(examples, &examples->targets, rows, n, y, encoding->targets);
@@ -110,8 +108,46 @@ static void fill(const void *source, const int32_t *rows, int n, float *x, void 
         for (int i = 0; i < n; i++) ((int32_t *)y)[i] = examples_label(examples, rows[i]);
 }
 
+static void fill(const void *source, const int32_t *rows, int n, float *x, void *y) {
+    const Examples *examples = source;
+    encode_side(examples, &examples->inputs, rows, n, x, examples->encoding->inputs);
+    fill_targets(examples, rows, n, y);
+}
+
+static void fill_bytes(const void *source, const int32_t *rows, int n, uint8_t *x, void *y) {
+    const Examples *examples = source;
+    const Table *table = &examples->dataset->main;
+    const size_t width = (size_t)table->columns;
+    for (int at = 0, fetched = 0; x && at < n; at++) {
+        for (; fetched < n && fetched <= at + ROWS_AHEAD; fetched++)
+            prefetch_row(table, source_row(examples, rows[fetched]));
+        memcpy(x + at * width, (const char *)table->cells + source_row(examples, rows[at]) * width,
+               width);
+    }
+    fill_targets(examples, rows, n, y);
+}
+
+static void describe_bytes(const void *source, int32_t *columns, float *levels) {
+    const Examples *examples = source;
+    const Side *side = &examples->inputs;
+    const bool is_signed = examples->dataset->main.type == CELL_I8;
+    const size_t width = (size_t)padded(examples->encoding->inputs);
+    for (int i = 0; i < side->count; i++) {
+        const Lookup *lookup = &side->lookup[i];
+        const Code *code = &side->column[i].code;
+        for (int byte = 0; byte < BYTE_LEVELS; byte++) {
+            const double cell = is_signed ? (int8_t)byte : byte;
+            code_apply(levels + byte * width,
+                       lookup->numbers ? lookup_category(lookup, cell) : cell, code);
+        }
+        for (int k = 0; k < code_width(code); k++, levels++) *columns++ = lookup->place.index;
+    }
+}
+
 Rows examples_rows(const Examples *examples) {
-    return (Rows){examples->count, examples, .fill = fill};
+    const Table *table = &examples->dataset->main;
+    const int width = cell_bytes(table->type) == 1 ? table->columns : 0;
+    return (Rows){examples->count, examples, fill, {width, describe_bytes, fill_bytes}};
 }
 
 int examples_label(const Examples *examples, int32_t row) {
@@ -175,16 +211,17 @@ static Status bind_targets(Examples *examples) {
     TRY(refuse_totals(&examples->dataset->main));
     TRY(bind_side(&examples->targets, examples, encoding->target, encoding->targets, match_target));
     TRY(NEW(examples->rows, examples->count));
-    const int may_be_missing = examples->targets.lookup->words ? encoding->targets : 0;
+    const bool classify = encoding->task == TASK_CLASSIFY;
+    const int in_doubt = classify || examples->targets.lookup->words ? encoding->targets : 0;
     const int32_t all = examples->count;
     examples->count = 0;
     for (int32_t row = 0; row < all; row++) {
-        if (encoding->task == TASK_CLASSIFY &&
-            lookup_value(examples->targets.lookup, row) == UNSEEN)
-            return refuse_label(examples, row);
         bool known = true;
-        for (int i = 0; i < may_be_missing; i++)
-            known &= !isnan(lookup_value(&examples->targets.lookup[i], row));
+        for (int i = 0; i < in_doubt; i++) {
+            const double value = lookup_value(&examples->targets.lookup[i], row);
+            if (classify && value == UNSEEN) return refuse_label(examples, row);
+            known &= !isnan(value);
+        }
         if (known) examples->rows[examples->count++] = row;
     }
     return STATUS_OK;

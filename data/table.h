@@ -5,15 +5,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/floats.h"
 #include "data/dataset.h"
 #include "data/words.h"
-
-/* For the loops that every cell passes through. No result depends on the width. */
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define WIDE __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define WIDE
-#endif
 
 enum { THREAD_CELLS = 1 << 21 }; /* worth waking a thread for, in a quick pass over an array */
 

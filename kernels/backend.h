@@ -46,15 +46,27 @@ typedef struct {
     const float *class_weights; /* [classes], a factor on each row's loss; or NULL */
     Dropout dropout;
     Rule rule;
-    int batch;           /* the most rows in a step, over all ranks */
-    int micro_batch;     /* the most rows in a pass; at most `batch` */
-    int slots;           /* gradient slots; at least 1 */
-    bool layer_by_layer; /* asks for Backend.layer_by_layer, which never changes a bit */
+    int batch;                     /* the most rows in a step, over all ranks */
+    int micro_batch;               /* the most rows in a pass; at most `batch` */
+    int slots;                     /* gradient slots; at least 1 */
+    bool layer_by_layer;           /* asks for Backend.layer_by_layer, which never changes a bit */
+    int parts_before, parts_after; /* micro-batches at each end that other ranks take */
     Precision precision;
     int threads;      /* on the host; at least 1 */
     int gpu;          /* the CUDA device's number */
     const char *path; /* a path to force by name, or NULL to let the back end choose */
 } Plan;
+
+/* The same rows as they are stored, where each of the net's inputs follows from a single byte.
+ * Input i of a row is levels[row[columns[i]]][i]. `describe` writes into zeros. */
+enum { BYTE_LEVELS = 256 };
+typedef struct {
+    int width; /* bytes in a row; 0 if the rows have no such form */
+    void (*describe)(const void *source, int32_t *columns /* [in_pad] */,
+                     float *levels /* [BYTE_LEVELS, in_pad] */);
+    /* As Rows.fill, but `x` is [n, width], and either array may be NULL. */
+    void (*fill)(const void *source, const int32_t *rows, int n, uint8_t *x, void *y);
+} ByteRows;
 
 /* Rows as the net takes them. The back end pulls the ones it wants, from many threads at once, so
  * the owner may keep them in any form. `x` is [n, in_pad]. `y` is int32 labels [n] under
@@ -63,7 +75,16 @@ typedef struct {
     int32_t count;
     const void *source;
     void (*fill)(const void *source, const int32_t *rows, int n, float *x, void *y);
+    ByteRows bytes;
 } Rows;
+
+/* One step's rows in the caller's memory, with no padding. */
+typedef struct {
+    const float *x;
+    const void *y;
+    bool on_device;
+    void *stream; /* if so, the cudaStream_t that the step joins */
+} Loan;
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATE, SPLITS } Split;
 
@@ -80,6 +101,13 @@ typedef struct {
     float loss;   /* the mean over the step's rows */
     int32_t hits; /* validation: rows whose first largest output is their label; 0 under MSE */
 } StepResult;
+
+/* What became of the steps on lent rows. */
+typedef struct {
+    StepResult last;
+    int32_t skipped_before; /* how many steps in a row were skipped just before the last */
+    int32_t strays;         /* labels out of range since the last report; each skips its step */
+} Outcome;
 
 /* The row at `position` of a step's batch, in a split of `count` rows. */
 FORMULA int32_t step_row(const Step *step, int position, int32_t count) {
@@ -135,6 +163,11 @@ typedef struct {
     /* Optional, and only set when micro_batch == batch: n whole training steps, in place of `run`
      * with a body of one pass and an update. */
     Status (*fused_steps)(Backend *, const Step *steps, StepResult *results, int n);
+
+    /* Optional, in place of `attach`. From then on, training takes one step a call, on the rows
+     * lent last, and returns with no result as soon as it is queued. `settle` waits for all. */
+    Status (*lend)(Backend *, const Loan *);
+    Status (*settle)(Backend *, Outcome *);
 } Ops;
 
 /* The first member of each back end's own struct. */
@@ -164,5 +197,8 @@ C_API void cuda_forget_steps(Backend *backend);
 
 /* Starts the CUDA driver. When it returns 0, error_message() says why. */
 C_API int cuda_device_count(void);
+
+/* Does the slow part of opening a GPU, so that another thread can do it early. */
+C_API Status cuda_start(int gpu);
 
 #endif

@@ -1,5 +1,5 @@
 /* Stands in for kernels/cuda in a build without the CUDA toolkit. */
-#include "kernels/backend.h"
+#include "kernels/lanes.h"
 
 const char *const cuda_paths[] = {NULL};
 
@@ -8,8 +8,18 @@ int cuda_device_count(void) {
     return 0;
 }
 
-Status cuda_open(Backend **backend, const Plan *plan) {
-    (void)plan;
-    *backend = NULL;
+Status cuda_start(int gpu) {
+    (void)gpu;
     return fail(STATUS_DEVICE, "this build has no CUDA back end: put nvcc on PATH and run make");
+}
+
+Status cuda_open(Backend **backend, const Plan *plan) {
+    *backend = NULL;
+    return cuda_start(plan->gpu);
+}
+
+Status lanes_open(Lanes **lanes, const Net *net, const float *params, int gpu) {
+    (void)net, (void)params;
+    *lanes = NULL;
+    return cuda_start(gpu);
 }

@@ -6,10 +6,8 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "mlpc.h"
+#include "tests/library.h"
 #include "tests/shell.h"
-
-#define OK(call) assert_string_equal((call) ? mlpc_error() : "", "")
 
 enum { ROWS = 600, INPUTS = 4, OUTPUTS = 3 };
 static float x[ROWS][INPUTS], targets[ROWS][OUTPUTS];
@@ -27,38 +25,12 @@ static int make_rows(void **state) {
     return 0;
 }
 
-/* From "name value name value ...". */
-static mlpc_settings *settings_of(const char *words) {
-    mlpc_settings *settings = NULL;
-    OK(mlpc_settings_new(&settings));
-    char copy[512], *rest = copy;
-    snprintf(copy, sizeof copy, "device cpu hidden 19,8 %s", words);
-    for (const char *name; (name = strsep(&rest, " "));)
-        OK(mlpc_set(settings, name, strsep(&rest, " ")));
-    return settings;
-}
-
 static mlpc_data *array_data(bool classify) {
     mlpc_data *data = NULL;
     OK(mlpc_data_from_arrays(&data, ROWS, &(mlpc_array){x, MLPC_FLOAT, INPUTS},
                              classify ? &(mlpc_array){labels, MLPC_INT32, 1}
                                       : &(mlpc_array){targets, MLPC_FLOAT, OUTPUTS}));
     return data;
-}
-
-/* Takes `data`. Trains to the end, however often `callback` stops it. */
-static mlpc_model *trained(mlpc_data *data, const char *words, mlpc_callback callback,
-                           void *context) {
-    mlpc_settings *settings = settings_of(words);
-    mlpc_run *run = NULL;
-    mlpc_model *model = NULL;
-    OK(mlpc_run_open(&run, data, NULL, settings));
-    mlpc_settings_free(settings);
-    while (!mlpc_run_progress(run).finished) OK(mlpc_train(run, callback, context));
-    OK(mlpc_run_model(run, &model));
-    mlpc_run_free(run);
-    mlpc_data_free(data);
-    return model;
 }
 
 /* Takes both. */
@@ -247,6 +219,7 @@ static void test_a_learner_refuses_bad_batches(void **state) {
     OK(mlpc_learner_model(learner, &before));
     assert_int_equal(mlpc_learner_step(learner, *x, labels, 9, NULL), MLPC_USAGE);
     assert_int_equal(mlpc_learner_step(learner, *x, &(int32_t){OUTPUTS}, 1, NULL), MLPC_USAGE);
+    assert_int_equal(mlpc_learner_queue(learner, *x, labels, 1, NULL), MLPC_USAGE);
     for (int step = 1; step <= 10; step++) {
         float loss = 0;
         assert_int_equal(mlpc_learner_step(learner, (float[INPUTS]){NAN}, labels, 1, &loss),

@@ -9,16 +9,20 @@
 static const Path *const paths[] = {&cluster_path, &rows_path, &layers_path, &general_path};
 const char *const cuda_paths[] = {"cluster", "rows", "layers", "general", NULL};
 
+Status cuda_status(cudaError_t error) {
+    if (error == cudaSuccess) return STATUS_OK;
+    return fail(error == cudaErrorMemoryAllocation ? STATUS_MEMORY : STATUS_DEVICE,
+                "CUDA failed: %s", cudaGetErrorString(error));
+}
+
 Status cuda_check(Cuda *cuda, cudaError_t error) {
     if (error == cudaSuccess || cuda->status) return cuda->status;
+    cuda->status = cuda_status(error);
     const int stalled = cuda->pinned ? cuda->pinned->stalled : 0;
     if (stalled == STALLED_IN_EXCHANGE)
         error_set("the GPU timed out at a barrier between the blocks of the cluster path");
     else if (stalled)
         error_set("the GPU timed out at a barrier in a product of layer %d", stalled);
-    else
-        error_set("CUDA failed: %s", cudaGetErrorString(error));
-    cuda->status = error == cudaErrorMemoryAllocation ? STATUS_MEMORY : STATUS_DEVICE;
     return cuda->status;
 }
 
@@ -110,6 +114,7 @@ static void close_backend(Backend *backend) {
     if (cuda->queue.stream) {
         (void)cudaSetDevice(backend->plan.gpu);
         (void)cudaStreamSynchronize(cuda->queue.stream);
+        cuda_close_lending(cuda);
         cuda_forget_graphs(cuda);
         if (cuda->own && cuda->path->close) cuda->path->close(cuda);
         cuda_close_staging(cuda);
@@ -131,20 +136,27 @@ int cuda_device_count(void) {
     return error == cudaSuccess ? count : 0;
 }
 
-static Status find_device(Cuda *cuda) {
-    const int gpu = cuda->backend.plan.gpu;
+Status cuda_start(int gpu) {
     const int count = cuda_device_count();
     if (count == 0) return fail(STATUS_DEVICE, "no GPU: %s", error_message());
     if (gpu >= count) return fail(STATUS_DEVICE, "no GPU %d: this machine has %d", gpu, count);
+    int major = 0;
+    TRY(cuda_status(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu)));
+    if (major < 8)
+        return fail(STATUS_DEVICE, "GPU %d has compute capability %d.x, and mlpc needs 8.0", gpu,
+                    major);
+    return cuda_status(cudaSetDevice(gpu));
+}
+
+static Status find_device(Cuda *cuda) {
+    const int gpu = cuda->backend.plan.gpu;
+    TRY(cuda_start(gpu));
     struct cudaDeviceProp card;
     TRY(cuda_check(cuda, cudaGetDeviceProperties(&card, gpu)));
-    if (card.major < 8)
-        return fail(STATUS_DEVICE, "%s has compute capability %d.%d, and mlpc needs 8.0", card.name,
-                    card.major, card.minor);
     (void)snprintf(cuda->backend.device, sizeof cuda->backend.device, "%.127s", card.name);
     cuda->hopper = card.major == 9 && card.minor == 0;
     cuda->queue = (Queue){.sms = card.multiProcessorCount, .chained = cuda->hopper};
-    return cuda_check(cuda, cudaSetDevice(gpu));
+    return STATUS_OK;
 }
 
 static Status choose_path(Cuda *cuda) {
@@ -214,7 +226,9 @@ Status cuda_open(Backend **backend, const Plan *plan) {
                               .run = cuda_run,
                               .slot = cuda_slot,
                               .add_slot = add_slot,
-                              .update = update};
+                              .update = update,
+                              .lend = cuda_lend,
+                              .settle = cuda_settle};
     Status status = find_device(cuda);
     if (!status) status = choose_path(cuda);
     if (!status) status = open_buffers(cuda);

@@ -2,7 +2,7 @@
 #ifndef MLPC_KERNELS_CUDA_CONTEXT_H
 #define MLPC_KERNELS_CUDA_CONTEXT_H
 
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/convert.h"
 
 typedef struct Cuda Cuda;
 
@@ -29,21 +29,32 @@ typedef struct {
 typedef struct {
     Rows rows;
     DeviceRows data;
-    size_t capacity; /* rows that `data` has room for */
-    int window;      /* steps that each half of `data` holds when streaming; 0 when resident */
+    int window;       /* steps that each half of `data` holds when streaming; 0 when resident */
+    int first, count; /* the positions in each step's batch that a window holds */
+    Levels levels;    /* for rows that travel as bytes */
+    uint8_t *bytes;   /* all such rows, if they fit and their values do not; or NULL */
 } Feed;
 
 /* Two pinned buffers, so that the host fills one while the other travels. */
 typedef struct {
     char *buffer[2];
+    void *landing; /* on the device, for what has yet to be widened */
     size_t bytes;
     int turn;
     cudaStream_t stream;
     cudaEvent_t copied[2], consumed[2];
 } Staging;
 
+/* For steps on the caller's rows. */
+typedef struct {
+    Loan loan;
+    float *x;         /* where rows from the host land */
+    Outcome *outcome; /* on the device */
+    cudaEvent_t done; /* follows the last step, whichever stream that was on */
+} Lending;
+
 typedef enum { RECORD_TRAIN, RECORD_VALIDATE, RECORD_WHOLE_STEP, RECORDINGS } Recording;
-enum { GRAPH_SIZES = 3 };
+enum { GRAPH_SIZES = 3, LARGEST_GRAPH = 32 };
 
 struct Cuda {
     Backend backend;
@@ -60,10 +71,12 @@ struct Cuda {
 
     Feed feed[SPLITS];
     Staging staging;
+    Lending lending;
 
     struct {
         Step steps[MAX_RUN_STEPS];
         StepResult results[MAX_RUN_STEPS];
+        Outcome outcome;
         int stalled; /* set by a kernel that gave up on a barrier */
     } * pinned;
     int *cursor;
@@ -79,6 +92,7 @@ struct Cuda {
 static inline Cuda *cuda_of(Backend *backend) { return (Cuda *)backend; }
 
 /* backend.c */
+Status cuda_status(cudaError_t error);
 /* Keeps the first failure, which is also what it returns. */
 Status cuda_check(Cuda *, cudaError_t error);
 Format cuda_format(const Cuda *);
@@ -101,6 +115,8 @@ Status cuda_check_guards(Cuda *);
 
 /* feed.c */
 Status cuda_attach(Backend *, Split, const Rows *);
+/* Frees what the feed holds, and gives it room for `rows` rows as the kernels read them. */
+void cuda_reset_feed(Cuda *, Feed *, size_t rows);
 /* Queues the rows of up to Feed.window steps into one half of the feed's buffer. */
 Status cuda_stream_rows(Cuda *, Split, const Step *steps, int n, int half);
 void cuda_close_staging(Cuda *);
@@ -113,5 +129,11 @@ Status cuda_run_queued(Cuda *, Split, const Step *, StepResult *, int n, QueueSt
 Status cuda_run(Backend *, Split, const Step *, StepResult *, int n, StepBody, void *context);
 Status cuda_whole_steps(Backend *, const Step *, StepResult *, int n);
 void cuda_forget_graphs(Cuda *);
+
+/* lend.c */
+Status cuda_lend(Backend *, const Loan *);
+Status cuda_queue_lent(Cuda *, const Step *, QueueSteps, const void *context);
+Status cuda_settle(Backend *, Outcome *);
+void cuda_close_lending(Cuda *);
 
 #endif

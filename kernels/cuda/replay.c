@@ -6,7 +6,7 @@
 
 /* The gap between two graph launches is a small net's whole step, so graphs hold many steps, and
  * smaller ones finish the count. Recording takes time by the kernel, which bounds the largest. */
-static const int graph_sizes[GRAPH_SIZES] = {32, 4, 1};
+static const int graph_sizes[GRAPH_SIZES] = {LARGEST_GRAPH, 4, 1};
 enum { MAX_RECORDED_LAYERS = 512 };
 
 typedef struct {
@@ -16,15 +16,20 @@ typedef struct {
     void *context;
 } Script;
 
+/* On our own stream, since one that the caller lent may not allow it. */
 static cudaGraphExec_t record(Cuda *cuda, const Script *script, int steps) {
-    cudaStream_t stream = cuda->queue.stream;
+    const Queue queue = cuda->queue;
+    cudaStream_t stream = cuda->backend.stream;
     if (cuda_check(cuda, cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal)))
         return NULL;
+    cuda->queue.stream = stream;
     cuda->graph_steps = steps;
     for (cuda->step.ahead = 0; cuda->step.ahead < steps; cuda->step.ahead++)
         script->body(&cuda->backend, script->split, script->context);
     cuda->step.ahead = 0;
-    cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, steps));
+    /* A lent step resets the cursor as it starts. */
+    if (!cuda->lending.done) cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, steps));
+    cuda->queue = queue;
 
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
@@ -61,13 +66,15 @@ void cuda_forget_steps(Backend *backend) { cuda_forget_graphs(cuda_of(backend));
 
 Status cuda_run_queued(Cuda *cuda, Split split, const Step *steps, StepResult *results, int n,
                        QueueSteps queue_steps, const void *context) {
+    if (cuda->lending.done) return cuda_queue_lent(cuda, steps, queue_steps, context);
     TRY(cuda_check(cuda, cudaSetDevice(cuda->backend.plan.gpu)));
     cudaStream_t stream = cuda->queue.stream;
-    const int window = cuda->feed[split].window;
+    const Feed *feed = &cuda->feed[split];
+    const int window = feed->window;
     Step *staged = cuda->pinned->steps;
     memcpy(staged, steps, (size_t)n * sizeof *steps);
     for (int i = 0; window && i < n; i++) { /* streamed rows arrive already in order */
-        staged[i].first = i % (2 * window) * cuda->backend.plan.batch;
+        staged[i].first = i % (2 * window) * feed->count - feed->first;
         staged[i].order_key = 0;
     }
     cuda_check(cuda, cudaMemcpyAsync((void *)cuda->step.steps, staged, (size_t)n * sizeof *steps,

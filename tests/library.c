@@ -1,0 +1,53 @@
+#include "tests/library.h"
+
+#include <string.h>
+
+#include "api/model.h"
+#include "tests/unit.h"
+
+mlpc_settings *settings_of(const char *words) {
+    mlpc_settings *settings = NULL;
+    OK(mlpc_settings_new(&settings));
+    char copy[512], *rest = copy;
+    snprintf(copy, sizeof copy, "device cpu hidden 19,8 %s", words);
+    for (const char *name; (name = strsep(&rest, " "));)
+        OK(mlpc_set(settings, name, strsep(&rest, " ")));
+    return settings;
+}
+
+mlpc_model *trained(mlpc_data *data, const char *words, mlpc_callback callback, void *context) {
+    mlpc_settings *settings = settings_of(words);
+    mlpc_run *run = NULL;
+    mlpc_model *model = NULL;
+    OK(mlpc_run_open(&run, data, NULL, settings));
+    mlpc_settings_free(settings);
+    while (!mlpc_run_progress(run).finished) OK(mlpc_train(run, callback, context));
+    OK(mlpc_run_model(run, &model));
+    mlpc_run_free(run);
+    mlpc_data_free(data);
+    return model;
+}
+
+void assert_same_weights(mlpc_model *a, mlpc_model *b) {
+    assert_int_equal(a->model.net.size, b->model.net.size);
+    assert_true(!memcmp(a->model.params, b->model.params, a->model.net.size * sizeof(float)));
+    mlpc_model_free(a);
+    mlpc_model_free(b);
+}
+
+const char *const *gpu_recipes(void) {
+    enum { HOPPER_ONLY = 4 };
+    static const char *const recipes[] = {"device cuda path cluster",
+                                          "device cuda path rows",
+                                          "device cuda path layers",
+                                          "device cuda path layers micro-batch 70",
+                                          "device cuda path general",
+                                          "device cuda precision fp32 micro-batch 70",
+                                          NULL};
+    mlpc_settings *settings = settings_of("device cuda path layers");
+    mlpc_learner *learner = NULL;
+    const bool hopper = mlpc_learner_open(&learner, 1, 1, settings) != MLPC_USAGE;
+    mlpc_learner_free(learner);
+    mlpc_settings_free(settings);
+    return hopper ? recipes : recipes + HOPPER_ONLY;
+}
