@@ -1,0 +1,255 @@
+#!/usr/bin/env python3
+"""Time the ways that rows reach a net, each beside its peer or its floor.
+
+    dev/feed.py build                  # everything; the GPU's parts only where there is one
+    dev/feed.py build queue stream
+
+process  `mlpc predict` on a file of one row, as a whole process
+row      mlpc_predict on one row, against PyTorch
+million  mlpc_predict on a million rows, against PyTorch, both from and to host memory
+queue    1,000 calls of mlpc_learner_queue on a PyTorch stream, against `mlpc bench`
+stream   training on a mapped file that is streamed, against resident rows and a pinned copy
+
+The library is called through ctypes, whose cost counts against it.
+"""
+import argparse
+import ctypes
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from ctypes import byref, c_size_t, c_void_p
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peers import CASES
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+NETS = ["tiny", "mnist", "table"]
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+class Mlpc:
+    """A build's command and library. Any other attribute is an mlpc_ call that must succeed."""
+
+    def __init__(self, build: Path) -> None:
+        self.command = build / "mlpc"
+        self.library = ctypes.CDLL(str(build / "libmlpc.so"))
+        self.library.mlpc_error.restype = ctypes.c_char_p
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return partial(self.call, name)
+
+    def call(self, name: str, *arguments: Any) -> None:
+        if getattr(self.library, "mlpc_" + name)(*arguments):
+            raise RuntimeError(self.library.mlpc_error().decode())
+
+    def new(self, name: str, *arguments: Any) -> c_void_p:
+        handle = c_void_p()
+        self.call(name, byref(handle), *arguments)
+        return handle
+
+    def settings(self, **values: object) -> c_void_p:
+        settings = self.new("settings_new")
+        for name, value in values.items():
+            self.set(settings, name.encode(), str(value).encode())
+        return settings
+
+    def run(self, *words: object) -> bytes:
+        return subprocess.check_output([self.command, *map(str, words)], stderr=subprocess.DEVNULL)
+
+
+def shape(name: str) -> tuple[list[int], dict[str, object]]:
+    """A case's widths, and the settings of its training step."""
+    dims, batch, loss = CASES[name].split(":")
+    widths = [int(width) for width in dims.split("-")]
+    return widths, {"hidden": ",".join(map(str, widths[1:-1])), "batch": batch, "device": "cuda",
+                    "task": "classify" if loss == "ce" else "regress"}
+
+
+def address(tensor: Tensor) -> c_void_p:
+    return c_void_p(tensor.data_ptr())
+
+
+def median_seconds(work: Callable[[], object], calls: int = 1, trials: int = 5) -> float:
+    seconds = []
+    for _ in range(1 + trials):
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        seconds.append((time.perf_counter() - start) / calls)
+    return statistics.median(seconds[1:])
+
+
+def same_nets(mlpc: Mlpc, name: str, device: str) -> tuple[c_void_p, nn.Module]:
+    """Also leaves the model in the file `name`."""
+    widths, recipe = shape(name)
+    layers = [part for pair in zip(widths, widths[1:]) for part in (nn.Linear(*pair), nn.GELU())]
+    net = nn.Sequential(*layers[:-1])
+    save_file(net.state_dict(), name)
+    if recipe["task"] == "classify":
+        net.append(nn.Softmax(dim=1))
+    settings = mlpc.settings(activation="gelu", task=recipe["task"], device=device)
+    return mlpc.new("model_load", name.encode(), settings), net.to(device).eval()
+
+
+def time_process(mlpc: Mlpc) -> None:
+    for name in NETS:
+        widths, recipe = shape(name)
+        model, _ = same_nets(mlpc, name, "cpu")
+        mlpc.model_save(model, b"model", True)
+        np.savetxt("row.csv", np.random.rand(1, widths[0]), "%.4f", ",")
+        seconds = median_seconds(partial(mlpc.run, "predict", "model", "row.csv"), trials=21)
+        print(f"process {name:6} {1e3 * seconds:.2f} ms")
+
+
+def in_chunks(net: nn.Module, device: str, y: Tensor, x: Tensor, chunk: int) -> None:
+    for rows, outputs in zip(x.split(chunk), y.split(chunk)):
+        outputs.copy_(net(rows.to(device)))
+
+
+def time_row(mlpc: Mlpc) -> None:
+    for name in NETS:
+        widths, _ = shape(name)
+        x, y = torch.randn(1, widths[0]), torch.empty(1, widths[-1])
+        for device in DEVICES:
+            model, net = same_nets(mlpc, name, device)
+            call = partial(mlpc.library.mlpc_predict, model, address(y), address(x), c_size_t(1))
+            ours = median_seconds(call, 300)
+            torch.testing.assert_close(y, net(x.to(device)).cpu())
+            peer = partial(net, x) if device == "cpu" else lambda: net(x.cuda()).cpu()
+            theirs = median_seconds(peer, 300)
+            print(f"row     {name:6} {device:4} {1e6 * ours:7.2f} us, PyTorch {1e6 * theirs:7.2f}:"
+                  f" {theirs / ours:.1f}x")
+            mlpc.library.mlpc_model_free(model)
+
+
+def time_million(mlpc: Mlpc, rows: int = 1_000_000) -> None:
+    """PyTorch takes the rows in whichever size of chunk it is faster with."""
+    for name in NETS:
+        widths, _ = shape(name)
+        x = torch.randn(rows // 100, widths[0]).repeat(100, 1)
+        y, want = torch.empty(2, rows, widths[-1])
+        for device in DEVICES:
+            model, net = same_nets(mlpc, name, device)
+            call = partial(mlpc.predict, model, address(y), address(x), c_size_t(rows))
+            ours = median_seconds(call, trials=3)
+            peer = partial(in_chunks, net, device, want, x)
+            chunks = [2048, 8192] if device == "cpu" else [65536, rows]
+            theirs = min(median_seconds(partial(peer, chunk), trials=1) for chunk in chunks)
+            torch.testing.assert_close(y, want)
+            print(f"million {name:6} {device:4} {1e3 * ours:7.1f} ms, PyTorch {1e3 * theirs:7.1f}:"
+                  f" {theirs / ours:.1f}x")
+            mlpc.library.mlpc_model_free(model)
+
+
+def made_up_targets(name: str, rows: int) -> Tensor:
+    widths, recipe = shape(name)
+    if recipe["task"] == "classify":
+        return torch.randint(widths[-1], (rows,), dtype=torch.int32)
+    return torch.randn(rows, widths[-1])
+
+
+def queued_seconds(mlpc: Mlpc, name: str, calls: int = 1000) -> float:
+    widths, recipe = shape(name)
+    rows = int(str(recipe["batch"]))
+    learner = mlpc.new("learner_open", widths[0], widths[-1], mlpc.settings(**recipe))
+    x = torch.randn(calls * rows, widths[0], device="cuda").split(rows)
+    y = made_up_targets(name, calls * rows).cuda().split(rows)
+    batches = [(address(inputs), address(targets)) for inputs, targets in zip(x, y)]
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    queue, handle = mlpc.library.mlpc_learner_queue, c_void_p(stream.cuda_stream)
+
+    def queue_and_wait() -> None:
+        assert not any(queue(learner, *batch, rows, handle) for batch in batches)
+        stream.synchronize()
+        mlpc.learner_wait(learner, None)
+
+    seconds = median_seconds(queue_and_wait)
+    mlpc.library.mlpc_learner_free(learner)
+    return seconds / calls
+
+
+def time_queue(mlpc: Mlpc) -> None:
+    for name in NETS:
+        bench = json.loads(mlpc.run("bench", name, "--device", "cuda", "--json"))["us_per_step"]
+        ours = 1e6 * queued_seconds(mlpc, name)
+        print(f"queue   {name:6} {ours:6.2f} us, bench {bench:6.2f}: {ours - bench:+.2f}")
+
+
+def step_seconds(mlpc: Mlpc, name: str, data: c_void_p, mib: int, steps: int = 12000) -> float:
+    """Also leaves the model in a file named after `mib`."""
+    os.environ["MLPC_RESIDENT_MIB"] = str(mib)
+    settings = mlpc.settings(**shape(name)[1], plain="yes", shuffle="yes", steps=steps, clip=1)
+    run = mlpc.new("run_open", data, None, settings)
+    del os.environ["MLPC_RESIDENT_MIB"]
+    start = time.perf_counter()
+    mlpc.train(run, None, None)
+    seconds = time.perf_counter() - start
+    model = c_void_p()
+    mlpc.run_model(run, byref(model))
+    mlpc.model_save(model, str(mib).encode(), True)
+    mlpc.library.mlpc_run_free(run)
+    return seconds / steps
+
+
+def copy_rate() -> float:
+    pinned = torch.empty(1 << 27, dtype=torch.uint8, pin_memory=True)
+    return len(pinned) / median_seconds(partial(pinned.cuda().copy_, pinned))
+
+
+def mapped_data(mlpc: Mlpc, name: str, dtype: torch.dtype, values: int) -> c_void_p:
+    inputs = shape(name)[0][0]
+    x = 4 * torch.rand(values // inputs, inputs, device="cuda")
+    np.save("x.npy", x.to(dtype).cpu().numpy())
+    np.save("y.npy", made_up_targets(name, len(x)).numpy())
+    return mlpc.new("data_load", b"x.npy", b"y.npy", None)
+
+
+def time_stream(mlpc: Mlpc, values: int = 1 << 27) -> None:
+    """The copy is of what travels: bf16 values or bytes, and the targets."""
+    rate = copy_rate()
+    print(f"stream  a pinned copy moves {rate / 1e9:.1f} GB/s")
+    for name in NETS:
+        widths, recipe = shape(name)
+        for dtype, size in (torch.float32, 2), (torch.uint8, 1):
+            data = mapped_data(mlpc, name, dtype, values)
+            row = size * widths[0] + 4 * (1 if recipe["task"] == "classify" else widths[-1])
+            copy = int(str(recipe["batch"])) * row / rate
+            resident, streamed = (step_seconds(mlpc, name, data, mib) for mib in (99999, 0))
+            assert Path("0").read_bytes() == Path("99999").read_bytes()
+            print(f"stream  {name:6} {dtype!s:13} {1e6 * streamed:6.2f} us, resident"
+                  f" {1e6 * resident:6.2f}, copy {1e6 * copy:5.2f}:"
+                  f" {max(resident, copy) / streamed:.0%}")
+            mlpc.library.mlpc_data_free(data)
+
+
+def main() -> None:
+    parts: dict[str, Callable[[Mlpc], None]]
+    parts = {"process": time_process, "row": time_row, "million": time_million}
+    if "cuda" in DEVICES:
+        parts |= {"queue": time_queue, "stream": time_stream}
+    parser = argparse.ArgumentParser(description=__doc__,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    args = parser.parse_args()
+    if not set(args.parts) <= set(parts):
+        parser.error("the parts that can run here are " + ", ".join(parts))
+    mlpc = Mlpc(args.build.resolve())
+    with tempfile.TemporaryDirectory() as scratch, torch.inference_mode():
+        os.chdir(scratch)
+        for part in args.parts:
+            parts[part](mlpc)
+
+
+if __name__ == "__main__":
+    main()
