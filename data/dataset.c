@@ -158,8 +158,8 @@ void dataset_free(Dataset *dataset) {
 int32_t dataset_rows(const Dataset *dataset) { return dataset->main.rows; }
 
 static uLong add_bytes(uLong crc, const void *bytes, size_t count) {
-    enum { PART = 1 << 22 };
-#pragma omp parallel for ordered schedule(static, 1) num_threads(useful_threads(0, count, 4 * PART))
+    enum { PART = 1 << 22, LEAST = 4 * PART };
+#pragma omp parallel for ordered schedule(static, 1) num_threads(useful_threads(0, count, LEAST))
     for (size_t at = 0; at < count; at += PART) {
         const size_t length = count - at < PART ? count - at : PART;
         const uLong part = crc32_z(0, (const Bytef *)bytes + at, length);

@@ -277,7 +277,8 @@ static bool names_a_model_column(const Sample *sample, int record, const Encodin
 static bool is_numbered_header(const Sample *sample, int record, const Encoding *model) {
     if (model && !model->named) return false;
     for (int i = 0; model && i < model->features; i++)
-        if (strcmp(cell_text(sample, record, model->feature[i].position), model->feature[i].name))
+        if (strcmp(cell_text(sample, record, model->feature[i].position), model->feature[i].name) !=
+            0)
             return false;
     for (int column = 0; !model && column < sample->width; column++)
         if (strcmp(cell_text(sample, record, column), number_text(column).chars) != 0) return false;
