@@ -9,7 +9,7 @@
 
 /* For the loops that every cell passes through. No result depends on the width. */
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define WIDE __attribute__((target_clones("avx512f", "avx2", "default")))
+#define WIDE __attribute__((flatten, target_clones("avx512f", "avx2", "default")))
 #else
 #define WIDE
 #endif

@@ -28,15 +28,26 @@ static inline double code_scaled(double value, double center, double scale) {
 }
 
 /* Each input climbs from -1/2 to 1/2 as the value crosses its bin. */
-static inline void code_bins(float *x, double value, const double *edges, int bins) {
-    const double *slopes = edges + bins + 1;
+static inline void code_ramps(float *x, double value, const double *edges, const double *slopes,
+                              int count) {
 #ifdef _OPENMP
 #pragma omp simd
 #endif
-    for (int i = 0; i < bins; i++) {
+    for (int i = 0; i < count; i++) {
         const float climbed = (float)((value - edges[i]) * slopes[i]) - 0.5F;
         const float floored = climbed > -0.5F ? climbed : -0.5F;
         x[i] = floored < 0.5F ? floored : 0.5F;
+    }
+}
+
+/* In whole vectors, of which the last overlaps the one before. */
+static inline void code_bins(float *x, double value, const double *edges, int bins) {
+    enum { VECTOR = 8 };
+    const double *slopes = edges + bins + 1;
+    if (bins < VECTOR) code_ramps(x, value, edges, slopes, bins);
+    for (int next = 0; bins >= VECTOR && next < bins; next += VECTOR) {
+        const int at = next < bins - VECTOR ? next : bins - VECTOR;
+        code_ramps(x + at, value, edges + at, slopes + at, VECTOR);
     }
 }
 
