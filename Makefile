@@ -2,7 +2,9 @@
 # BUILD names the output folder.
 BUILD ?= build
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
-CUDA ?= $(if $(NVCC),1,0)
+OLD_NVCC := $(if $(NVCC),$(shell $(NVCC) --version | grep -Eo 'release (.\.|1[01]\.|12\.0)[0-9]*'))
+$(if $(OLD_NVCC),$(warning nvcc is $(OLD_NVCC); building for the CPU alone, as the GPU needs 12.1))
+CUDA ?= $(if $(OLD_NVCC),0,$(if $(NVCC),1,0))
 MPICC ?= mpicc
 MPI ?= $(if $(shell command -v $(MPICC)),1,0)
 PREFIX ?= /usr/local

@@ -58,9 +58,8 @@ static void close_peers(Reducer *reducer) {
 }
 
 static Status export_memory(Export *export, char *at) {
-    __typeof__(cuMemGetAddressRange) *address_range = NULL; /* nothing links against the driver */
-    TRY(gpu_check(cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", (void **)&address_range,
-                                                   12000, cudaEnableDefault, NULL)));
+    __typeof__(cuMemGetAddressRange) *address_range = NULL;
+    TRY(gpu_check(find_in_driver("cuMemGetAddressRange", (void **)&address_range)));
     CUdeviceptr base = 0;
     if (!address_range || address_range(&base, &(size_t){0}, (CUdeviceptr)at) != CUDA_SUCCESS)
         return fail(STATUS_DEVICE, "the driver cannot share the gradient: use --reduce ordered");

@@ -12,6 +12,15 @@ typedef struct {
     bool chained; /* a kernel may start while the one before it ends; compute capability 9.0 */
 } Queue;
 
+/* Through the runtime, so that nothing links against the driver. */
+static inline cudaError_t find_in_driver(const char *name, void **function) {
+#if CUDART_VERSION < 13000
+    return cudaGetDriverEntryPoint(name, function, cudaEnableDefault, NULL);
+#else
+    return cudaGetDriverEntryPointByVersion(name, function, 12000, cudaEnableDefault, NULL);
+#endif
+}
+
 /* A recorded graph has fixed arguments, so its kernels find their step through a cursor. */
 typedef struct {
     const Step *steps;
