@@ -3,6 +3,7 @@
 
 #include "base/grow.h"
 #include "comm/cuda/gpu.h"
+#include "kernels/cuda/launch.h"
 
 /* The one-shot form reads `ranks` times as much, to save a trip to the peers. */
 enum { ONE_SHOT_BYTES_READ = 2 << 20 };
