@@ -52,7 +52,8 @@ static float *cpu_slot(Backend *backend, int slot) { return ((Cpu *)backend)->sl
 
 static void cpu_add_slot(Backend *backend, int into, int from) {
     Cpu *cpu = (Cpu *)backend;
-    team_add(cpu, cpu->slots[into], cpu->slots[from], 1, slot_size(&backend->plan.net));
+    team_add(cpu, (float *[]){cpu->slots[into], cpu->slots[from]}, 2,
+             slot_size(&backend->plan.net));
 }
 
 static void cpu_update(Backend *backend) { team_update((Cpu *)backend); }

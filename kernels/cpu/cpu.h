@@ -40,6 +40,7 @@ typedef struct {
     int space_rows;
 
     int part_rows;         /* when the fused path cuts a pass into parts; else 0 */
+    int group_parts;       /* in one task */
     float *part_gradients; /* a flat array for each part but the first */
     Score *part_scores;
 
@@ -76,8 +77,9 @@ void team_gradients(const Work *work);
 /* Reports the score, and zeroes the gradient of a pass without rows. */
 void finish_pass(const Work *pass, Score score);
 
-/* update.c */
-void team_add(Cpu *cpu, float *into, const float *from /* [count, n] */, int count, size_t n);
+/* update.c. The two sums leave the total in the first array, and spoil the others. */
+void add_in_pairs(const Cpu *cpu, float *const *arrays, int count, size_t first, size_t n);
+void team_add(Cpu *cpu, float *const *arrays, int count, size_t n);
 void team_update(Cpu *cpu);
 void pack_params(Cpu *cpu);
 

@@ -13,6 +13,7 @@ enum {
     ENOUGH_PARTS = 16,
     SHORT_PART_ROWS = 32,
     LONG_PART_ROWS = 128,
+    GROUP_ROWS = 512,        /* beyond this, evening out the workers' loads saves more */
     CACHED_FLOATS = 1 << 17, /* what a core's second-level cache keeps with ease */
 };
 
@@ -40,15 +41,21 @@ static Work chunk_from(const Work *whole, int row) {
     return chunk;
 }
 
+static float *part_gradient(const Work *pass, int index) {
+    const Cpu *cpu = pass->cpu;
+    return index ? cpu->part_gradients + (size_t)(index - 1) * cpu->backend.plan.net.size
+                 : pass->gradient;
+}
+
 /* A small net: a worker takes a part of the rows all the way to a gradient of its own. */
-static void part_task(const void *context, int index, int worker) {
-    Work part = *(const Work *)context;
+static void run_part(const Work *pass, int index, int worker) {
+    Work part = *pass;
     const Cpu *cpu = part.cpu;
     const Net *net = &cpu->backend.plan.net;
     part.space = &cpu->spaces[worker];
     part.position += index * cpu->part_rows;
     part.rows = lesser(cpu->part_rows, part.rows - index * cpu->part_rows);
-    if (index > 0) part.gradient = cpu->part_gradients + (size_t)(index - 1) * net->size;
+    part.gradient = part_gradient(pass, index);
 
     Score score = {0};
     for (int row = 0; row < part.rows; row += cpu->space_rows) {
@@ -61,13 +68,31 @@ static void part_task(const void *context, int index, int worker) {
     cpu->part_scores[index] = score;
 }
 
+/* Parts are added in pairs, then pairs of pairs. So a group of a power of two can be added up in
+ * one core's cache, to the same bits, and only its sum need travel. */
+static void group_task(const void *context, int group, int worker) {
+    const Work *pass = context;
+    const Cpu *cpu = pass->cpu;
+    const int first = group * cpu->group_parts;
+    const int count = lesser(cpu->group_parts, pieces(pass->rows, cpu->part_rows) - first);
+    float *gradients[MOST_PARTS];
+    for (int i = 0; i < count; i++) {
+        run_part(pass, first + i, worker);
+        gradients[i] = part_gradient(pass, first + i);
+    }
+    if (pass->split == SPLIT_TRAIN)
+        add_in_pairs(cpu, gradients, count, 0, cpu->backend.plan.net.size);
+}
+
 static void pass_in_parts(Backend *backend, Pass pass) {
     Cpu *cpu = (Cpu *)backend;
     const Work work = pass_work(cpu, pass);
     const int parts = pieces(work.rows, cpu->part_rows);
-    team_run(&cpu->team, parts, part_task, &work);
-    if (pass.split == SPLIT_TRAIN)
-        team_add(cpu, work.gradient, cpu->part_gradients, parts - 1, backend->plan.net.size);
+    const int groups = pieces(parts, cpu->group_parts);
+    team_run(&cpu->team, groups, group_task, &work);
+    float *sums[MOST_PARTS];
+    for (int i = 0; i < groups; i++) sums[i] = part_gradient(&work, i * cpu->group_parts);
+    if (pass.split == SPLIT_TRAIN) team_add(cpu, sums, groups, backend->plan.net.size);
     Score score = {0};
     for (int i = 0; i < parts; i++) {
         score.loss += cpu->part_scores[i].loss;
@@ -137,6 +162,14 @@ static int count_parts(const Plan *plan) {
                : 0;
 }
 
+/* The largest groups that leave no worker more parts than it would have without them. */
+static int parts_in_a_group(const Cpu *cpu, int parts) {
+    const int each = pieces(parts, cpu->team.workers);
+    int group = 1;
+    while (each % (2 * group) == 0 && 2 * group * cpu->part_rows <= GROUP_ROWS) group *= 2;
+    return group;
+}
+
 /* The size of equal pieces of `rows` that have at most `most` each. */
 static int even_rows(int rows, int most) { return pieces(rows, pieces(rows, most)); }
 
@@ -151,6 +184,7 @@ void fused_open(Cpu *cpu) {
     if (parts) {
         cpu->backend.ops.fused_pass = pass_in_parts;
         cpu->part_rows = pieces(plan->micro_batch, parts);
+        cpu->group_parts = parts_in_a_group(cpu, parts);
         cpu->part_gradients =
             memory_scratch(memory, (size_t)(parts - 1) * net->size, sizeof(float));
         cpu->part_scores = memory_scratch(memory, (size_t)parts, sizeof(Score));

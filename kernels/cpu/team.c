@@ -18,12 +18,15 @@ static bool wait_a_little(int *waits) {
     return true;
 }
 
-/* Returns -1 when the share is used up. */
-static int claim(Share *share) {
+/* The owner takes the first task and others the last, so that a task tends to go to the same worker
+ * in every step. Returns -1 when the share is used up. */
+static int claim(Share *share, bool own) {
     uint64_t range = atomic_load(&share->range);
-    while ((uint32_t)range < range >> 32)
-        if (atomic_compare_exchange_weak(&share->range, &range, range + 1))
-            return (int)(uint32_t)range;
+    while ((uint32_t)range < range >> 32) {
+        const uint64_t rest = own ? range + 1 : range - (1ULL << 32);
+        if (atomic_compare_exchange_weak(&share->range, &range, rest))
+            return (int)(uint32_t)(own ? range : rest >> 32);
+    }
     return -1;
 }
 
@@ -33,7 +36,7 @@ static void take_tasks(Team *team, int worker) {
     int finished = 0;
     for (int i = 0; i < team->workers; i++) {
         Share *share = &team->shares[(worker + i) % team->workers];
-        for (int task = claim(share); task >= 0; task = claim(share), finished++)
+        for (int task = 0; (task = claim(share, i == 0)) >= 0; finished++)
             team->task(team->context, task, worker);
     }
     if (finished) atomic_fetch_sub(&team->unfinished, finished);

@@ -3,8 +3,7 @@
 
 typedef struct {
     Cpu *cpu;
-    float *into;
-    const float *from;
+    float *const *arrays;
     int count;
     size_t n;
 } Sum;
@@ -12,17 +11,21 @@ typedef struct {
 static int spans(size_t n) { return (int)((n + SPAN - 1) / SPAN); }
 static size_t span_length(size_t n, size_t first) { return n - first < SPAN ? n - first : SPAN; }
 
+void add_in_pairs(const Cpu *cpu, float *const *arrays, int count, size_t first, size_t n) {
+    for (int apart = 1; apart < count; apart *= 2)
+        for (int i = 0; i + apart < count; i += 2 * apart)
+            cpu->kernels->add(arrays[i] + first, arrays[i + apart] + first, n);
+}
+
 static void add_task(const void *context, int span, int worker) {
     (void)worker;
     const Sum *sum = context;
     const size_t first = (size_t)span * SPAN;
-    for (size_t i = 0; i < (size_t)sum->count; i++)
-        sum->cpu->kernels->add(sum->into + first, sum->from + i * sum->n + first,
-                               span_length(sum->n, first));
+    add_in_pairs(sum->cpu, sum->arrays, sum->count, first, span_length(sum->n, first));
 }
 
-void team_add(Cpu *cpu, float *into, const float *from, int count, size_t n) {
-    if (count > 0) team_run(&cpu->team, spans(n), add_task, &(Sum){cpu, into, from, count, n});
+void team_add(Cpu *cpu, float *const *arrays, int count, size_t n) {
+    if (count > 1) team_run(&cpu->team, spans(n), add_task, &(Sum){cpu, arrays, count, n});
 }
 
 static void squares_task(const void *context, int span, int worker) {
