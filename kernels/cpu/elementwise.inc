@@ -3,6 +3,9 @@
 
 #define EACH_LANE(i) _Pragma("omp simd simdlen(LANES)") for (size_t i = 0; (i) < PAD; (i)++)
 
+/* The same for sums of plain arithmetic. Unrolled, their array stays in registers. */
+#define EACH_SUM(i) _Pragma("GCC unroll 16") for (size_t i = 0; (i) < PAD; (i)++)
+
 /* glibc's libmvec has vector forms of these, which its headers declare only under -ffast-math. */
 #if defined(__x86_64__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35 && !defined(__clang__)
 __attribute__((simd("notinbranch"), const)) float expf(float), tanhf(float);
@@ -120,10 +123,8 @@ TARGET static float squared_error_row(float *slopes, const float *outputs, const
                                       int columns, float scale) {
     float losses[PAD] = {0};
     for (size_t j = 0; j < (size_t)columns; j += PAD) {
-        EACH_LANE(i) {
-            losses[i] += squared_error(outputs[j + i], targets[j + i]).loss;
-            slopes[j + i] = scale * squared_error(outputs[j + i], targets[j + i]).slope;
-        }
+        EACH_SUM(i) losses[i] += squared_error(outputs[j + i], targets[j + i]).loss;
+        EACH_LANE(i) slopes[j + i] = scale * squared_error(outputs[j + i], targets[j + i]).slope;
     }
     return lane_sum(losses);
 }
@@ -135,7 +136,7 @@ TARGET static void add(float *into, const float *from, size_t n) {
 TARGET static double sum_of_squares(const float *values, size_t n) {
     double sums[PAD] = {0};
     for (size_t j = 0; j < n; j += PAD) {
-        EACH_LANE(i) sums[i] += (double)values[j + i] * values[j + i];
+        EACH_SUM(i) sums[i] += (double)values[j + i] * values[j + i];
     }
     for (int i = 1; i < PAD; i++) sums[0] += sums[i];
     return sums[0];

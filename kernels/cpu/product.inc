@@ -6,7 +6,8 @@ enum { PANEL_VECTORS = PANEL / LANES, MOST_ROWS = 8 };
 #define UNROLLED _Pragma("GCC unroll 8")
 
 /* Adds to rows [row, row + rows) of a block's C. With `rows` and `vectors` constant, the sums are
- * registers. On the way it writes B to `copy`, unless that is NULL, and fetches `ahead`. */
+ * registers. On the way it writes B to `copy`, unless that is NULL, and fetches `ahead`. It asks
+ * for C's lines first, as another core may hold them from the last step. */
 INLINE void multiply_tile(const Product *block, int row, int rows, int vectors, Vector *copy,
                           Matrix ahead) {
     const Matrix start = optional_from(block->start, row, 0);
@@ -15,6 +16,7 @@ INLINE void multiply_tile(const Product *block, int row, int rows, int vectors, 
     UNROLLED for (int r = 0; r < rows; r++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
             sum[r][v] = start.at ? ((const Vector *)(start.at + r * start.stride))[v] : (Vector){0};
+            if (v * LANES % PAD == 0) __builtin_prefetch((Vector *)(c.at + r * c.stride) + v, 1);
         }
     }
     const Factor a = block->a;
@@ -59,39 +61,42 @@ INLINE void multiply_block(Product block, int vectors, const float *next) {
         block.b = (Factor){(float *)copy, 1, width};
         row = tall;
     }
-    for (int line = 0; block.rows - row >= tall; row += tall, line += PAD)
+    /* Two rows alone have too few sums to hide an addition's latency, so 6 + 2 goes as 4 + 4. */
+    const int end = tall == 6 && block.rows % tall == 2 ? block.rows - tall : block.rows;
+    for (int line = 0; end - row >= tall; row += tall, line += PAD)
         multiply_tile(&block, row, tall, vectors, NULL,
                       line < PANEL ? (Matrix){(float *)next + line, stride} : nothing);
     UNROLLED for (int rows = 4; rows > 0; rows /= 2) {
-        if (rows >= tall || block.rows - row < rows) continue;
-        multiply_tile(&block, row, rows, vectors, NULL, nothing);
-        row += rows;
+        for (; rows < tall && block.rows - row >= rows; row += rows)
+            multiply_tile(&block, row, rows, vectors, NULL, nothing);
     }
 }
 
-TARGET static void multiply(const Product *product) {
+INLINE Factor block_of_b(const Product *product, int k, int column) {
     const Factor b = product->b;
+    const size_t depth = b.outer == 1 ? b.depth : (size_t)lesser(PANEL, product->columns - column);
+    return (Factor){b.at + column * b.outer + k * depth, 1, depth};
+}
+
+/* Depth is the outer loop, so that a block's columns of A stay in the second-level cache. */
+TARGET static void multiply(const Product *product) {
     const int block_depth = pieces(product->depth, pieces(product->depth, BLOCK_DEPTH));
     Product block = *product;
-    for (int column = 0; column < product->columns; column += PANEL) {
-        const int columns = lesser(PANEL, product->columns - column);
-        const float *panel = b.at + column * b.outer;
-        const float *next_panel =
-            column + PANEL < product->columns ? panel + PANEL * b.outer : b.at;
-        block.c = matrix_from(product->c, 0, column);
-        block.start = optional_from(product->start, 0, column);
-        block.b.depth = b.outer == 1 ? b.depth : (size_t)columns;
-        for (int k = 0; k < product->depth; k += block_depth) {
-            block.depth = lesser(block_depth, product->depth - k);
-            block.a.at = product->a.at + k * block.a.depth;
-            block.b.at = panel + k * block.b.depth;
-            const float *next = k + block_depth < product->depth
-                                    ? block.b.at + block_depth * block.b.depth
-                                    : next_panel;
+    for (int k = 0; k < product->depth; k += block_depth) {
+        block.depth = lesser(block_depth, product->depth - k);
+        block.a.at = product->a.at + k * block.a.depth;
+        const int next_k = k + block_depth < product->depth ? k + block_depth : 0;
+        for (int column = 0; column < product->columns; column += PANEL) {
+            const int columns = lesser(PANEL, product->columns - column);
+            block.c = matrix_from(product->c, 0, column);
+            block.start = k ? block.c : optional_from(product->start, 0, column);
+            block.b = block_of_b(product, k, column);
+            const Factor next = column + PANEL < product->columns
+                                    ? block_of_b(product, k, column + PANEL)
+                                    : block_of_b(product, next_k, 0);
             UNROLLED for (int width = PAD; width <= PANEL; width += PAD) {
-                if (columns == width) multiply_block(block, width / LANES, next);
+                if (columns == width) multiply_block(block, width / LANES, next.at);
             }
-            block.start = block.c;
         }
     }
 }
