@@ -1,8 +1,10 @@
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/suggest.h"
 #include "cli/cli.h"
@@ -138,7 +140,16 @@ static int dispatch(char **words) {
     return EXIT_SUCCESS;
 }
 
+/* A run's file would take the number of a closed stream, and get its messages. Opened the wrong way
+ * round, the stand-in fails as the closed stream would. */
+static void hold_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv) {
+    hold_closed_streams();
     signal(SIGXFSZ, SIG_IGN); /* a file size limit then fails the write, like a full disk */
     const int code = dispatch(argv + (argc > 0));
     if (!code && (fflush(stdout) != 0 || ferror(stdout)))

@@ -124,6 +124,12 @@ static void test_only_a_terminal_gets_a_bar(void **state) {
     assert_null(strpbrk(expect(0, "epoch 30/30", CLASSIFY " --patience 0 --out b"), "\r\033"));
 }
 
+static void test_messages_for_a_closed_stream_reach_no_file(void **state) {
+    (void)state;
+    succeed(CLASSIFY " --out a && " CLASSIFY
+                     " --out b 2>&- && cmp a/metrics.jsonl b/metrics.jsonl");
+}
+
 static void test_wrong_calls_do_no_work(void **state) {
     (void)state;
     static const char *const calls[][2] = {
@@ -256,6 +262,7 @@ int main(void) {
         table_test(test_cpu_work_loads_no_large_library),
         table_test(test_says_why_it_runs_on_the_cpu),
         table_test(test_only_a_terminal_gets_a_bar),
+        table_test(test_messages_for_a_closed_stream_reach_no_file),
         table_test(test_wrong_calls_do_no_work),
         table_test(test_helps),
         table_test(test_replaces_nothing_unasked),
