@@ -67,7 +67,7 @@ static Status adopt_net(const Model *model, Settings *settings) {
 Status engine_net(Model *model, Settings *settings, const Defaults *defaults) {
     if (model->params) return adopt_net(model, settings);
     TRY(default_hidden(settings, defaults->hidden, defaults->depth));
-    TRY(settings_default(settings, "activation", "gelu"));
+    TRY(settings_default(settings, "activation", defaults->relu ? "relu" : "gelu"));
     const Widths *hidden = &settings->hidden;
     int widths[MAX_LAYERS + 1] = {model->encoding->inputs};
     memcpy(widths + 1, hidden->width, hidden->count * sizeof *widths);

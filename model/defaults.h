@@ -4,10 +4,11 @@
 
 #include "data/encoding.h"
 
-/* Always for GELU, AdamW and a cosine schedule, with no decay on biases and the best epoch kept. */
+/* Always for AdamW and a cosine schedule, with no decay on biases and the best epoch kept. */
 typedef struct {
     int hidden[4], depth;
-    int batch;
+    bool relu; /* in place of GELU */
+    int batch, least_steps;
     int epochs; /* for the batch given to defaults_choose, where there is one */
     double lr, beta1, beta2, weight_decay, clip, dropout, smoothing;
     double warmup; /* a share of all steps */
