@@ -19,6 +19,8 @@ const Case problem_cases[] = {
 
     {"tiny", {32, 64, 64, 16}, 256, WITH_MSE | WITH_CLIP | QUICK, 0},
     {"tiny-classes", {50, 128, 96, 10}, 500, REGULARISED | WITH_TANH, 0},
+    {"tiny-long", {32, 64, 64, 20}, 1000, WITH_DROPOUT, 0},
+    {"tiny-outputs", {20, 100, 40}, 300, WITH_MSE, 0},
 
     {"mnist", {784, 256, 128, 10}, 256, WITH_SMOOTHING | WITH_CLIP, 0},
     {"table", {128, 512, 512, 512, 16}, 1024, WITH_CLIP | HEAVY, 0},
@@ -30,6 +32,8 @@ const Case problem_cases[] = {
     {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},
     {"field128", {32, 128, 128, 128, 128, 4}, 20000, WITH_MSE | HEAVY, 0},
     {"field-odd", {5, 100, 40, 3}, 20011, REGULARISED | WITH_TANH | WITH_SGD | HEAVY | QUICK, 0},
+    {"field-inputs", {200, 128, 100, 5}, 9001, WITH_DROPOUT | HEAVY, 0},
+    {"field-deep", {32, 64, 64, 64, 64, 64, 64, 4}, 20000, WITH_MSE | HEAVY, 0},
     {"field-micro", {2, 48, 48, 3}, 40000, WITH_MSE | WITH_RELU | WITH_DROPOUT | HEAVY, 17000},
 
     {"wide-odd", {300, 1536, 1280, 1100}, 700, REGULARISED | WITH_CLIP | HEAVY, 0},

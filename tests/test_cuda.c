@@ -70,7 +70,7 @@ static void assert_gradient_matches_general(const Problem *problem, const char *
 static void test_large_blocks_with_ragged_edges(void **state) {
     (void)state;
     need_gpu();
-    const Case cases[] = {{"large", {2100, 4000, 3900, 2000}, 4200, REGULARISED, 0},
+    const Case cases[] = {{"large", {2000, 2000, 2010, 2000}, 4030, REGULARISED, 0},
                           {"medium", {300, 500, 330, 70}, 30011, WITH_MSE | WITH_DROPOUT, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         Problem problem;

@@ -52,12 +52,20 @@ inline int striding_blocks(Queue queue, size_t items) {
     return min_int(ceil_div(items, BLOCK), 8 * queue.sms);
 }
 
-// Waits for the previous kernel, then lets the next one start. In that order, code above this call
-// may already read anything but what the previous kernel writes.
+// The next kernel starts once every block has called this or ended.
+__device__ inline void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Waits for the previous kernel, then lets the next one start. As at least one block of every
+// kernel calls this, code above the call may already read all but what the previous kernel writes.
 __device__ inline void follow_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+    release_next_kernel();
 }
 
 __device__ inline int step_index(const StepRef &ref) { return *ref.cursor + ref.ahead; }

@@ -17,16 +17,20 @@ static __device__ void update_params(const Update &u, Coefs coefs, int block, in
     size_t i = size_t(block) * BLOCK + threadIdx.x;
     FourParams params = {};
     float4 gradient = {};
-    const auto load = [&] {
-        if (i >= count) return;
-        params = {array(STATE_PARAMS)[i], array(STATE_MEAN)[i], array(STATE_SQUARE)[i]};
-        gradient = reinterpret_cast<const float4 *>(u.gradient)[i];
+    const auto load_state = [&] {
+        if (i < count)
+            params = {array(STATE_PARAMS)[i], array(STATE_MEAN)[i], array(STATE_SQUARE)[i]};
     };
-    load(); // in flight while the norm is summed
+    const auto load_gradient = [&] {
+        if (i < count) gradient = reinterpret_cast<const float4 *>(u.gradient)[i];
+    };
+    load_state(); // while the previous kernel ends
+    follow_previous_kernel();
+    load_gradient(); // while the norm is summed
     const double norm = gradient_norm(u.squares);
     if (!norm_is_finite(norm)) return;
     const float clip = clip_factor(u.rule.clip, norm);
-    for (; i < count; i += size_t(blocks) * BLOCK, load()) {
+    for (; i < count; i += size_t(blocks) * BLOCK, load_state(), load_gradient()) {
         params.update(gradient, clip, u.rule, coefs, 4 * i >= u.first_bias);
         array(STATE_PARAMS)[i] = params.value;
         array(STATE_MEAN)[i] = params.mean;
@@ -40,10 +44,10 @@ static __global__ void __launch_bounds__(BLOCK, 6)
     update_kernel(Update u, Matrix next_x, Batch next, int gatherers) {
     const int index = step_index(u.step), block = blockIdx.x;
     const Coefs coefs = u.step.steps[index].coefs;
+    if (block > gatherers)
+        return update_params(u, coefs, block - 1 - gatherers, gridDim.x - 1 - gatherers);
     follow_previous_kernel();
-    if (block > gatherers) {
-        update_params(u, coefs, block - 1 - gatherers, gridDim.x - 1 - gatherers);
-    } else if (block > 0) {
+    if (block > 0) {
         gather_rows<bf16>(next_x, next, block - 1, gatherers);
     } else {
         const StepResult result = {gradient_norm(u.squares), total_loss(u.losses).loss, 0};

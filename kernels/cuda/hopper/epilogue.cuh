@@ -19,16 +19,6 @@ struct Part {
     }
 };
 
-constexpr int CHUNK_BYTES = TILE * 16;
-
-// Each store instruction of a warp writes one whole 8 x 8 block, so no staging is needed.
-__device__ inline void store_pairs(char *tiles, int column, const Pairs &pairs) {
-    char *to = tiles + column / 8 * CHUNK_BYTES + fragment_row() * 16 + fragment_column() * 2;
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-        *reinterpret_cast<uint32_t *>(to + i / 2 * CHUNK_BYTES + i % 2 * 128) = pairs.at[i];
-}
-
 // Only the same thread of the backward pass reads a slope, so it is kept in register order. It
 // lies within the bytes where its warp will write the delta, which therefore replaces it.
 __device__ inline Pairs *slope_at(char *tiles, int column) {

@@ -123,6 +123,16 @@ __device__ inline LossPart warp_total(LossPart part) {
     return {lanes_sum(part.loss), __reduce_add_sync(ALL_LANES, part.hits)};
 }
 
+constexpr int CHUNK_BYTES = TILE * 16;
+
+// Each store instruction of a warp writes one whole 8 x 8 block, so no staging is needed.
+__device__ inline void store_pairs(char *tiles, int column, const Pairs &pairs) {
+    char *to = tiles + column / 8 * CHUNK_BYTES + fragment_row() * 16 + fragment_column() * 2;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        *reinterpret_cast<uint32_t *>(to + i / 2 * CHUNK_BYTES + i % 2 * 128) = pairs.at[i];
+}
+
 // Writes the first `rows` x `columns` of an accumulator to a row-major fp32 matrix. With SQUARES
 // it returns this thread's sum of their squares.
 template <bool SQUARES, int COUNT>

@@ -97,7 +97,7 @@ struct Keeper : Team<WIDTH> {
 #pragma unroll
             for (int i = 0; i < TILE * WIDTH / 8; i += THREADS)
                 copy_async<16>(y + (i + threadIdx.x) * CELL,
-                               this->handed_down(first_row) + i + threadIdx.x);
+                               this->handed_down(first_row) + (i + threadIdx.x) * CELL);
         } else if (work.objective.loss == LOSS_CROSS_ENTROPY) {
             if (part == 0) copy_async<4>(to, targets + at, live);
         } else {
@@ -153,13 +153,13 @@ struct Keeper : Team<WIDTH> {
         const bool is_last = i == 1 && move.layer == net.layers - 1;
         const int own = origin + runner * stage.runner_cells, side = number * TILE_CELLS;
         const int inputs = move.inputs + (move.layer == 0 ? buffer * stage.x_cells : 0);
+        const int deltas = move.deltas + (move.deltas == stage.y ? buffer * stage.y_cells : 0);
         if (!move.across) {
             Team::hear(runner, DELTA + stage.top - move.layer);
             publish_to_tensor_cores();
         }
         start_gradient(gradient[i], bias_gradient, is_last ? !side : !move.across,
-                       own + move.deltas + (is_last ? 0 : side),
-                       own + inputs + (is_last ? side : 0),
+                       own + deltas + (is_last ? 0 : side), own + inputs + (is_last ? side : 0),
                        origin + net.selectors + i * SELECTOR_CELLS);
     }
 

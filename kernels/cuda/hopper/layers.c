@@ -49,20 +49,23 @@ static Products single_product(Job job, Product product) {
     return best;
 }
 
-/* The weight gradients of up to `most` layers from `first` on. */
+/* The weight gradients of up to `most` layers from `first` on. The kernel before them writes the
+ * first layer's delta, and the second's too if it is the loss's. The other layers run beside it. */
 static Products gradient_products(const Cuda *cuda, BlockShape shape, int first, int most) {
     const Layers *own = cuda->own;
     const Plan *plan = &cuda->backend.plan;
     Products p = {.job = JOB_GRADIENT, .shape = shape, .layer = first, .splits = own->splits};
     for (int l = first; l < plan->net.layers && p.count < most; l++) {
         const Layer *layer = &plan->net.layer[l];
+        const bool settled = l > first && (l > 1 || plan->net.layers > 2);
         add_product(&p, (Product){.a = own->delta[l],
                                   .b = own->input[l],
                                   .rows = layer->out_pad,
                                   .columns = layer->in_pad,
                                   .depth = plan->micro_batch,
                                   .floats_at = layer->weight,
-                                  .bias_at = layer->bias});
+                                  .bias_at = layer->bias,
+                                  .settled = settled});
     }
     return p;
 }
@@ -247,10 +250,10 @@ static Status open_layers(Cuda *cuda) {
     plan_gradient(cuda);
     allocate(cuda);
     TRY(cuda_allocated(cuda));
-    /* Repeating the loss in each block of a row costs nothing while they all fit on the card. */
-    const int64_t blocks =
-        (int64_t)first_input(cuda).rows / TILE * ceil_div(net->layer[net->layers - 1].in_pad, TILE);
-    own->loss_goes_below = net->layers > 1 && !own->outputs && blocks <= 2L * SMS;
+    /* Each block of a row then reads the whole row, which pays only while that is little. */
+    const int64_t across = ceil_div(net->layer[net->layers - 1].in_pad, TILE);
+    const int64_t tiles_read = first_input(cuda).rows / TILE * across * across;
+    own->loss_goes_below = net->layers > 1 && !own->outputs && tiles_read <= 2L * SMS;
     for (int l = 0; l < net->layers; l++) {
         CUtensorMap map;
         uint16_t *weights = (uint16_t *)cuda->bf16_params + net->layer[l].weight;

@@ -14,7 +14,8 @@ struct Layout {
     static constexpr int THREADS = DOWN * WARPGROUP + (PAIRED ? WARPGROUP : WARP);
     static constexpr int STAGE_BYTES = (DOWN + ACROSS) * TILE_BYTES;
     static constexpr int STAGES = 224 * 1024 / BLOCKS_PER_SM / STAGE_BYTES;
-    static constexpr int ONES_AT = STAGES * STAGE_BYTES, BARRIERS_AT = ONES_AT + 128;
+    // The ones take 128 bytes, but compute-sanitizer reckons twice that.
+    static constexpr int ONES_AT = STAGES * STAGE_BYTES, BARRIERS_AT = ONES_AT + 256;
     static constexpr int BYTES = BARRIERS_AT + 2 * STAGES * 8;
     static_assert((BYTES + 1024) * BLOCKS_PER_SM <= 228 * 1024);
 };
@@ -50,13 +51,19 @@ struct Task {
     __device__ Task(const Products &p, int index)
         : product(find(p, JOB == JOB_GRADIENT ? index % p.tasks : index)) {
         split = JOB == JOB_GRADIENT ? index / p.tasks : 0;
-        const int task = index - split * p.tasks, own = task - product.first_task;
+        // Kernels take turns going down and up the rows, so each starts on what is still in L2.
+        const bool upwards = JOB != JOB_GRADIENT && (p.layer + (JOB == JOB_BACKWARD)) % 2 == 0;
+        const int task = upwards ? p.tasks - 1 - index : index - split * p.tasks;
+        const int own = task - product.first_task;
         const int rank = blockIdx.x % L::CLUSTER, depth = ceil_div(product.depth, TILE);
         down = (own / product.tasks_across * L::CLUSTER + rank) * L::DOWN;
         across = own % product.tasks_across * L::ACROSS;
         first_k = JOB == JOB_GRADIENT ? depth * split / p.splits : 0;
         end_k = JOB == JOB_GRADIENT ? depth * (split + 1) / p.splits : depth;
         block_index = task * L::CLUSTER + rank;
+    }
+    __device__ void await_operands() const {
+        JOB == JOB_GRADIENT &&product.settled ? release_next_kernel() : follow_previous_kernel();
     }
     // The k-th tile of the depth. JOB_LOSS ends on the weights that it needs again.
     __device__ int term(int k) const { return JOB == JOB_LOSS ? (k + across + 1) % end_k : k; }
@@ -107,18 +114,19 @@ static __device__ void copy_b(const Task<L, JOB> &task, int k, const Ring<L> &ri
 template <class L, Job JOB>
 static __device__ void copy_operands(const Products &p, const CUtensorMap &weights, Ring<L> ring) {
     int index = blockIdx.x / L::CLUSTER, early = 0;
-    // Past the first layer, the previous kernel did not write b: it can load while that one ends.
-    if (JOB != JOB_GRADIENT && p.layer > 0) {
+    // Only the first layer's weights can come from the previous kernel. Any other b loads
+    // meanwhile.
+    if (JOB == JOB_GRADIENT || p.layer > 0) {
         const Task<L, JOB> first(p, index);
-        for (Ring<L> ahead = ring; early < min(L::STAGES, first.end_k); ahead.advance())
-            copy_b(first, early++, ahead, weights);
-    } else if (JOB != JOB_GRADIENT) {
+        const int stages = min(L::STAGES, first.end_k - first.first_k);
+        for (Ring<L> ahead = ring; early < stages; ahead.advance())
+            copy_b(first, first.first_k + early++, ahead, weights);
+    } else {
         asm volatile("prefetch.tensormap [%0];" ::"l"(&weights));
     }
-    for (bool waited = false; index < p.tasks * p.splits; index += gridDim.x / L::CLUSTER) {
+    for (; index < p.tasks * p.splits; index += gridDim.x / L::CLUSTER) {
         const Task<L, JOB> task(p, index);
-        if (!waited) follow_previous_kernel();
-        waited = true;
+        task.await_operands();
         for (int k = task.first_k; k < task.end_k; k++, early--, ring.advance()) {
             if (ring.lap > 0) ring.emptied().wait(ring.lap - 1, {p.stalled, p.layer + 1});
             if (early <= 0) copy_b(task, k, ring, weights);
@@ -140,14 +148,12 @@ static __device__ void multiply_operands(const Products &p, Ring<L> ring, int gr
     constexpr int COUNT = L::ACROSS * TILE / 2;
     constexpr Reading B = JOB == JOB_BACKWARD ? TRANSPOSED : ALONG_K;
     const Step step = current_step(p.batch.step);
-    bool waited = false;
     for (int index = blockIdx.x / L::CLUSTER; index < p.tasks * p.splits;
          index += gridDim.x / L::CLUSTER) {
         const Task<L, JOB> task(p, index);
         const Part part = {task.product, task.down + group, task.across, task.split,
                            task.block_index * L::DOWN * 4 + int(threadIdx.x / WARP)};
-        if (!waited) follow_previous_kernel();
-        waited = true;
+        task.await_operands();
         float sum[COUNT];
         Epilogue<JOB, COUNT> epilogue(sum, p, part, step);
         Ring<L> previous = ring;
@@ -230,9 +236,8 @@ cudaError_t launch_products(Queue queue, const Products *p, const CUtensorMap *w
 }
 
 cudaError_t describe_weights(CUtensorMap *map, void *weights, const Layer *layer) {
-    void *found = nullptr; // through the runtime, so that nothing links against the driver
-    const cudaError_t error = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found,
-                                                               12000, cudaEnableDefault);
+    void *found = nullptr;
+    const cudaError_t error = find_in_driver("cuTensorMapEncodeTiled", &found);
     if (error != cudaSuccess) return error;
     const cuuint64_t size[] = {cuuint64_t(layer->in_pad), cuuint64_t(layer->out_pad)};
     const cuuint64_t row_bytes = size[0] * sizeof(bf16);

@@ -26,6 +26,7 @@ typedef struct {
     int rows, columns, depth;
     int first_task, tasks_across; /* a task is one cluster's share */
     size_t floats_at, bias_at;
+    bool settled; /* `a` is older than the previous kernel; never so in a launch's first product */
 } Product;
 
 enum { MAX_PRODUCTS = 8 };

@@ -18,7 +18,6 @@ struct Runner : Team<WIDTH> {
         shared_address(shared) + (number * stage.runner_cells + threadIdx.x % WARP / 16 * TILE +
                                   threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % 16) *
                                      CELL;
-    Values slopes; // of the next layer in the backward pass
     LossPart loss = {};
 
     __device__ Runner(const Team &team, int number) : Team(team), number(number) {}
@@ -31,6 +30,11 @@ struct Runner : Team<WIDTH> {
                      "r"(pairs.at[0]), "r"(pairs.at[1]), "r"(pairs.at[2]), "r"(pairs.at[3]),
                      "r"(int(wanted))
                      : "memory");
+    }
+    __device__ __forceinline__ void load(Values &values, int cell) const {
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            values[i] = load_pairs<ALONG_K>(lane_row + (cell + i * 2 * TILE) * CELL);
     }
     __device__ const float *biases(int l) const {
         return reinterpret_cast<const float *>(shared + net.biases * CELL) + l * WIDTH;
@@ -52,12 +56,10 @@ struct Runner : Team<WIDTH> {
         await_product(sum);
     }
 
-    // Leaves the values of the stage's highest hidden layer.
+    // Leaves the inputs of the stage's top layer.
     template <class Kind>
     __device__ __forceinline__ void forward(Values &values, Kind kind, uint32_t key, int position) {
-        const int hidden = min(stage.top + 1, net.layers - 1);
         Sums sum;
-        Team::hear(number, FETCHED); // the first time, also the net
         multiply_first(sum);
 #pragma unroll 1
         for (int l = 0;;) {
@@ -66,11 +68,10 @@ struct Runner : Team<WIDTH> {
             for (int i = 0; i < DEPTH; i++) {
                 const Activations units = activator(sum + 8 * i, 16 * i);
                 values[i] = units.value;
-                store(kept_input(&stage, WIDTH, l + 1), i, units.value,
-                      l + 1 >= stage.lowest && l < stage.top);
-                store(kept_delta(&stage, WIDTH, l), i, units.slope, l >= stage.lowest);
+                store(kept_input(&stage, WIDTH, l + 1), i, units.value, l + 1 >= stage.lowest);
+                store(kept_delta(&stage, WIDTH, l), i, units.slope, l + 1 >= stage.lowest);
             }
-            if (++l == hidden) return;
+            if (++l == stage.top) return;
             start_at_bias(sum, biases(l), WIDTH);
             start_product<true>(sum, values, weights<ALONG_K>(l, WIDTH));
             if (l + 1 == stage.lowest) Team::hear(number, RELEASED);
@@ -78,27 +79,20 @@ struct Runner : Team<WIDTH> {
         }
     }
 
-    __device__ __forceinline__ void load_slopes(int cell) {
-#pragma unroll
-        for (int i = 0; i < DEPTH; i++)
-            slopes[i] = load_pairs<ALONG_K>(lane_row + (cell + i * 2 * TILE) * CELL);
-    }
-
-    // From layer l's deltas to the gradient by its inputs. The keepers start on them meanwhile.
+    // From layer l's deltas to those below. The keepers start on layer l's meanwhile.
     template <int COUNT>
     __device__ __forceinline__ void go_below(Values &below, Pairs (&deltas)[COUNT], int l) {
         Sums sum;
         start_product<false>(sum, deltas, weights<TRANSPOSED>(l, 16 * COUNT));
         Team::tell(number, DELTA + stage.top - l);
-        // The lowest layer has no slopes below it, and any load is quicker than a branch.
-        load_slopes(l > stage.lowest ? kept_delta(&stage, WIDTH, l - 1)
-                                     : kept_input(&stage, WIDTH, l));
+        Values slopes;
+        load(slopes, kept_delta(&stage, WIDTH, l - 1));
         await_product(sum);
 #pragma unroll
-        for (int i = 0; i < DEPTH; i++) below[i] = pack_pairs(sum + 8 * i);
+        for (int i = 0; i < DEPTH; i++) below[i] = pack_pairs(sum + 8 * i) * slopes[i];
     }
 
-    // Turns the last hidden layer's values into the gradient by them.
+    // Turns the last hidden layer's values into its deltas.
     template <int UNITS>
     __device__ __forceinline__ void last_layer(Values &values, const Step &step, int first_row) {
         float outputs[UNITS / 2];
@@ -121,33 +115,34 @@ struct Runner : Team<WIDTH> {
         go_below(values, deltas, stage.top);
     }
 
-    __device__ __forceinline__ void backward(Values &values, int first_row) {
+    // Starts from the deltas of the stage's highest hidden layer.
+    __device__ __forceinline__ void backward(Values &deltas, int first_row) {
 #pragma unroll 1
         for (int l = min(stage.top, net.layers - 2); l >= stage.lowest; l--) {
 #pragma unroll
             for (int i = 0; i < DEPTH; i++)
-                store(kept_delta(&stage, WIDTH, l), i, values[i] = values[i] * slopes[i]);
+                store(kept_delta(&stage, WIDTH, l), i, deltas[i], l < stage.top);
             if (l == 0) return Team::tell(number, DELTA + stage.top);
-            go_below(values, values, l);
+            go_below(deltas, deltas, l);
         }
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
-            this->handed_down(first_row)[i * WARPGROUP + threadIdx.x % WARPGROUP] = values[i];
+            store_pairs(this->handed_down(first_row), 16 * i, deltas[i]);
     }
 
     // `team_row` is where the first runner's tile starts.
     __device__ __forceinline__ void run(const Step &step, int team_row) {
         const int first_row = team_row + number * TILE;
         Values values;
-        with_kind(work.units, [&](auto kind) {
-            forward(values, kind, step.dropout_key, work.batch.offset + first_row);
-        });
+        Team::hear(number, FETCHED); // the first time, also the net
+        if (stage.top == 0)
+            Team::hear(number, RELEASED);
+        else
+            with_kind(work.units, [&](auto kind) {
+                forward(values, kind, step.dropout_key, work.batch.offset + first_row);
+            });
         if (!this->takes_loss()) {
-            const Pairs *from_above = reinterpret_cast<const Pairs *>(this->y(number, buffer));
-#pragma unroll
-            for (int i = 0; i < DEPTH; i++)
-                values[i] = from_above[i * WARPGROUP + threadIdx.x % WARPGROUP];
-            load_slopes(kept_delta(&stage, WIDTH, stage.top));
+            load(values, stage.y + buffer * stage.y_cells);
         } else if (net.last_units == PAD) {
             last_layer<PAD>(values, step, first_row);
         } else {

@@ -132,10 +132,10 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     if (row_tiles(cuda) > 2 * CLUSTER_WORKERS) return "the batch is over 1024";
     if (plan.stages > 1) return "the gradient does not fit in one block's registers";
     if (!forced && row_tiles(cuda) > plan.runners * CLUSTER_WORKERS)
-        return "the batch is over 512 at this width";
+        return "over 512 rows, and no room for two runners";
     return cluster_fits(&plan, useful_teams(&plan, cuda, CLUSTER_WORKERS))
                ? NULL
-               : "the card has no room for the cluster";
+               : "shared memory or the card has no room for the cluster";
 }
 
 const Path cluster_path = {"cluster", cluster_declines, open_cluster, NULL, sizeof(Small)};

@@ -21,23 +21,25 @@ static void place_buffers(Stage *stage, const TeamPlan *plan, Loss loss) {
     const int hidden = bf16_cells(TILE, net->width);
     const int target_bytes = loss == LOSS_MSE ? ceil_div(net->layer[last].out, 4) * CELL : 4;
     int end = net->end;
-    stage->y_cells = stage->top == last ? TILE * target_bytes / CELL : hidden;
-    stage->y = take(&end, 2 * stage->y_cells);
+    /* x comes first: a move reads a whole tile of it, and drops what lies past its edge. */
     stage->x_cells = bf16_cells(TILE, net->layer[0].in_pad);
     stage->x = take(&end, 2 * stage->x_cells);
+    stage->y_cells = stage->top == last ? TILE * target_bytes / CELL : hidden;
+    stage->y = take(&end, 2 * stage->y_cells);
     stage->last_delta = take(&end, stage->top == last ? bf16_cells(TILE, net->last_units) : 0);
-    stage->kept = end - (stage->lowest == 0 ? 1 : 2 * stage->lowest) * hidden; /* x is input 0 */
-    end = kept_delta(stage, net->width, stage->top) + (stage->top == last ? 0 : hidden);
+    stage->kept = end - (2 * max_int(stage->lowest, 1) - 1) * hidden;
+    end = kept_delta(stage, net->width, stage->top);
     stage->runner_cells = end - net->end;
     stage->shared_bytes = (net->end + plan->runners * stage->runner_cells) * CELL;
 }
 
 static bool list_moves(Stage *stage, const TeamNet *net) {
     const bool narrow = stage->top == net->layers - 1 && net->last_units == PAD;
-    const int first = stage->moves = narrow ? 0 : 1;
+    stage->moves = narrow ? 0 : 1;
     for (int l = stage->top; l >= stage->lowest; l--) {
         const bool last = l == net->layers - 1;
-        const int deltas = last ? stage->last_delta : kept_delta(stage, net->width, l);
+        const int top_deltas = last ? stage->last_delta : stage->y;
+        const int deltas = l == stage->top ? top_deltas : kept_delta(stage, net->width, l);
         const int inputs = l == 0 ? stage->x : kept_input(stage, net->width, l);
         for (int across = 0; across < (last ? TILE : net->layer[l].in_pad); across += TILE) {
             if (stage->moves == HELD_TILES) return false;
@@ -45,7 +47,7 @@ static bool list_moves(Stage *stage, const TeamNet *net) {
                                                  inputs + bf16_cells(TILE, across)};
         }
     }
-    stage->announcing = max_int(first, stage->moves - 2);
+    stage->announcing = max_int(1, stage->moves - 2);
     return true;
 }
 

@@ -81,8 +81,7 @@ struct Team {
         return shared + (stage.y + runner * stage.runner_cells + which * stage.y_cells) * CELL;
     }
     __device__ int y_row_bytes() const { return unsigned(stage.y_cells) * CELL / TILE; }
-    // Only the same thread of the next stage reads these, so they stay in register order.
-    __device__ Pairs *handed_down(int first_row) const {
-        return static_cast<Pairs *>(work.handed_down) + size_t(first_row) * (WIDTH / 8);
+    __device__ char *handed_down(int first_row) const {
+        return static_cast<char *>(work.handed_down) + size_t(first_row) * WIDTH * sizeof(bf16);
     }
 };

@@ -30,8 +30,8 @@ typedef struct {
 } Move;
 
 /* A gradient too large for the registers is cut into stages of whole layers, one launch each, from
- * the top down. A stage repeats the forward pass up to its top layer, and takes the gradient by
- * that layer's outputs from the stage above, through memory. */
+ * the top down. A stage repeats the forward pass below its top layer, and takes that layer's delta
+ * from the stage above, through memory. */
 typedef struct {
     int lowest, top;
     int moves;      /* 0 when validating */
@@ -41,7 +41,7 @@ typedef struct {
      * meanwhile. Below the first stage, y is what the stage above handed down. */
     int x, x_cells, y, y_cells;
     int last_delta;
-    int kept; /* see kept_input */
+    int kept; /* see kept_input; from the slope below the lowest layer to the top layer's input */
     int runner_cells;
     int shared_bytes;
 } Stage;
@@ -87,7 +87,7 @@ typedef struct {
     Objective objective;
     const void *bf16_params;
     const float *params;
-    void *handed_down; /* bf16 [tiles of rows x TILE, width], when there are several stages */
+    void *handed_down; /* FORMAT_BF16_TILES [rows, width], when there are several stages */
 } TeamWork;
 
 /* Each team writes its stage's layers of one flat array in `partials`. In the first stage each
