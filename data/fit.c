@@ -6,7 +6,7 @@
 
 enum {
     SAMPLE_ROWS = 1 << 14, /* for one column's quantiles */
-    DEFAULT_BINS = 64,
+    DEFAULT_BINS = 48,
     ALL_BINS = 768,       /* shared out among the columns of a wide table */
     ROWS_PER_BIN = 32,    /* at least, or the bins only help to memorise */
     MAX_CATEGORIES = 256, /* the commonest are kept */

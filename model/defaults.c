@@ -1,14 +1,15 @@
 #include "model/defaults.h"
 
-enum { MIN_STEPS = 1500, MAX_FIELD_COLUMNS = 64, FEW_ROWS = 1000, MANY_ROWS = 100000 };
+enum { MIN_STEPS = 1500, MAX_FIELD_COLUMNS = 64, FEW_ROWS = 500, MANY_ROWS = 100000 };
 
 /* clang-format off */
-static const Defaults TABLE = {{512, 512}, 2, .relu = true, .batch = 256, .epochs = 80, .lr = 5e-4,
-    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 1, .clip = 1, .warmup = 0.02, .dropout = 0.4};
+static const Defaults TABLE = {{256, 256, 256}, 3, .batch = 256, .epochs = 60, .lr = 1e-3,
+    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 1, .clip = 1, .warmup = 0.02,
+    .dropout = 0.25, .relu = true};
 
 /* So many rows are their own defence against memorising. */
-static const Defaults LONG_TABLE = {{512, 512}, 2, .relu = true, .batch = 1024, .epochs = 30,
-    .lr = 1e-3, .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 0.2, .clip = 1, .warmup = 0.02,
+static const Defaults LONG_TABLE = {{256, 256, 256}, 3, .batch = 512, .epochs = 20, .lr = 2e-3,
+    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 0.2, .clip = 1, .warmup = 0.02,
     .dropout = 0.1};
 
 static const Defaults ARRAY = {{256, 128}, 2, .batch = 256, .epochs = 20, .lr = 2e-3,
@@ -20,12 +21,14 @@ static const Defaults FIELD = {{128, 128, 128}, 3, .batch = 256, .epochs = 40, .
     .beta1 = 0.9, .beta2 = 0.99, .weight_decay = 0.01, .clip = 1, .warmup = 0.02};
 /* clang-format on */
 
-static Defaults table_recipe(int32_t rows) {
-    Defaults defaults = rows < MANY_ROWS ? TABLE : LONG_TABLE;
-    if (rows < FEW_ROWS)
-        defaults.hidden[0] = defaults.hidden[1] = 256;
-    else
-        defaults.least_steps = 2 * MIN_STEPS;
+static Defaults table_recipe(Task task, int32_t rows) {
+    if (rows >= MANY_ROWS) return LONG_TABLE;
+    Defaults defaults = TABLE;
+    for (int i = 0; rows < FEW_ROWS && i < defaults.depth; i++) defaults.hidden[i] /= 2;
+    if (task == TASK_CLASSIFY) { /* a class bears more noise than a value does */
+        defaults.dropout = 0.4;
+        defaults.lr = 2e-3;
+    }
     return defaults;
 }
 
@@ -36,7 +39,7 @@ static Defaults recipe_for(const Encoding *encoding, int32_t rows) {
         if (column->type == COLUMN_NUMBER && column->code.waves) return FIELD;
         table |= column->code.clip || column->code.categories;
     }
-    if (table) return table_recipe(rows);
+    if (table) return table_recipe(encoding->task, rows);
     const bool narrow = encoding->features <= MAX_FIELD_COLUMNS;
     return encoding->task == TASK_REGRESS && narrow ? FIELD : ARRAY;
 }
@@ -45,7 +48,7 @@ Defaults defaults_choose(const Encoding *encoding, int32_t rows, int batch) {
     Defaults defaults = recipe_for(encoding, rows);
     if (batch) defaults.batch = batch;
     const double steps = ceil((double)rows / defaults.batch);
-    defaults.epochs = (int)fmax(defaults.epochs, ceil(fmax(MIN_STEPS, defaults.least_steps) / steps));
+    defaults.epochs = (int)fmax(defaults.epochs, ceil(MIN_STEPS / steps));
     if (encoding->task != TASK_CLASSIFY) defaults.smoothing = 0;
     return defaults;
 }

@@ -8,7 +8,7 @@
 typedef struct {
     int hidden[4], depth;
     bool relu; /* in place of GELU */
-    int batch, least_steps;
+    int batch;
     int epochs; /* for the batch given to defaults_choose, where there is one */
     double lr, beta1, beta2, weight_decay, clip, dropout, smoothing;
     double warmup; /* a share of all steps */
