@@ -72,6 +72,16 @@ INLINE void multiply_block(Product block, int vectors, const float *next) {
     }
 }
 
+/* Each width is a function of its own. Inlined together, their loops spill addresses. */
+#define BLOCK_OF_WIDTH(width)                                                                      \
+    TARGET static void multiply_##width(const Product *block, const float *next) {                 \
+        if ((width) <= PANEL) multiply_block(*block, (width) / LANES, next);                       \
+    }
+BLOCK_OF_WIDTH(16)
+BLOCK_OF_WIDTH(32)
+BLOCK_OF_WIDTH(48)
+BLOCK_OF_WIDTH(64)
+
 INLINE Factor block_of_b(const Product *product, int k, int column) {
     const Factor b = product->b;
     const size_t depth = b.outer == 1 ? b.depth : (size_t)lesser(PANEL, product->columns - column);
@@ -80,6 +90,9 @@ INLINE Factor block_of_b(const Product *product, int k, int column) {
 
 /* Depth is the outer loop, so that a block's columns of A stay in the second-level cache. */
 TARGET static void multiply(const Product *product) {
+    static void (*const by_width[])(const Product *, const float *) = {multiply_16, multiply_32,
+                                                                       multiply_48, multiply_64};
+    _Static_assert(PAD == 16 && PANEL <= 64, "every width has a function");
     const int block_depth = pieces(product->depth, pieces(product->depth, BLOCK_DEPTH));
     Product block = *product;
     for (int k = 0; k < product->depth; k += block_depth) {
@@ -94,9 +107,7 @@ TARGET static void multiply(const Product *product) {
             const Factor next = column + PANEL < product->columns
                                     ? block_of_b(product, k, column + PANEL)
                                     : block_of_b(product, next_k, 0);
-            UNROLLED for (int width = PAD; width <= PANEL; width += PAD) {
-                if (columns == width) multiply_block(block, width / LANES, next.at);
-            }
+            by_width[columns / PAD - 1](&block, next.at);
         }
     }
 }
