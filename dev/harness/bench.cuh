@@ -12,7 +12,7 @@
 
 // Thrown to end a variant's turn. The harness reports it and goes on to the next.
 struct Stop {
-    Outcome outcome;
+    Grade outcome;
     std::string why;
 };
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-enum Outcome { PASSED, FAILED, SKIPPED };
+enum Grade { PASSED, FAILED, SKIPPED };
 enum Bits { BITS_SAME, BITS_BY_SETTING, BITS_VARY };
 enum Origin { OURS, LIBRARY_CALL, SHIPPED_KERNEL };
 
@@ -20,7 +20,7 @@ struct Result {
     int number;
     std::string name;
     Origin origin = OURS;
-    Outcome outcome = PASSED;
+    Grade outcome = PASSED;
     std::string why = {}; // it failed or was skipped
     double error = 0;
     Bits bits = BITS_SAME;
