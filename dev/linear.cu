@@ -265,7 +265,7 @@ static void shipped_product(const Linear<bf16> &layer, Job job, Product product)
 static void shipped_forward(const Linear<bf16> &l, int) {
     if (being_checked()) to_tiles(l.tiles[0], l.x, l.rows, l.in);
     shipped_product(l, JOB_FORWARD,
-                    {l.tiles[0], nullptr, whole_tiles(l.rows), l.out, l.in, 0, 0, 0, 0});
+                    {l.tiles[0], nullptr, whole_tiles(l.rows), l.out, l.in, 0, 0, 0, 0, false});
     if (being_checked()) from_tiles(l.y, l.tiles[2], l.rows, l.out);
 }
 
@@ -277,9 +277,10 @@ static void shipped_backward(const Linear<bf16> &l, int) {
         for_each_index(l.tile_values(), [ones = l.tiles[2]] __device__(size_t i) { ones[i] = 1; });
     }
     shipped_product(l, JOB_BACKWARD,
-                    {l.tiles[1], nullptr, whole_tiles(l.rows), l.in, l.out, 0, 0, 0, 0});
-    shipped_product(l, JOB_GRADIENT,
-                    {l.tiles[1], l.tiles[0], l.out, l.in, l.rows, 0, 0, 0, size_t(l.out) * l.in});
+                    {l.tiles[1], nullptr, whole_tiles(l.rows), l.in, l.out, 0, 0, 0, 0, false});
+    shipped_product(
+        l, JOB_GRADIENT,
+        {l.tiles[1], l.tiles[0], l.out, l.in, l.rows, 0, 0, 0, size_t(l.out) * l.in, false});
     if (being_checked()) from_tiles(l.dx, l.tiles[2], l.rows, l.in);
 }
 

@@ -21,7 +21,7 @@ struct Shape {
 // What the rungs share. It stays in one place, since the back ends point into it.
 struct Run {
     Plan plan = {};
-    Rows rows;
+    Rows rows = {};
     std::vector<Step> steps;
     std::vector<StepResult> results;
     std::vector<float> start[STATES];
@@ -53,7 +53,7 @@ static void plan_run(Run &run, const Shape &shape) {
     plan.batch = plan.micro_batch = shape.batch;
     plan.slots = plan.threads = 1;
     plan.precision = PRECISION_BF16;
-    run.rows = {8 * shape.batch, &plan.net, fill_rows};
+    run.rows.count = 8 * shape.batch, run.rows.source = &plan.net, run.rows.fill = fill_rows;
     for (int i = 0; i < STEPS; i++)
         run.steps.push_back(
             {i % 8 * shape.batch, shape.batch, uint32_t(1 + i / 8), 0, {1e-3F, 1e-5F, 1}});
