@@ -3,9 +3,9 @@
 enum { MIN_STEPS = 1500, MAX_FIELD_COLUMNS = 64, FEW_ROWS = 500, MANY_ROWS = 100000 };
 
 /* clang-format off */
-static const Defaults TABLE = {{256, 256, 256}, 3, .batch = 256, .epochs = 60, .lr = 1e-3,
-    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 1, .clip = 1, .warmup = 0.02,
-    .dropout = 0.25, .relu = true};
+static const Defaults TABLE = {{256, 256, 256}, 3, .batch = 256, .epochs = 60, .lr = 7e-4,
+    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 2, .clip = 1, .warmup = 0.02,
+    .dropout = 0.35, .relu = true};
 
 /* So many rows are their own defence against memorising. */
 static const Defaults LONG_TABLE = {{256, 256, 256}, 3, .batch = 512, .epochs = 20, .lr = 2e-3,
@@ -25,9 +25,10 @@ static Defaults table_recipe(Task task, int32_t rows) {
     if (rows >= MANY_ROWS) return LONG_TABLE;
     Defaults defaults = TABLE;
     for (int i = 0; rows < FEW_ROWS && i < defaults.depth; i++) defaults.hidden[i] /= 2;
-    if (task == TASK_CLASSIFY) { /* a class bears more noise than a value does */
+    if (task == TASK_CLASSIFY) {
         defaults.dropout = 0.4;
         defaults.lr = 2e-3;
+        defaults.weight_decay = 1;
     }
     return defaults;
 }
