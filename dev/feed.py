@@ -33,6 +33,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 NETS = ["tiny", "mnist", "table"]
+THREADS = torch.get_num_threads()
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
@@ -88,7 +89,7 @@ def median_seconds(work: Callable[[], object], calls: int = 1, trials: int = 5) 
     return statistics.median(seconds[1:])
 
 
-def same_nets(mlpc: Mlpc, name: str, device: str) -> tuple[c_void_p, nn.Module]:
+def same_nets(mlpc: Mlpc, name: str, device: str, **more: object) -> tuple[c_void_p, nn.Module]:
     """Also leaves the model in the file `name`."""
     widths, recipe = shape(name)
     layers = [part for pair in zip(widths, widths[1:]) for part in (nn.Linear(*pair), nn.GELU())]
@@ -96,7 +97,7 @@ def same_nets(mlpc: Mlpc, name: str, device: str) -> tuple[c_void_p, nn.Module]:
     save_file(net.state_dict(), name)
     if recipe["task"] == "classify":
         net.append(nn.Softmax(dim=1))
-    settings = mlpc.settings(activation="gelu", task=recipe["task"], device=device)
+    settings = mlpc.settings(activation="gelu", task=recipe["task"], device=device, **more)
     return mlpc.new("model_load", name.encode(), settings), net.to(device).eval()
 
 
@@ -115,20 +116,30 @@ def in_chunks(net: nn.Module, device: str, y: Tensor, x: Tensor, chunk: int) -> 
         outputs.copy_(net(rows.to(device)))
 
 
+def torch_row_seconds(net: nn.Module, device: str, x: Tensor) -> float:
+    """On the CPU, with whichever number of threads is fastest."""
+    if device == "cuda":
+        return median_seconds(lambda: net(x.cuda()).cpu(), 300)
+    seconds = []
+    for threads in sorted({1, min(4, THREADS), THREADS}):
+        torch.set_num_threads(threads)
+        seconds.append(median_seconds(partial(net, x), 300))
+    return min(seconds)
+
+
 def time_row(mlpc: Mlpc) -> None:
     for name in NETS:
         widths, _ = shape(name)
         x, y = torch.randn(1, widths[0]), torch.empty(1, widths[-1])
-        for device in DEVICES:
-            model, net = same_nets(mlpc, name, device)
+        for device, more in [("cpu", {"threads": THREADS})] + [(on, {}) for on in DEVICES]:
+            model, net = same_nets(mlpc, name, device, **more)
             call = partial(mlpc.library.mlpc_predict, model, address(y), address(x), c_size_t(1))
-            ours = median_seconds(call, 300)
-            torch.testing.assert_close(y, net(x.to(device)).cpu())
-            peer = partial(net, x) if device == "cpu" else lambda: net(x.cuda()).cpu()
-            theirs = median_seconds(peer, 300)
-            print(f"row     {name:6} {device:4} {1e6 * ours:7.2f} us, PyTorch {1e6 * theirs:7.2f}:"
-                  f" {theirs / ours:.1f}x")
+            ours = median_seconds(call, 1000)
             mlpc.library.mlpc_model_free(model)
+            torch.testing.assert_close(y, net(x.to(device)).cpu())
+            theirs = torch_row_seconds(net, device, x)
+            print(f"row     {name:6} {device:4} {1e6 * ours:7.2f} us, PyTorch {1e6 * theirs:7.2f}:"
+                  f" {theirs / ours:.1f}x", "with threads set" if more else "")
 
 
 def time_million(mlpc: Mlpc, rows: int = 1_000_000) -> None:
@@ -143,7 +154,7 @@ def time_million(mlpc: Mlpc, rows: int = 1_000_000) -> None:
             ours = median_seconds(call, trials=3)
             peer = partial(in_chunks, net, device, want, x)
             chunks = [2048, 8192] if device == "cpu" else [65536, rows]
-            theirs = min(median_seconds(partial(peer, chunk), trials=1) for chunk in chunks)
+            theirs = min(median_seconds(partial(peer, chunk), trials=3) for chunk in chunks)
             torch.testing.assert_close(y, want)
             print(f"million {name:6} {device:4} {1e3 * ours:7.1f} ms, PyTorch {1e3 * theirs:7.1f}:"
                   f" {theirs / ours:.1f}x")
