@@ -40,6 +40,8 @@ static Status finish_handle(mlpc_model **handle, const Settings *settings, Statu
     if (!status) status = predictor_open(&made->predictor, &made->model.net, made->model.params);
     if (!status && settings->device == DEVICE_CUDA)
         status = lanes_open(&made->gpu, &made->model.net, made->model.params, settings->gpu);
+    /* Only on request, since they spin between calls. */
+    if (!status) status = predictor_add_threads(made->predictor, settings->threads);
     made->threads = threads_wanted(settings);
     if (status) {
         mlpc_model_free(made);

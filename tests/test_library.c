@@ -120,6 +120,34 @@ static void test_threads_share_a_model(void **state) {
     mlpc_model_free(model);
 }
 
+static void test_a_models_own_threads_change_no_bit(void **state) {
+    (void)state;
+    enum { CALLERS = 3, FEW = 5 };
+    static Worker callers[CALLERS];
+    static float together[ROWS][OUTPUTS];
+    float dx[2][FEW][INPUTS];
+    mlpc_model *plain = trained(array_data(true), "out run steps 3 hidden 250,330,200", NULL, NULL);
+    mlpc_model *threaded = NULL;
+    mlpc_settings *settings = settings_of("threads 4");
+    OK(mlpc_model_load(&threaded, "run", settings));
+    OK(mlpc_predict(plain, *together, *x, ROWS));
+    pthread_t threads[CALLERS];
+    for (int t = 0; t < CALLERS; t++) {
+        callers[t].model = threaded;
+        assert_int_equal(pthread_create(&threads[t], NULL, predict_singly, &callers[t]), 0);
+    }
+    for (int t = 0; t < CALLERS; t++) {
+        pthread_join(threads[t], NULL);
+        assert_false(callers[t].failed);
+        assert_memory_equal(callers[t].y, together, sizeof together);
+    }
+    OK(mlpc_input_gradient(plain, *dx[0], *x, *targets, FEW));
+    OK(mlpc_input_gradient(threaded, *dx[1], *x, *targets, FEW));
+    assert_memory_equal(dx[0], dx[1], sizeof dx[0]);
+    assert_same_models(plain, threaded);
+    mlpc_settings_free(settings);
+}
+
 static void test_floats_and_doubles_agree(void **state) {
     (void)state;
     mlpc_model *model = trained(array_data(false), "steps 5", NULL, NULL);
@@ -286,6 +314,7 @@ int main(void) {
         shell_test(test_stops_change_nothing),
         shell_test(test_resumes_on_arrays),
         shell_test(test_threads_share_a_model),
+        shell_test(test_a_models_own_threads_change_no_bit),
         shell_test(test_floats_and_doubles_agree),
         shell_test(test_input_gradients_match_differences),
         shell_test(test_a_learner_equals_a_plain_run),

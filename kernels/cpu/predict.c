@@ -5,15 +5,27 @@
 
 #include "kernels/cpu/layer.h"
 #include "kernels/cpu/memory.h"
+#include "kernels/cpu/team.h"
 
-enum { TILE_ROWS = 96 };
+enum {
+    TILE_ROWS = 96,
+    FEW_ROWS = 8,             /* so few are bound by reading the weights, from one core's cache */
+    TASK_COLUMNS = 64,        /* a multiple of every kernel's panel */
+    SHARED_WEIGHTS = 1 << 16, /* a smaller layer is done before a team has heard of it */
+};
+
+typedef struct {
+    Team team;
+    atomic_bool busy;
+} Helpers;
 
 struct Predictor {
     Net net;
     const Kernels *kernels;
     Memory memory;
     float *params, *packed;
-    size_t stride; /* suits every hidden layer */
+    size_t stride;    /* suits every hidden layer */
+    Helpers *helpers; /* or NULL */
 };
 
 Status predictor_open(Predictor **predictor, const Net *net, const float *params) {
@@ -41,8 +53,30 @@ Status predictor_open(Predictor **predictor, const Net *net, const float *params
     return STATUS_OK;
 }
 
+static int layer_tasks(const Layer *layer) {
+    const bool large = (int64_t)layer->in_pad * layer->out_pad >= SHARED_WEIGHTS;
+    return large ? pieces(layer->out_pad, TASK_COLUMNS) : 1;
+}
+
+Status predictor_add_threads(Predictor *predictor, int threads) {
+    int tasks = 1;
+    for (int l = 0; l < predictor->net.layers; l++)
+        tasks = greater(tasks, layer_tasks(&predictor->net.layer[l]));
+    const int workers = lesser(threads, tasks);
+    if (workers < 2) return STATUS_OK;
+    Helpers *helpers = memory_zeros(&predictor->memory, 1, sizeof *helpers);
+    Share *shares = memory_zeros(&predictor->memory, (size_t)workers, sizeof *shares);
+    if (!helpers || !shares) return fail(STATUS_MEMORY, "out of memory");
+    helpers->team.workers = workers;
+    helpers->team.shares = shares;
+    predictor->helpers = helpers;
+    return team_start(&helpers->team);
+}
+
 void predictor_close(Predictor *predictor) {
-    if (predictor) memory_free(&predictor->memory);
+    if (!predictor) return;
+    if (predictor->helpers) team_stop(&predictor->helpers->team);
+    memory_free(&predictor->memory);
     free(predictor);
 }
 
@@ -53,6 +87,7 @@ typedef struct {
     float *scratch;
     Matrix x, dy; /* only read; `dy` is NULL for a forward pass */
     Matrix result;
+    Team *team; /* or NULL */
 } Tile;
 
 /* Matrices 0 and 1 take turns as a layer's input and output; 2 + l holds layer l's slopes. */
@@ -60,24 +95,46 @@ static Matrix scratch_matrix(const Tile *tile, int index) {
     return matrix_from((Matrix){tile->scratch, tile->predictor->stride}, index * tile->rows, 0);
 }
 
+/* One layer of a tile, cut into tasks of `columns`. It fills one cache line for others to fetch. */
+typedef struct {
+    _Alignas(CACHE_LINE) const Predictor *predictor;
+    int16_t layer, rows;
+    int columns;
+    Matrix inputs, sums, slopes;
+} Stage;
+
+static void forward_columns(const void *context, int task, int worker) {
+    (void)worker;
+    const Stage *stage = context;
+    const Predictor *self = stage->predictor;
+    const Layer *layer = &self->net.layer[stage->layer];
+    const int first = task * stage->columns;
+    const Block block = {0, stage->rows, first, lesser(stage->columns, layer->out_pad - first)};
+    const Product product = forward_product(layer, self->packed, stage->sums, stage->inputs, block);
+    self->kernels->multiply(&product);
+    if (stage->layer == self->net.layers - 1) return;
+    self->kernels->activate(&(Units){.rows = block.rows,
+                                     .columns = block.columns,
+                                     .value = product.c,
+                                     .slope = optional_from(stage->slopes, 0, first),
+                                     .activation = self->net.activation});
+}
+
 static void forward_tile(const Tile *tile) {
-    const Predictor *self = tile->predictor;
-    const int last = self->net.layers - 1;
-    Matrix inputs = tile->x;
+    const Net *net = &tile->predictor->net;
+    const int last = net->layers - 1;
+    Stage stage = {tile->predictor, .rows = (int16_t)tile->rows, .sums = tile->x};
     for (int l = 0; l < (tile->dy.at ? last : last + 1); l++) {
-        const Layer *layer = &self->net.layer[l];
-        const Matrix sums = l == last ? tile->result : scratch_matrix(tile, l % 2);
-        const Block all = {.rows = tile->rows, .columns = layer->out_pad};
-        const Product product = forward_product(layer, self->packed, sums, inputs, all);
-        self->kernels->multiply(&product);
-        if (l == last) break;
-        self->kernels->activate(
-            &(Units){.rows = all.rows,
-                     .columns = all.columns,
-                     .value = sums,
-                     .slope = tile->dy.at ? scratch_matrix(tile, 2 + l) : (Matrix){0},
-                     .activation = self->net.activation});
-        inputs = sums;
+        const int tasks = tile->team ? layer_tasks(&net->layer[l]) : 1;
+        stage.layer = (int16_t)l;
+        stage.columns = tasks > 1 ? TASK_COLUMNS : net->layer[l].out_pad;
+        stage.inputs = stage.sums;
+        stage.sums = l == last ? tile->result : scratch_matrix(tile, l % 2);
+        if (tile->dy.at) stage.slopes = scratch_matrix(tile, 2 + l);
+        if (tasks > 1)
+            team_run(tile->team, tasks, forward_columns, &stage);
+        else
+            forward_columns(&stage, 0, 0);
     }
 }
 
@@ -108,6 +165,8 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
                  .result = result};
     if (!tile.scratch) return fail(STATUS_MEMORY, "out of memory for %zu bytes of scratch", bytes);
 
+    Helpers *helpers = n <= FEW_ROWS ? self->helpers : NULL;
+    if (helpers && !atomic_exchange(&helpers->busy, true)) tile.team = &helpers->team;
     const unsigned mode = denormals_off();
     for (; n > 0; n -= (size_t)tile.rows) {
         tile.rows = n < TILE_ROWS ? (int)n : TILE_ROWS;
@@ -118,6 +177,7 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
         tile.result = matrix_from(tile.result, tile.rows, 0);
     }
     denormals_restore(mode);
+    if (tile.team) helpers->busy = false;
     free(tile.scratch);
     return STATUS_OK;
 }

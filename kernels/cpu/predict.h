@@ -4,15 +4,18 @@
 
 #include "kernels/backend.h"
 
-/* A copy of a net and its parameters, in the order that the kernels read them. Nothing changes it
- * after predictor_open, so any number of threads may use it at once. */
+/* A copy of a net and its parameters, in the order that the kernels read them. Any number of
+ * threads may use it at once. */
 typedef struct Predictor Predictor;
 
 Status predictor_open(Predictor **predictor, const Net *net, const float *params /* [net.size] */);
+/* Before any use. Starts threads that share the large layers of a call on a few rows, for one
+ * caller at a time; the others work alone. */
+Status predictor_add_threads(Predictor *predictor, int threads);
 void predictor_close(Predictor *predictor /* or NULL */);
 
-/* These two run on the calling thread, with scratch that does not grow with n. To use more cores,
- * give each thread a few hundred rows at a time. The inputs' padding must be zeros. */
+/* These two otherwise run on the calling thread, with scratch that does not grow with n. To use
+ * more cores, give each thread a few hundred rows at a time. The inputs' padding must be zeros. */
 
 /* The outputs before any softmax. */
 Status predictor_forward(const Predictor *predictor, float *y /* [n, out_pad] */,
