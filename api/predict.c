@@ -23,18 +23,19 @@ static const double *row_values(const Call *call, const Tile *tile, size_t row) 
     return tile->values;
 }
 
-static void scale_row(float *x, const float *values, const double *scaling, int count) {
+/* False if a value is missing. */
+WIDE static bool scale_row(float *x, const float *values, const double *scaling, int count) {
 #pragma omp simd
     for (int i = 0; i < count; i++)
         x[i] = (float)code_scaled(values[i], scaling[i], scaling[count + i]);
+    return all_finite(x, (size_t)count);
 }
 
 static void encode_row(const Call *call, const Tile *tile, float *x, size_t row) {
     const Encoding *encoding = call->model->model.encoding;
     if (call->model->scaling && !call->wide) {
         const int count = encoding->features;
-        scale_row(x, (const float *)call->x + row * count, call->model->scaling, count);
-        if (all_finite(x, (size_t)count)) return; /* or else a value is missing */
+        if (scale_row(x, (const float *)call->x + row * count, call->model->scaling, count)) return;
     }
     encoding_apply(encoding, x, row_values(call, tile, row));
 }

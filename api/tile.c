@@ -4,7 +4,7 @@
 
 #include "base/grow.h"
 
-enum { TILE_ROWS = 256, TILE_FLOATS = 1 << 20 };
+enum { TILE_ROWS = 96, TILE_FLOATS = 1 << 20 };
 
 typedef struct {
     const Model *model;

@@ -15,7 +15,7 @@ Status predictor_add_threads(Predictor *predictor, int threads);
 void predictor_close(Predictor *predictor /* or NULL */);
 
 /* These two otherwise run on the calling thread, with scratch that does not grow with n. To use
- * more cores, give each thread a few hundred rows at a time. The inputs' padding must be zeros. */
+ * more cores, give each thread a hundred rows at a time. The inputs' padding must be zeros. */
 
 /* The outputs before any softmax. */
 Status predictor_forward(const Predictor *predictor, float *y /* [n, out_pad] */,
