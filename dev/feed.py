@@ -196,10 +196,11 @@ def time_queue(mlpc: Mlpc) -> None:
         print(f"queue   {name:6} {ours:6.2f} us, bench {bench:6.2f}: {ours - bench:+.2f}")
 
 
-def step_seconds(mlpc: Mlpc, name: str, data: c_void_p, mib: int, steps: int = 12000) -> float:
+def step_seconds(mlpc: Mlpc, recipe: dict[str, object], data: c_void_p, mib: int) -> float:
     """Also leaves the model in a file named after `mib`."""
+    steps = 12000
     os.environ["MLPC_RESIDENT_MIB"] = str(mib)
-    settings = mlpc.settings(**shape(name)[1], plain="yes", shuffle="yes", steps=steps, clip=1)
+    settings = mlpc.settings(**recipe, plain="yes", shuffle="yes", steps=steps, clip=1)
     run = mlpc.new("run_open", data, None, settings)
     del os.environ["MLPC_RESIDENT_MIB"]
     start = time.perf_counter()
@@ -217,30 +218,30 @@ def copy_rate() -> float:
     return len(pinned) / median_seconds(partial(pinned.cuda().copy_, pinned))
 
 
-def mapped_data(mlpc: Mlpc, name: str, dtype: torch.dtype, values: int) -> c_void_p:
-    inputs = shape(name)[0][0]
-    x = 4 * torch.rand(values // inputs, inputs, device="cuda")
+def compare_streaming(mlpc: Mlpc, name: str, dtype: torch.dtype, bins: int = 0) -> None:
+    """Each column of the file becomes 1 + bins inputs. The copy is of what travels."""
+    widths, recipe = shape(name)
+    x = 4 * torch.rand((1 << 27) // widths[0], widths[0] // (1 + bins), device="cuda")
     np.save("x.npy", x.to(dtype).cpu().numpy())
     np.save("y.npy", made_up_targets(name, len(x)).numpy())
-    return mlpc.new("data_load", b"x.npy", b"y.npy", None)
+    data = mlpc.new("data_load", b"x.npy", b"y.npy", None)
+    resident, streamed = (step_seconds(mlpc, recipe | {"bins": bins}, data, mib)
+                          for mib in (99999, 0))
+    mlpc.library.mlpc_data_free(data)
+    assert Path("0").read_bytes() == Path("99999").read_bytes()
+
+    targets = 1 if recipe["task"] == "classify" else widths[-1]
+    row_bytes = min(2, dtype.itemsize) * widths[0] + 4 * targets
+    copy = int(str(recipe["batch"])) * row_bytes / copy_rate()
+    print(f"stream  {name:6} {dtype!s:13} {bins:2} bins {1e6 * streamed:6.2f} us, resident"
+          f" {1e6 * resident:6.2f}, copy {1e6 * copy:5.2f}: {max(resident, copy) / streamed:.0%}")
 
 
-def time_stream(mlpc: Mlpc, values: int = 1 << 27) -> None:
-    """The copy is of what travels: bf16 values or bytes, and the targets."""
-    rate = copy_rate()
-    print(f"stream  a pinned copy moves {rate / 1e9:.1f} GB/s")
+def time_stream(mlpc: Mlpc) -> None:
     for name in NETS:
-        widths, recipe = shape(name)
-        for dtype, size in (torch.float32, 2), (torch.uint8, 1):
-            data = mapped_data(mlpc, name, dtype, values)
-            row = size * widths[0] + 4 * (1 if recipe["task"] == "classify" else widths[-1])
-            copy = int(str(recipe["batch"])) * row / rate
-            resident, streamed = (step_seconds(mlpc, name, data, mib) for mib in (99999, 0))
-            assert Path("0").read_bytes() == Path("99999").read_bytes()
-            print(f"stream  {name:6} {dtype!s:13} {1e6 * streamed:6.2f} us, resident"
-                  f" {1e6 * resident:6.2f}, copy {1e6 * copy:5.2f}:"
-                  f" {max(resident, copy) / streamed:.0%}")
-            mlpc.library.mlpc_data_free(data)
+        compare_streaming(mlpc, name, torch.float32)
+        compare_streaming(mlpc, name, torch.uint8)
+    compare_streaming(mlpc, "mnist", torch.float32, bins=15)
 
 
 def main() -> None:
