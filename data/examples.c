@@ -108,8 +108,14 @@ static void fill_targets(const Examples *examples, const int32_t *rows, int n, v
         for (int i = 0; i < n; i++) ((int32_t *)y)[i] = examples_label(examples, rows[i]);
 }
 
+/* Where each row is in the data set is a cache miss too, and the row's own must wait for it. */
+FORMULA void prefetch_places(const Examples *examples, const int32_t *rows, int n) {
+    for (int i = 0; examples->rows && i < n; i++) __builtin_prefetch(&examples->rows[rows[i]]);
+}
+
 static void fill(const void *source, const int32_t *rows, int n, float *x, void *y) {
     const Examples *examples = source;
+    prefetch_places(examples, rows, n);
     encode_side(examples, &examples->inputs, rows, n, x, examples->encoding->inputs);
     fill_targets(examples, rows, n, y);
 }
@@ -118,6 +124,7 @@ static void fill_bytes(const void *source, const int32_t *rows, int n, uint8_t *
     const Examples *examples = source;
     const Table *table = &examples->dataset->main;
     const size_t width = (size_t)table->columns;
+    prefetch_places(examples, rows, n);
     for (int at = 0, fetched = 0; x && at < n; at++) {
         for (; fetched < n && fetched <= at + ROWS_AHEAD; fetched++)
             prefetch_row(table, source_row(examples, rows[fetched]));

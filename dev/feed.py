@@ -200,7 +200,7 @@ def step_seconds(mlpc: Mlpc, recipe: dict[str, object], data: c_void_p, mib: int
     """Also leaves the model in a file named after `mib`."""
     steps = 12000
     os.environ["MLPC_RESIDENT_MIB"] = str(mib)
-    settings = mlpc.settings(**recipe, plain="yes", shuffle="yes", steps=steps, clip=1)
+    settings = mlpc.settings(**recipe, shuffle="yes", steps=steps, clip=1)
     run = mlpc.new("run_open", data, None, settings)
     del os.environ["MLPC_RESIDENT_MIB"]
     start = time.perf_counter()
@@ -225,8 +225,8 @@ def compare_streaming(mlpc: Mlpc, name: str, dtype: torch.dtype, bins: int = 0) 
     np.save("x.npy", x.to(dtype).cpu().numpy())
     np.save("y.npy", made_up_targets(name, len(x)).numpy())
     data = mlpc.new("data_load", b"x.npy", b"y.npy", None)
-    resident, streamed = (step_seconds(mlpc, recipe | {"bins": bins}, data, mib)
-                          for mib in (99999, 0))
+    recipe |= {"bins": bins, "val-split": 0} if bins else {"plain": "yes"}
+    resident, streamed = (step_seconds(mlpc, recipe, data, mib) for mib in (99999, 0))
     mlpc.library.mlpc_data_free(data)
     assert Path("0").read_bytes() == Path("99999").read_bytes()
 

@@ -12,6 +12,7 @@
 enum {
     UPLOAD_BYTES = 4 << 20,  /* pinning takes time by the byte */
     WINDOW_BYTES = 16 << 20, /* enough to hide the calls that each window costs */
+    WINDOW_STEPS = 128,      /* the GPU idles while a call's first window is filled */
     FILL_ROWS = 64,          /* the most that a thread fills at once... */
     FILL_VALUES = 16384,     /* ...and few enough to be rounded while still in its cache */
     LEAST_BYTE_ROWS = 4 * BYTE_LEVELS, /* fewer would save less than their levels take */
@@ -242,7 +243,7 @@ static void plan_windows(Cuda *cuda, Split split) {
     const int first = split == SPLIT_TRAIN ? plan->parts_before * plan->micro_batch : 0;
     const int end = (split == SPLIT_TRAIN ? parts - plan->parts_after : 1) * plan->micro_batch;
     const int count = max_int(1, min_int(end, plan->batch) - first);
-    int window = max_int(1, (int)(WINDOW_BYTES / (count * row_bytes(cuda))));
+    int window = max_int(1, min_int(WINDOW_STEPS, (int)(WINDOW_BYTES / (count * row_bytes(cuda)))));
     if (window > LARGEST_GRAPH) window -= window % LARGEST_GRAPH;
     Feed *feed = &cuda->feed[split];
     cuda_reset_feed(cuda, feed, 2 * (size_t)window * count);
