@@ -114,14 +114,12 @@ static __device__ void copy_b(const Task<L, JOB> &task, int k, const Ring<L> &ri
 template <class L, Job JOB>
 static __device__ void copy_operands(const Products &p, const CUtensorMap &weights, Ring<L> ring) {
     int index = blockIdx.x / L::CLUSTER, early = 0;
-    // Only the first layer's weights can come from the previous kernel. Any other b loads
-    // meanwhile.
-    if (JOB == JOB_GRADIENT || p.layer > 0) {
+    // Past the first layer, the previous kernel did not write the weights: they load while it ends.
+    if (JOB != JOB_GRADIENT && p.layer > 0) {
         const Task<L, JOB> first(p, index);
-        const int stages = min(L::STAGES, first.end_k - first.first_k);
-        for (Ring<L> ahead = ring; early < stages; ahead.advance())
-            copy_b(first, first.first_k + early++, ahead, weights);
-    } else {
+        for (Ring<L> ahead = ring; early < min(L::STAGES, first.end_k); ahead.advance())
+            copy_b(first, early++, ahead, weights);
+    } else if (JOB != JOB_GRADIENT) {
         asm volatile("prefetch.tensormap [%0];" ::"l"(&weights));
     }
     for (; index < p.tasks * p.splits; index += gridDim.x / L::CLUSTER) {

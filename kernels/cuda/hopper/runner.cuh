@@ -122,7 +122,8 @@ struct Runner : Team<WIDTH> {
 #pragma unroll
             for (int i = 0; i < DEPTH; i++)
                 store(kept_delta(&stage, WIDTH, l), i, deltas[i], l < stage.top);
-            if (l == 0) return Team::tell(number, DELTA + stage.top);
+            // Telling would do, but racecheck then misses the order, and waiting costs nothing.
+            if (l == 0) return Team::hear(number, DELTA + stage.top);
             go_below(deltas, deltas, l);
         }
 #pragma unroll
