@@ -85,7 +85,8 @@ const char *scan_number_in(const char *text, const char *limit, char decimal, do
     ptrdiff_t significant = (point - start) + places;
     if (significant == 0) return NULL;
     if (significant > 19)
-        for (const char *at = start; *at == '0' || at == point; at++) significant -= *at == '0';
+        for (const char *at = start; at < end && (*at == '0' || at == point); at++)
+            significant -= *at == '0';
     int exponent = 0;
     end = scan_exponent(end, &exponent);
     if (end - start > MAX_NUMBER_CHARS) return NULL;

@@ -122,6 +122,15 @@ TEST(numbers_round_as_strtod_does) {
         assert_false(parse_number(NOT_NUMBERS[i], '.', &(double){0}));
 }
 
+/* Under ASan, a read past the end of the copy fails. */
+TEST(a_long_run_of_zeros_is_read_within_its_bounds) {
+    char *zeros = strdup("000000000000000000000000");
+    double value = 1;
+    assert_non_null(zeros);
+    assert_true(parse_number(zeros, '.', &value) && value == 0);
+    free(zeros);
+}
+
 TEST(dates_count_days) {
     static const struct {
         const char *text;
@@ -209,6 +218,7 @@ int main(void) {
         cmocka_unit_test(headers_are_told_from_data),
         cmocka_unit_test(bad_text_is_refused_with_line_and_cause),
         cmocka_unit_test(numbers_round_as_strtod_does),
+        cmocka_unit_test(a_long_run_of_zeros_is_read_within_its_bounds),
         cmocka_unit_test(dates_count_days),
         cmocka_unit_test(a_large_file_reads_alike_on_any_threads_and_in_pieces),
         shell_test(a_decimal_comma_locale_changes_nothing),
