@@ -25,6 +25,7 @@ typedef struct {
     double *cells;
     Line *lines;
     size_t room, line_room;
+    size_t written;     /* rows that libcsv has written to, counting an open or dropped one */
     int64_t line;       /* where the open record began */
     int64_t count, end; /* its cells so far, and the same up to its last filled one */
 } Delimited;
@@ -61,6 +62,7 @@ static void on_cell(void *text, size_t length, void *context) {
     text = trim_cell(text, &length);
     const size_t first = (size_t)table->rows * (size_t)table->columns;
     if (file->count == 0) file->status = GROW(file->cells, file->room, first + table->columns);
+    file->written = (size_t)table->rows + 1;
     if (!file->status && file->count < table->columns)
         file->status = read_cell(file, text, length, &file->cells[first + file->count]);
     file->count++;
@@ -140,7 +142,8 @@ static Status take_skimmed(Delimited *file, const Line *line, int64_t number, si
 static Status read_batch(Delimited *file, int32_t most) {
     Input *input = &file->reader->input;
     const Table *table = file->table;
-    const size_t first_slot = (size_t)table->rows;
+    /* A quoted cell may still be open from the last batch, and its row must not be skimmed over. */
+    const size_t first_slot = (size_t)table->rows + (file->written > (size_t)table->rows);
     const int64_t first_number = input->line + 1;
     const int wanted = (int)fmax(1, fmin(most - table->rows, BATCH_CELLS / table->columns));
     TRY(input_hold(input, BATCH_BYTES));
@@ -161,7 +164,7 @@ static Status read_batch(Delimited *file, int32_t most) {
         const Line *line = &file->lines[i];
         /* A line inside a quoted cell only looks like a row. */
         const bool skimmed = line->skimmed && !file->line && !file->heading.skipped &&
-                             (size_t)table->rows <= first_slot + i && table->rows < MAX_ROWS;
+                             file->written <= first_slot + i && table->rows < MAX_ROWS;
         TRY(skimmed ? take_skimmed(file, line, first_number + i, first_slot + i)
                     : parse_line(file, line, first_number + i));
     }
@@ -182,7 +185,7 @@ static Status read_rows(Reader *reader, Table *table, Table *labels, int32_t mos
     while (!file->finished && (table->rows < most || file->line)) TRY(read_batch(file, most));
     table_take_cells(table, file->cells);
     file->cells = NULL;
-    file->room = 0;
+    file->room = file->written = 0;
     return STATUS_OK;
 }
 

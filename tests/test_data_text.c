@@ -55,6 +55,20 @@ TEST(a_quoted_cell_may_look_like_rows) {
     sample_free(&sample);
 }
 
+/* A last line with no line end starts a batch, and a lone CR puts several records on a line. */
+TEST(the_fast_lane_and_the_parser_keep_out_of_each_others_rows) {
+    static const char *const CASES[][2] = {
+        {"a,b,y\n1,p,0\n2,p,1\n7,\"q\n9\",1", "a,b,y\n1,p,0\n2,p,1\n7,\"q\n9\",1\n"},
+        {"1,2,0\n3,4,1\r,\n5,6,0\n7,8,1\n", "1,2,0\n3,4,1\n5,6,0\n7,8,1\n"},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        Sample pair[2] = {0};
+        for (int k = 0; k < 2; k++) assert_ok(sample_text(&pair[k], CASES[i][k]));
+        assert_true(dataset_fingerprint(pair[0].dataset) == dataset_fingerprint(pair[1].dataset));
+        for (int k = 0; k < 2; k++) sample_free(&pair[k]);
+    }
+}
+
 TEST(headers_are_told_from_data) {
     static const struct {
         const char *text;
@@ -215,6 +229,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dialects_give_the_same_data),
         cmocka_unit_test(a_quoted_cell_may_look_like_rows),
+        cmocka_unit_test(the_fast_lane_and_the_parser_keep_out_of_each_others_rows),
         cmocka_unit_test(headers_are_told_from_data),
         cmocka_unit_test(bad_text_is_refused_with_line_and_cause),
         cmocka_unit_test(numbers_round_as_strtod_does),
