@@ -4,6 +4,7 @@
 #include "api/engine.h"
 #include "api/model.h"
 #include "base/grow.h"
+#include "model/net.h"
 #include "model/walk.h"
 
 struct mlpc_learner {
@@ -50,6 +51,9 @@ static Status start_model(Model *model, const Settings *settings, int inputs, in
 static Status open_learner(mlpc_learner *learner, int inputs, int outputs) {
     enum { TYPICAL_STEPS = 1000 };
     Settings *settings = learner->settings;
+    if (inputs < 1 || inputs > MAX_WIDTH || outputs < 1 || outputs > MAX_WIDTH)
+        return fail(STATUS_USAGE, "a learner has 1 to %d inputs and outputs, not %d and %d",
+                    MAX_WIDTH, inputs, outputs);
     if (settings->out || settings->resume || settings->class_weights || settings->ranks)
         return fail(STATUS_USAGE,
                     "out, resume, class-weights and ranks are for runs, not learners");
@@ -104,8 +108,8 @@ static void fill_batch(const void *source, const int32_t *rows, int n, float *x,
 }
 
 static Status check_batch(const mlpc_learner *learner, const Loan *batch, int rows) {
+    if (!learner || !batch->x || !batch->y) return fail(STATUS_USAGE, "a step was given NULL");
     const Encoding *encoding = learner->model.encoding;
-    if (!batch->x || !batch->y) return fail(STATUS_USAGE, "a step was given NULL");
     if (rows < 1 || rows > learner->settings->batch)
         return fail(STATUS_USAGE, "a step takes 1 to %d rows, as batch is set, not %d",
                     learner->settings->batch, rows);
@@ -138,6 +142,7 @@ static Status start_step(mlpc_learner *learner, Loan batch, int rows) {
 }
 
 static Status finish_steps(mlpc_learner *learner, float *loss) {
+    if (!learner) return fail(STATUS_USAGE, "the learner is NULL");
     Backend *backend = learner->backend;
     Outcome *outcome = &learner->outcome;
     const bool queued = learner->queued;

@@ -38,7 +38,9 @@ static Status finish_handle(mlpc_model **handle, const Settings *settings, Statu
     mlpc_model *made = *handle;
     if (!status) status = gather_scaling(made);
     if (!status) status = predictor_open(&made->predictor, &made->model.net, made->model.params);
-    if (!status && settings->device == DEVICE_CUDA)
+    const bool on_gpu = settings->device == DEVICE_AUTO ? settings_has(settings, "gpu")
+                                                        : settings->device == DEVICE_CUDA;
+    if (!status && on_gpu)
         status = lanes_open(&made->gpu, &made->model.net, made->model.params, settings->gpu);
     /* Only on request, since they spin between calls. */
     if (!status) status = predictor_add_threads(made->predictor, settings->threads);
@@ -110,6 +112,7 @@ mlpc_status mlpc_model_load(mlpc_model **model, const char *path, const Settings
 }
 
 mlpc_status mlpc_model_save(const mlpc_model *model, const char *path, bool overwrite) {
+    if (!model || !path) return (mlpc_status)fail(STATUS_USAGE, "mlpc_model_save was given NULL");
     return (mlpc_status)model_save(&model->model, path, overwrite);
 }
 
@@ -130,6 +133,7 @@ static Status export_to(Text *source, Text *header, const Model *model, const ch
 }
 
 mlpc_status mlpc_model_export(const mlpc_model *model, const char *path, bool overwrite) {
+    if (!model || !path) return (mlpc_status)fail(STATUS_USAGE, "mlpc_model_export was given NULL");
     Text source = {0}, header = {0};
     const Status status = export_to(&source, &header, &model->model, path, overwrite);
     text_free(&source);
@@ -157,6 +161,7 @@ mlpc_shape mlpc_model_shape(const mlpc_model *model) {
 }
 
 mlpc_status mlpc_model_describe(const mlpc_model *model, mlpc_log log, void *context) {
+    if (!model) return (mlpc_status)fail(STATUS_USAGE, "mlpc_model_describe was given NULL");
     Text text = {0};
     text_add(&text, "net: ");
     net_describe(&model->model.net, &text);

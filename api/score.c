@@ -3,9 +3,10 @@
 
 #include "api/engine.h"
 #include "api/tile.h"
+#include "base/floats.h"
 #include "base/grow.h"
 
-enum { BATCH_VALUES = 1 << 22 };
+enum { BATCH_VALUES = 1 << 22, OVERFLOWED = -2 /* in place of a class */ };
 
 /* One target's squared error, and its variance by Welford's method. */
 typedef struct {
@@ -56,7 +57,8 @@ static Status scan_tile(const Tile *tile, const void *context) {
         const float *raw = tile->y + r * tile->out_pad;
         double *outputs = scan->outputs + at * encoding->outputs;
         scan->classes[at] = encoding_decode(encoding, outputs, raw);
-        if (scan->want != WANT_TARGETS) continue;
+        if (!all_finite(raw, (size_t)encoding->outputs)) scan->classes[at] = OVERFLOWED;
+        if (scan->want != WANT_TARGETS || scan->classes[at] == OVERFLOWED) continue;
         double *truth = scan->truth + at * encoding->targets;
         if (encoding->task == TASK_CLASSIFY)
             *truth = examples_label(scan->examples, picked[r]);
@@ -67,11 +69,19 @@ static Status scan_tile(const Tile *tile, const void *context) {
     return STATUS_OK;
 }
 
+static Status refuse_overflow(const Scan *scan, size_t rows) {
+    for (size_t r = 0; r < rows; r++)
+        if (scan->classes[r] == OVERFLOWED)
+            return fail(STATUS_DATA, "row %zu%s overflows the net: it holds far too large a value",
+                        (size_t)scan->rows + r + 1,
+                        scan->want == WANT_TARGETS ? " of those scored" : "");
+    return STATUS_OK;
+}
+
 /* In row order, so that the score does not depend on the threads. */
 static void tally(Scan *scan, size_t rows) {
     const Encoding *encoding = scan->model->model.encoding;
     for (size_t r = 0; r < rows; r++) {
-        scan->rows++;
         scan->loss += scan->losses[r];
         if (encoding->task == TASK_CLASSIFY) {
             scan->hits += scan->classes[r] == (int)scan->truth[r];
@@ -81,7 +91,7 @@ static void tally(Scan *scan, size_t rows) {
             Moments *target = &scan->targets[i];
             const double truth = scan->truth[at], off = truth - target->mean;
             target->error += (scan->outputs[at] - truth) * (scan->outputs[at] - truth);
-            target->mean += off / (double)scan->rows;
+            target->mean += off / (double)(scan->rows + r + 1);
             target->spread += off * (truth - target->mean);
         }
     }
@@ -139,7 +149,9 @@ static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
         const mlpc_predictions batch = {left < scan->capacity ? left : scan->capacity,
                                         scan->outputs, scan->classes, scan->truth};
         TRY(each_tile(scan->model, batch.rows, omp_get_max_threads(), false, scan_tile, scan));
+        TRY(refuse_overflow(scan, batch.rows));
         if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
+        scan->rows += (int64_t)batch.rows;
         const Status status = scan->sink ? (Status)scan->sink(&batch, scan->context) : STATUS_OK;
         if (status) return fail(status, "the receiver of the predictions ended the call");
     }
@@ -171,6 +183,7 @@ static Status scan_source(Scan *scan, const mlpc_data *data, const Settings *set
 
 static mlpc_status scan_data(Scan *scan, const mlpc_data *data, const Settings *settings,
                              mlpc_score *score) {
+    if (!scan->model) return (mlpc_status)fail(STATUS_USAGE, "the model is NULL");
     settings = settings_or_none(settings);
     Text notes = {0};
     const int threads = threads_swap(threads_wanted(settings));

@@ -119,12 +119,14 @@ static mlpc_status write_npy(FILE *stream, void *context) {
 }
 
 int command_predict(const Call *call) {
+    const char *npy = mlpc_get(call->settings, "npy");
+    if (npy && !strcmp(npy, "-"))
+        return complain(EXIT_USAGE, "--npy needs a file, since its header is written last");
     mlpc_model *model = NULL;
     mlpc_status status = mlpc_set(call->settings, "data", call->operands[1]);
     if (!status) status = mlpc_model_load(&model, call->operands[0], call->settings);
     if (status) return exit_code(status);
     Output output = {.model = model, .settings = call->settings, .shape = mlpc_model_shape(model)};
-    const char *npy = mlpc_get(call->settings, "npy");
     const bool overwrite = mlpc_get(call->settings, "overwrite");
     const int code =
         npy ? exit_code(mlpc_write_file(npy, overwrite, write_npy, &output)) : predict_csv(&output);

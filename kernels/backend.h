@@ -198,7 +198,7 @@ C_API void cuda_forget_steps(Backend *backend);
 /* Starts the CUDA driver. When it returns 0, error_message() says why. */
 C_API int cuda_device_count(void);
 
-/* Does the slow part of opening a GPU, so that another thread can do it early. */
+/* Checks that the GPU exists and will do, and makes it the calling thread's. */
 C_API Status cuda_start(int gpu);
 
 #endif

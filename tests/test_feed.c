@@ -241,7 +241,7 @@ static void test_the_command_streams_a_file_through_the_gpu(void **state) {
 static void test_a_missing_gpu_is_refused(void **state) {
     (void)state;
     mlpc_model_free(trained(array_data(true, true), "out run steps 1", NULL, NULL));
-    mlpc_settings *settings = settings_of("device cuda gpu 63");
+    mlpc_settings *settings = settings_of("device auto gpu 63");
     mlpc_model *model = NULL;
     assert_int_equal(mlpc_model_load(&model, "run", settings), MLPC_DEVICE);
     assert_null(model);

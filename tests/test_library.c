@@ -259,6 +259,44 @@ static void test_a_learner_refuses_bad_batches(void **state) {
     assert_same_models(before, after);
 }
 
+static void test_wrong_calls_are_refused(void **state) {
+    (void)state;
+    mlpc_learner *learner = NULL;
+    assert_int_equal(mlpc_learner_open(&learner, -1, 1, NULL), MLPC_USAGE);
+    assert_int_equal(mlpc_learner_open(&learner, 1, 4000000, NULL), MLPC_USAGE);
+    assert_non_null(strstr(mlpc_error(), "not 1 and 4000000"));
+    mlpc_model *model = trained(array_data(true), "out run steps 1", NULL, NULL), *none = NULL;
+    const mlpc_status statuses[] = {mlpc_learner_step(NULL, *x, labels, 1, NULL),
+                                    mlpc_learner_queue(NULL, *x, labels, 1, NULL),
+                                    mlpc_learner_wait(NULL, NULL),
+                                    mlpc_learner_model(NULL, &none),
+                                    mlpc_model_save(NULL, "m", false),
+                                    mlpc_model_save(model, NULL, false),
+                                    mlpc_model_export(NULL, "m.c", false),
+                                    mlpc_model_export(model, NULL, false),
+                                    mlpc_model_describe(NULL, NULL, NULL),
+                                    mlpc_predict_data(NULL, NULL, NULL, NULL, NULL),
+                                    mlpc_evaluate(NULL, NULL, NULL, NULL)};
+    for (size_t i = 0; i < sizeof statuses / sizeof *statuses; i++)
+        assert_int_equal(statuses[i], MLPC_USAGE);
+    mlpc_model_free(model);
+    expect(2, "--npy needs a file", "echo 1,2,3,4 | mlpc predict run - --npy -");
+}
+
+static void test_a_row_that_overflows_is_named(void **state) {
+    (void)state;
+    mlpc_model *model = trained(array_data(true), "plain yes task classify steps 1", NULL, NULL);
+    const double rows[3][INPUTS] = {{0}, {1e300, 1e300}, {-1e300}};
+    mlpc_data *data = NULL;
+    OK(mlpc_data_from_arrays(&data, 3, &(mlpc_array){rows, MLPC_DOUBLE, INPUTS},
+                             &(mlpc_array){labels, MLPC_INT32, 1}));
+    assert_int_equal(mlpc_predict_data(model, data, NULL, NULL, NULL), MLPC_DATA);
+    assert_non_null(strstr(mlpc_error(), "row 2 overflows"));
+    assert_int_equal(mlpc_evaluate(model, data, NULL, &(mlpc_score){0}), MLPC_DATA);
+    mlpc_data_free(data);
+    mlpc_model_free(model);
+}
+
 static double logged_rate(int step) {
     return number_after(succeed("grep '\"step\": %d, \"loss' run/metrics.jsonl", step), "\"lr\":");
 }
@@ -319,6 +357,8 @@ int main(void) {
         shell_test(test_input_gradients_match_differences),
         shell_test(test_a_learner_equals_a_plain_run),
         shell_test(test_a_learner_refuses_bad_batches),
+        shell_test(test_wrong_calls_are_refused),
+        shell_test(test_a_row_that_overflows_is_named),
         shell_test(test_schedules),
         shell_test(test_a_refused_setting_changes_nothing),
         shell_test(test_a_decimal_comma_locale_gives_the_same_bytes),

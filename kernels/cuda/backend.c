@@ -11,6 +11,7 @@ const char *const cuda_paths[] = {"cluster", "rows", "layers", "general", NULL};
 
 Status cuda_status(cudaError_t error) {
     if (error == cudaSuccess) return STATUS_OK;
+    (void)cudaGetLastError(); /* or a host program would take this failure for its own */
     return fail(error == cudaErrorMemoryAllocation ? STATUS_MEMORY : STATUS_DEVICE,
                 "CUDA failed: %s", cudaGetErrorString(error));
 }

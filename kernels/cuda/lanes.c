@@ -39,6 +39,17 @@ struct Pool {
 static size_t in_pad(const Net *net) { return (size_t)net->layer[0].in_pad; }
 static size_t out_pad(const Net *net) { return (size_t)net->layer[net->layers - 1].out_pad; }
 
+static Status allocate(float **data, size_t bytes) {
+    const Status status = cuda_status(cudaMalloc((void **)data, bytes));
+    if (status != STATUS_MEMORY) return status;
+    size_t left = 0, total = 0;
+    TRY(cuda_status(cudaMemGetInfo(&left, &total)));
+    return fail(STATUS_MEMORY,
+                "out of GPU memory: predicting needs %zu MiB more and %zu MiB are free; "
+                "try fewer --threads, or the CPU",
+                (bytes >> 20) + 1, left >> 20);
+}
+
 static Status queue_layers(const OwnLane *own, float *values, float *product) {
     const Pool *pool = own->pool;
     Blas blas = pool->blas;
@@ -83,7 +94,7 @@ static Status set_up(OwnLane *own) {
     const size_t device_bytes = 2 * pool->matrix_floats * sizeof(float) + BLAS_WORKSPACE_BYTES;
     if (!own->stream)
         TRY(cuda_status(cudaStreamCreateWithFlags(&own->stream, cudaStreamNonBlocking)));
-    if (!own->device) TRY(cuda_status(cudaMalloc((void **)&own->device, device_bytes)));
+    if (!own->device) TRY(allocate(&own->device, device_bytes));
     TRY(cuda_status(cudaMemsetAsync(own->device, 0, device_bytes, own->stream)));
     TRY(cuda_status(cudaMallocHost((void **)&own->lane.x, (x_floats + y_floats) * sizeof(float))));
     memset(own->lane.x, 0, x_floats * sizeof(float));
@@ -142,7 +153,7 @@ static Status load_net(Pool *pool, const float *params) {
     memcpy(pool->last_bias, params + net->layer[net->layers - 1].bias,
            out_pad(net) * sizeof(float));
     const size_t bytes = net->size * sizeof(float);
-    TRY(cuda_status(cudaMalloc((void **)&pool->params, bytes)));
+    TRY(allocate(&pool->params, bytes));
     TRY(cuda_status(
         cudaMemcpyAsync(pool->params, params, bytes, cudaMemcpyHostToDevice, cudaStreamPerThread)));
     TRY(cuda_status(cudaStreamSynchronize(cudaStreamPerThread)));
