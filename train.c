@@ -106,8 +106,9 @@ static bool validation_due(const Run *run) {
 
 static Status keep_if_best(Run *run) {
     Position *at = &run->state.at;
+    const bool both_finite = fmax(at->val_loss, at->best_loss) < FLT_MAX;
     const bool better =
-        run->settings->keep == KEEP_ACCURACY && at->val_accuracy != at->best_accuracy
+        run->settings->keep == KEEP_ACCURACY && both_finite && at->val_accuracy != at->best_accuracy
             ? at->val_accuracy > at->best_accuracy
             : at->val_loss < at->best_loss;
     if (at->best_step && !better) {
@@ -135,14 +136,14 @@ static Status validate_some(Run *run) {
     }
     TRY(run_steps(run, SPLIT_VALIDATE, n));
     for (int i = 0; i < n; i++) {
-        sums->loss += bounded(run->results[i].loss) * run->steps[i].rows;
+        sums->loss += (double)run->results[i].loss * run->steps[i].rows;
         sums->hits += run->results[i].hits;
     }
     if (sums->rows < rows) return STATUS_OK;
 
     Position *at = &run->state.at;
     at->validated_step = at->step;
-    at->val_loss = sums->loss / rows;
+    at->val_loss = bounded(sums->loss / rows);
     at->val_accuracy = (double)sums->hits / rows;
     *sums = (Validation){0};
     TRY(run_log_validation(run));
@@ -163,10 +164,15 @@ static bool loss_blew_up(const Position *at) {
 }
 
 /* A run that is going wrong keeps the checkpoint from before it did. */
+static bool going_wrong(const Position *at) {
+    return at->skipped_in_a_row || loss_blew_up(at) || at->val_loss >= FLT_MAX;
+}
+
+/* The last step's checkpoint waits until its weights have been tried. */
 static bool checkpoint_due(const Run *run) {
     const Position *at = &run->state.at;
     const int64_t every = run->settings->checkpoint_every;
-    if (at->step == run->saved_step || at->skipped_in_a_row || loss_blew_up(at)) return false;
+    if (at->step == run->saved_step || at->step == at->steps || going_wrong(at)) return false;
     return every ? at->step % every == 0 : clock_now() >= run->next_save;
 }
 
@@ -185,13 +191,14 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
         run->seconds += clock_now() - start;
         int all_go_on = goes_on(run, callback, context);
         TRY(ranks_least(run->settings->ranks, &all_go_on));
-        if (!all_go_on) return run_save_checkpoint(run);
+        if (!all_go_on) return going_wrong(at) ? STATUS_OK : run_save_checkpoint(run);
     }
     if (loss_blew_up(at))
         return fail(STATUS_DIVERGED,
                     "Diverged at step %lld: the last epoch's loss is %.3g, and the"
                     " first step's was %.3g; lower --lr",
                     (long long)at->step, at->epoch_loss / (double)at->epoch_rows, at->first_loss);
+    TRY(run_try_model(run));
 
     /* The checkpoint comes last: until it says that the run is over, a resume redoes the rest. */
     TRY(run_save_model(run));
@@ -201,6 +208,7 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
 }
 
 mlpc_status mlpc_train(Run *run, mlpc_callback callback, void *context) {
+    if (!run) return (mlpc_status)fail(STATUS_USAGE, "mlpc_train was given NULL");
     if (run->failure) return (mlpc_status)fail(run->failure, "this run has already failed");
     if (!run->state.at.finished)
         run->failure = ranks_settle(run->settings->ranks, train(run, callback, context));

@@ -111,15 +111,16 @@ Status engine_defaults(Settings *settings, const Defaults *defaults, Task task) 
     return STATUS_OK;
 }
 
-static bool is_cpu_path(const char *name) {
-    for (const char *const *path = cpu_paths; *path; path++)
+static bool is_path_of(const char *const *paths, const char *name) {
+    for (const char *const *path = paths; name && *path; path++)
         if (!strcmp(name, *path)) return true;
     return false;
 }
 
 static bool needs_a_gpu(const Settings *settings) {
     return settings->precision != PRECISION_FP32 || settings_has(settings, "gpu") ||
-           (settings->path && cuda_paths[0] && !is_cpu_path(settings->path));
+           settings->reduce != REDUCE_ORDERED ||
+           (is_path_of(cuda_paths, settings->path) && !is_path_of(cpu_paths, settings->path));
 }
 
 /* From sizes alone, for a nominal CPU: timing, or --threads, would make the bits depend on them.

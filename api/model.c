@@ -74,7 +74,10 @@ Status model_find(Model *model, const char *path, const Settings *settings) {
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
         TRY(folder_path(inside, path, MODEL_FILE));
         if (access(inside, F_OK) != 0)
-            return fail(STATUS_IO, "%s has no " MODEL_FILE "; a stopped run needs --resume", path);
+            return fail(STATUS_IO,
+                        "%s has no " MODEL_FILE
+                        ": finish a stopped run with --resume, or name its checkpoint.safetensors",
+                        path);
         path = inside;
     }
     TRY(model_load(model, path));

@@ -123,7 +123,7 @@ const Option options[] = {
     {{"device", "auto|cpu|cuda", "auto takes a GPU for training that is worth one", READ | STEPS},
      ROLE_FREE, AT(CHOICE, device)},
     {{"gpu", "N", "the CUDA device's number", READ | STEPS},
-     ROLE_CALL, AT(INT, gpu), RANGE(0, 1023)},
+     ROLE_FREE, AT(INT, gpu), RANGE(0, 1023)},
     {{"gpus", "N", "share each step among N GPUs of this machine", STEPS},
      ROLE_CALL, AT(INT, gpus), RANGE(1, 16)},
     {{"reduce", "ordered|nccl|clique", "how GPUs add their gradients (default: ordered)", STEPS},

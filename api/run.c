@@ -11,6 +11,11 @@ static json_t *finite_or_null(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+/* The position holds FLT_MAX for a loss that was not finite. */
+static double val_loss(const Position *at) {
+    return at->val_loss < FLT_MAX ? at->val_loss : INFINITY;
+}
+
 /* Takes `line`. */
 static Status log_line(Run *run, json_t *line) {
     FILE *metrics = run->folder.metrics;
@@ -37,12 +42,12 @@ Status run_log_validation(Run *run) {
     /* The loss mixes the targets' scales, so only a lone target's own units can be recovered. */
     json_t *score = classify ? json_real(at->val_accuracy)
                     : encoding->targets == 1
-                        ? finite_or_null(sqrt(at->val_loss) / encoding->target->code.scale)
+                        ? finite_or_null(sqrt(val_loss(at)) / encoding->target->code.scale)
                         : NULL;
     const json_int_t step = at->step, epoch = (step - 1) / at->steps_per_epoch + 1;
-    return log_line(run,
-                    json_pack("{s:I, s:I, s:f, s:o*}", "step", step, "epoch", epoch, "val_loss",
-                              at->val_loss, classify ? "val_accuracy" : "val_rmse", score));
+    return log_line(run, json_pack("{s:I, s:I, s:o, s:o*}", "step", step, "epoch", epoch,
+                                   "val_loss", finite_or_null(val_loss(at)),
+                                   classify ? "val_accuracy" : "val_rmse", score));
 }
 
 static Status read_moment(Run *run, State state, float **values) {
@@ -80,6 +85,8 @@ static Status kept_model(const Run *run, Model *model) {
     *model = run->state.model;
     if (run->failure == STATUS_DEVICE)
         return fail(STATUS_DEVICE, "this run's weights went with the device or rank that failed");
+    if (run->failure == STATUS_DIVERGED)
+        return fail(STATUS_DIVERGED, "this run diverged, and has no model");
     if (run->backend) TRY(engine_read(run->backend, model->params, run->state.at.step));
     if (run->state.best) model->params = run->state.best;
     return STATUS_OK;
@@ -94,12 +101,14 @@ Status run_save_model(Run *run) {
 
 mlpc_status mlpc_run_model(const Run *run, mlpc_model **model) {
     *model = NULL;
+    if (!run) return (mlpc_status)fail(STATUS_USAGE, "mlpc_run_model was given NULL");
     Model kept;
     const Status status = kept_model(run, &kept);
     return (mlpc_status)(status ? status : model_publish(model, &kept));
 }
 
 mlpc_progress mlpc_run_progress(const Run *run) {
+    if (!run) return (mlpc_progress){.device = "", .precision = "", .path = "", .declined = ""};
     const Position *at = &run->state.at;
     const bool classify = run->state.model.encoding->task == TASK_CLASSIFY;
     return (mlpc_progress){
@@ -111,7 +120,7 @@ mlpc_progress mlpc_run_progress(const Run *run) {
         .skipped = at->skipped,
         .loss = at->epoch_rows ? at->epoch_loss / (double)at->epoch_rows : NAN,
         .validated_step = at->validated_step,
-        .val_loss = at->validated_step ? at->val_loss : NAN,
+        .val_loss = at->validated_step ? val_loss(at) : NAN,
         .val_accuracy = at->validated_step && classify ? at->val_accuracy : NAN,
         .kept_step = run->state.best ? at->best_step : at->step,
         .finished = at->finished,
@@ -144,6 +153,8 @@ static Status summarise(const Run *run, const mlpc_model *model, mlpc_summary *s
 
 mlpc_status mlpc_run_score(const Run *run, const mlpc_model *model, mlpc_summary *summary,
                            mlpc_sink sink, void *context) {
+    if (!run || !model || !summary)
+        return (mlpc_status)fail(STATUS_USAGE, "mlpc_run_score was given NULL");
     const int threads = threads_swap(threads_wanted(run->settings));
     const Status status = summarise(run, model, summary, sink, context);
     threads_swap(threads);

@@ -1,4 +1,5 @@
-/* A training run. run_open.c sets it up, train.c drives it, and run.c keeps its records. */
+/* A training run. run_open.c sets it up, train.c drives it, run.c keeps its records, and run_try.c
+ * checks what it ends with. */
 #ifndef MLPC_API_RUN_H
 #define MLPC_API_RUN_H
 
@@ -45,6 +46,9 @@ Status run_check_ranks_agree(const Run *run);
 /* One line of metrics.jsonl each. */
 Status run_log_step(Run *run, const StepResult *result);
 Status run_log_validation(Run *run);
+
+/* No step's loss shows what the last update did, so this tries the kept weights on a few rows. */
+Status run_try_model(Run *run);
 
 Status run_save_checkpoint(Run *run);
 /* The best weights, or else the latest. */

@@ -85,6 +85,7 @@ void mlpc_settings_free(Settings *settings) {
 }
 
 void mlpc_set_log(Settings *settings, mlpc_log log, void *context) {
+    if (!settings) return;
     settings->log = log;
     settings->log_context = context;
 }
@@ -117,16 +118,27 @@ Status settings_store(const Settings *settings, json_t **stored) {
     return status;
 }
 
+/* Numbers have several spellings. */
+static bool same_value(const Settings *settings, const Option *option, const char *given,
+                       const char *stored) {
+    if (!stored || !strcmp(given, stored)) return stored != NULL;
+    Settings parsed;
+    memcpy(&parsed, settings, sizeof parsed);
+    return !option_parse(option, &parsed, stored) &&
+           !memcmp((const char *)&parsed, (const char *)settings, sizeof parsed);
+}
+
 static Status restore_one(Settings *settings, const Option *option, const char *stored) {
     const char *name = option->about.name, *given = mlpc_get(settings, name);
     if (option->role == ROLE_CALL) return STATUS_OK;
     /* The first weights are in the checkpoint, however the path to them is spelled now. */
     const bool may_differ = option->role == ROLE_FREE || (option->kind == KIND_PATH && stored);
-    if (given && !may_differ && (!stored || strcmp(given, stored) != 0))
+    if (given && !may_differ && !same_value(settings, option, given, stored))
         return fail(STATUS_USAGE,
                     "--%s cannot change on a resume (it was %s): drop it, or start a"
-                    " new run with --init",
-                    name, stored ? stored : "not given");
+                    " new run with --init %s/checkpoint.safetensors",
+                    name, stored ? stored : "not given",
+                    settings->resume ? settings->resume : "RUN");
     if (settings_default(settings, name, stored))
         return fail(STATUS_DATA, "the stored settings are damaged: %s", error_message());
     return STATUS_OK;
@@ -140,6 +152,8 @@ Status settings_restore(Settings *settings, json_t *stored) {
         json_object_del(stored, "precision");
         json_object_del(stored, "path");
     }
+    /* Ranks each take a GPU of their own. */
+    if (settings->ranks || settings->device == DEVICE_CPU) json_object_del(stored, "gpu");
     if (!settings->device) json_object_del(settings->text, "device");
     for (const Option *option = options; option->about.name; option++)
         TRY(restore_one(settings, option,

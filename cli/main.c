@@ -148,9 +148,17 @@ static void hold_closed_streams(void) {
             open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }
 
+static void on_bus_error(int number) {
+    static const char message[] =
+        "mlpc: a file was cut short, or its disk failed, while it was in use\n";
+    (void)number, (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    _exit(EXIT_FAILURE);
+}
+
 int main(int argc, char **argv) {
     hold_closed_streams();
-    signal(SIGXFSZ, SIG_IGN); /* a file size limit then fails the write, like a full disk */
+    signal(SIGBUS, on_bus_error); /* large files are mapped */
+    signal(SIGXFSZ, SIG_IGN);     /* a file size limit then fails the write, like a full disk */
     const int code = dispatch(argv + (argc > 0));
     if (!code && (fflush(stdout) != 0 || ferror(stdout)))
         return complain(EXIT_FAILURE, "cannot write the output: %m");

@@ -12,7 +12,7 @@ enum { REPORT_VALUES = 1 << 20 };
 
 typedef struct {
     mlpc_run *run;
-    const char *folder;
+    const char *folder, *gpus;
     Display display;
     FILE *log; /* keeps the first lines for the report */
     char *details;
@@ -172,13 +172,15 @@ static int train(Session *session) {
     if (status) return exit_code(status);
     progress = mlpc_run_progress(session->run);
     if (progress.finished) return session->code;
-    return complain(EXIT_FAILURE, "stopped after step %lld; go on with: mlpc train --resume %s",
-                    (long long)progress.step, session->folder);
+    return complain(EXIT_FAILURE, "stopped after step %lld; go on with: mlpc train --resume %s%s%s",
+                    (long long)progress.step, session->folder, session->gpus ? " --gpus " : "",
+                    session->gpus ? session->gpus : "");
 }
 
 int command_train(const Call *call) {
     const char *resume = mlpc_get(call->settings, "resume");
-    Session session = {.folder = resume ? resume : mlpc_get(call->settings, "out")};
+    Session session = {.folder = resume ? resume : mlpc_get(call->settings, "out"),
+                       .gpus = mlpc_get(call->settings, "gpus")};
     if (!resume && (!call->count || !session.folder))
         return complain(EXIT_USAGE,
                         "train needs DATA and --out RUN, or --resume RUN; see mlpc train"

@@ -70,11 +70,22 @@ Status checkpoint_save(const Checkpoint *checkpoint, const char *path) {
     return status;
 }
 
-static Status read_group(const TensorFile *file, const Net *net, const char *prefix,
-                         float **values) {
+static bool has_group(const TensorFile *file, const char *prefix) {
     char first[TENSOR_NAME_BYTES];
     snprintf(first, sizeof first, "%s0.weight", prefix);
-    if (!json_object_get(file->header, first)) return STATUS_OK;
+    return json_object_get(file->header, first) != NULL;
+}
+
+Status checkpoint_read_model(Model *model, TensorFile *file) {
+    TRY(tensors_check(file, &format));
+    TRY(model_read(model, file, true));
+    if (!has_group(file, "best.")) return STATUS_OK;
+    return tensors_read(file, &model->net, "best.", model->params);
+}
+
+static Status read_group(const TensorFile *file, const Net *net, const char *prefix,
+                         float **values) {
+    if (!has_group(file, prefix)) return STATUS_OK;
     TRY(NEW(*values, net->size));
     return tensors_read(file, net, prefix, *values);
 }

@@ -31,6 +31,8 @@ typedef struct {
 Status checkpoint_save(const Checkpoint *checkpoint, const char *path);
 /* Free the checkpoint even if this fails. */
 Status checkpoint_load(Checkpoint *checkpoint, const char *path);
+/* Only the best weights, or else the latest. */
+Status checkpoint_read_model(Model *model, TensorFile *file);
 void checkpoint_free(Checkpoint *checkpoint);
 
 #endif

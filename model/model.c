@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/grow.h"
+#include "model/checkpoint.h"
 #include "model/net.h"
 
 /* No checksum, so that other tools may change the weights and keep the metadata. */
@@ -58,9 +59,7 @@ Status model_read(Model *model, TensorFile *file, bool groups) {
 }
 
 static Status read_any(Model *model, TensorFile *file) {
-    if (tensors_text(file, "mlpc_checkpoint"))
-        return fail(STATUS_DATA, "%s is a checkpoint, not a model: finish its run with --resume",
-                    file->path);
+    if (tensors_text(file, "mlpc_checkpoint")) return checkpoint_read_model(model, file);
     if (!tensors_text(file, format.name) && !tensors_text(file, "encoding"))
         return read_weights(model, file, ACTIVATION_GELU, false);
     TRY(tensors_check(file, &format));

@@ -116,6 +116,7 @@ static void test_says_why_it_runs_on_the_cpu(void **state) {
                               " --batch 1 --steps 30000 --out long");
     assert_null(strstr(said, "would end before"));
     expect(1, "GPU", "CUDA_VISIBLE_DEVICES= mlpc train t.csv --device cuda --out none");
+    expect(1, "GPU", "CUDA_VISIBLE_DEVICES= mlpc train t.csv --steps 1 --reduce nccl --out none");
 }
 
 static void test_only_a_terminal_gets_a_bar(void **state) {
@@ -157,6 +158,7 @@ static void test_wrong_calls_do_no_work(void **state) {
         {"--plain --target level --ignore side,colour --patience 2", "validation rows"},
         {"--val t.csv --val-split 0.1", "not both"},
         {"--device cpu --path nowhere", "nowhere"},
+        {"--steps 1 --path nowhere", "nowhere"},
         {"--hidden 1000000,1000000", "limit"},
     };
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
@@ -206,9 +208,15 @@ static void test_divergence_leaves_no_model(void **state) {
     expect(1, "Diverged at step", CLASSIFY " --out a --lr 1e10 --checkpoint-every 1");
     expect(1, "Diverged at step", REGRESS " --out b --lr 1e10 --steps 4");
     expect(1, "the last epoch's loss", REGRESS " --out c --lr 30 --schedule constant --steps 20");
-    succeed("for run in a b c; do test ! -e $run/model.safetensors || exit; done");
+    expect(1, "the weights give a loss", REGRESS " --out d --lr 1e10 --steps 1");
+    expect(0, "\"val_loss\": null, \"val_rmse\": null", "cat d/metrics.jsonl");
+    expect(1, "the weights give a loss", CLASSIFY " --out e --lr 1e30 --steps 1 --val-split 0");
+    succeed("for run in a b c d e; do test ! -e $run/model.safetensors || exit; done");
     expect(1, "resuming after step", "mlpc train --resume a");
     expect(1, "--resume", "mlpc predict a t.csv");
+    expect(2, "--init d/checkpoint.safetensors", "mlpc train --resume d --lr 0.01");
+    assert_true(number_after(succeed(REGRESS " --init d/checkpoint.safetensors --out f"), "r2") >
+                0.98);
 }
 
 static void test_keeps_the_best_epoch_and_loses_patience(void **state) {
@@ -218,6 +226,7 @@ static void test_keeps_the_best_epoch_and_loses_patience(void **state) {
     const char *flags = " --val opposite.csv --keep loss --schedule constant --warmup 0";
     expect(0, "kept step 13 of 52 (stopped early)", CLASSIFY "%s --patience 3 --out a", flags);
     succeed(CLASSIFY "%s --epochs 1 --out b && cmp a/model.safetensors b/model.safetensors", flags);
+    succeed("mlpc predict a t.csv > p && mlpc predict a/checkpoint.safetensors t.csv | cmp - p");
     const double logged = number_after(succeed("cat b/metrics.jsonl"), "\"val_loss\":");
     assert_true(fabs(number_after(succeed("mlpc eval b opposite.csv"), "loss") / logged - 1) <
                 1e-4);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "tests/library.h"
 #include "tests/shell.h"
 
 #include "tests/gpu.h"
@@ -119,9 +120,53 @@ static void test_a_signal_saves_the_very_step(void **state) {
     (void)state;
     const double stopped = number_after(succeed("cat stop.log"), "stopped after step");
     const char *resumed = succeed("mkdir elsewhere && cd elsewhere &&"
-                                  " mlpc train --resume ../run --threads 3 --clip 0.5");
+                                  " mlpc train --resume ../run --threads 3 --clip 5e-1");
     assert_true(stopped > 0 && number_after(resumed, "resuming after step") == stopped);
     assert_same_as_unbroken();
+}
+
+static void test_a_signal_keeps_the_last_good_checkpoint(void **state) {
+    (void)state;
+    write_table("t.csv", 1000);
+    stop_early("exec mlpc train t.csv" ON_CPU " --lr 30 --weight-decay 0 --warmup 0 --val-split 0"
+               " --steps 1000000000 --out run" QUIET,
+               SIGINT);
+    succeed("grep -qa 'step[^0-9]*0,' run/checkpoint.safetensors");
+}
+
+static void test_a_file_cut_short_in_a_run_is_named_as_the_cause(void **state) {
+    (void)state;
+    /* An IDX file of 8192 x 8192 bytes, which is large enough to be mapped. */
+    succeed("printf '\\0\\0\\10\\2\\0\\0\\40\\0\\0\\0\\40\\0' > x; yes | head -c 64M >> x;"
+            " (echo y; seq 8192) > y.csv");
+    const pid_t child = shell_start(
+        "exec mlpc train x --labels y.csv --task regress --hidden none --batch 1 --device cpu"
+        " --steps 1000000000 --log-every 1 --plain --lr 0 --out run 2>log");
+    await_metrics(child, 1);
+    assert_int_equal(truncate("x", 0), 0);
+    assert_int_equal(shell_wait(child), 1);
+    expect(0, "cut short", "cat log");
+}
+
+static void test_a_failed_run_gives_no_model(void **state) {
+    (void)state;
+    write_table("t.csv", 100);
+    mlpc_settings *settings = settings_of("data none.csv lr 1e10 steps 1");
+    mlpc_run *run = NULL;
+    mlpc_model *model = NULL;
+    assert_int_equal(mlpc_run_open(&run, NULL, NULL, settings), MLPC_IO);
+    assert_int_equal(mlpc_train(run, NULL, NULL), MLPC_USAGE);
+    assert_int_equal(mlpc_run_model(run, &model), MLPC_USAGE);
+    assert_int_equal(mlpc_run_score(run, model, &(mlpc_summary){0}, NULL, NULL), MLPC_USAGE);
+    assert_false(mlpc_run_progress(run).finished);
+
+    OK(mlpc_set(settings, "data", "t.csv"));
+    OK(mlpc_run_open(&run, NULL, NULL, settings));
+    assert_int_equal(mlpc_train(run, NULL, NULL), MLPC_DIVERGED);
+    assert_int_equal(mlpc_run_model(run, &model), MLPC_DIVERGED);
+    assert_null(model);
+    mlpc_run_free(run);
+    mlpc_settings_free(settings);
 }
 
 static void test_refuses_other_data_and_settings(void **state) {
@@ -207,6 +252,9 @@ int main(int argc, const char **argv) {
         shell_test(test_fifty_kills),
         shell_test(test_five_kills_on_each_gpu_path),
         stopped_test(test_a_signal_saves_the_very_step),
+        shell_test(test_a_signal_keeps_the_last_good_checkpoint),
+        shell_test(test_a_file_cut_short_in_a_run_is_named_as_the_cause),
+        shell_test(test_a_failed_run_gives_no_model),
         stopped_test(test_refuses_other_data_and_settings),
         stopped_test(test_standard_input_is_supplied_again),
         stopped_test(test_a_run_killed_while_loading_resumes),
