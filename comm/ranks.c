@@ -10,7 +10,7 @@
 #include "base/grow.h"
 #include "base/text.h"
 
-/* How long a rank that has failed waits to tell the others, which may be stuck waiting for it. */
+/* How long a rank that has failed waits to tell others that may be stuck waiting for it. */
 static const double GRACE_SECONDS = 2;
 
 enum { LEAVING = -1 }; /* said at a meeting in place of a Status */
@@ -39,10 +39,12 @@ static Status name_the_silent(const Ranks *ranks, const Message *messages, int n
     bool silent[MAX_RANKS] = {0};
     for (int i = 0; i < n; i++) silent[messages[i].peer] |= messages[i].bytes > 0;
     Text names = {0};
+    int named = 0;
     for (int rank = 0; rank < ranks->count; rank++)
-        if (silent[rank]) text_add(&names, names.length ? ", rank %d" : "rank %d", rank);
-    error_set("%s did not answer within %s s", names.chars ? names.chars : "a rank",
-              number_text(seconds).chars);
+        if (silent[rank]) text_add(&names, named++ ? ", rank %d" : "rank %d", rank);
+    error_set("%s did not answer within %s s%s", names.chars ? names.chars : "a rank",
+              number_text(seconds).chars,
+              named > 1 ? "; one of them may be holding up the rest" : "");
     text_free(&names);
     return STATUS_DEVICE;
 }
@@ -117,11 +119,13 @@ Status ranks_meet(Ranks *ranks) {
     return ranks ? meet(ranks, STATUS_OK, ranks->timeout) : STATUS_OK;
 }
 
-/* A GPU cannot tell which rank it waits for. The ranks that miss this meeting are the answer. */
+/* A GPU cannot tell which rank it waits for. The ranks that miss this meeting are the answer.
+ * Otherwise they are only busy, and our leaving would have them killed before they could tidy up.
+ */
 static Status tell_failure(Ranks *ranks, Status status) {
     char own[1024];
     snprintf(own, sizeof own, "%s", error_message());
-    const Status heard = meet(ranks, status, GRACE_SECONDS);
+    const Status heard = meet(ranks, status, ranks->entangled ? GRACE_SECONDS : ranks->timeout);
     if (ranks->told) return heard;
     return status == STATUS_DEVICE ? fail(status, "%s; then %s", own, error_message())
                                    : fail(status, "%s", own);

@@ -17,8 +17,9 @@ typedef struct mlpc_ranks {
     double timeout;
     Watch watch;
     Link *link;
-    bool told; /* of a failure, at a meeting that ranks_settle has yet to report */
-    bool lost; /* a rank did not answer, so no more can be said */
+    bool entangled; /* the others may be waiting for us in a GPU's collective, not at a meeting */
+    bool told;      /* of a failure, at a meeting that ranks_settle has yet to report */
+    bool lost;      /* a rank did not answer, so no more can be said */
 } Ranks;
 
 static inline int ranks_count(const Ranks *ranks) { return ranks ? ranks->count : 1; }

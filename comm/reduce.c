@@ -157,6 +157,7 @@ static Status connect_ranks(Reducer *reducer) {
     TRY(transport_cuda(reducer));
     /* NCCL connects peers on first use, which must not happen while a step is being recorded. */
     TRY(ranks_meet(reducer->ranks));
+    reducer->ranks->entangled = true;
     reducer_finish(reducer);
     TRY(reducer->status);
     return reducer->transport.wait(reducer);
@@ -176,6 +177,8 @@ Status reducer_open(Reducer **reducer, Ranks *ranks, Backend *backend, Reduction
 }
 
 void reducer_close(Reducer *reducer) {
-    if (reducer && reducer->transport.close) reducer->transport.close(reducer);
+    if (!reducer) return;
+    if (reducer->transport.close) reducer->transport.close(reducer);
+    reducer->ranks->entangled = false;
     free(reducer);
 }

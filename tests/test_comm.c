@@ -224,6 +224,7 @@ static void one_ranks_failure_is_everyones(void **state) {
 
 /* As when GPUs time out in a collective, which names nobody. */
 static Status one_is_silent(Member *member) {
+    member->ranks.entangled = true;
     member->ranks.lost = member->number == 1;
     return fail(STATUS_DEVICE, "timed out");
 }

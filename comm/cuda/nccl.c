@@ -103,6 +103,7 @@ Status nccl_open(Reducer *reducer) {
     ncclUniqueId id;
     if (ranks->rank == 0) TRY(check(nccl, nccl->GetUniqueId(&id)));
     TRY(ranks_gather(ranks, &id, 1, sizeof id));
+    ranks->entangled = true;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     return complete(reducer,
