@@ -134,6 +134,18 @@ static void ranks_must_agree(void **state) {
     succeed("test ! -e run");
 }
 
+static void a_failure_waits_for_a_rank_that_is_still_reading(void **state) {
+    (void)state;
+    need_mpi();
+    succeed("mlpc " SHORT "--out run && cp -r run before && mkfifo slow");
+    const char *flags = "--target side --device cpu --out run --overwrite";
+    expect(1, "rank 1: cannot",
+           "timeout 60 sh -c 'exec >slow; sleep 5; cat t.csv' & " MPIRUN
+           "-n 1 mlpc train slow %s : -n 1 mlpc train absent.csv %s",
+           flags, flags);
+    succeed("diff -r before run");
+}
+
 static void wrong_calls_are_refused_once(void **state) {
     (void)state;
     succeed("mlpc " SHORT "--out run");
@@ -304,6 +316,21 @@ static void gpu_ranks_stream_their_rows(void **state) {
     expect_same("one", "many");
 }
 
+/* The ranks' shares give them windows of 3, 3 and 5 steps. */
+static void gpu_ranks_stream_in_unlike_windows(void **state) {
+    (void)state;
+    need_gpu();
+    succeed(
+        "awk 'BEGIN { for (r = 0; r <= 8300; r++) { for (c = 0; c < 784; c++)"
+        " printf r ? \"%%d,\" : \"x%%d,\", r ? (r * c + r) %% 97 : c; print r ? r %% 7 : \"y\" } }'"
+        " > long.csv");
+    const char *recipe = "train long.csv --target y --val-split 0 --hidden 16 --batch 8192"
+                         " --micro-batch 1024 --steps 40 --log-every 1 --device cuda --gpu 0";
+    succeed("mlpc %s --out one", recipe);
+    succeed("MLPC_RESIDENT_MIB=0 mlpc %s --gpus 3 --timeout 30 --out many", recipe);
+    expect_same("one", "many");
+}
+
 /* Wide enough that two layers' gradients leave during the backward pass. */
 #define WIDE                                                                                       \
     DATA "--hidden 1536,1536,1536 --dropout 0.2 --clip 0.05 --micro-batch 16 --steps 3"            \
@@ -358,6 +385,7 @@ int main(int argc, char **argv) {
         ranks_test(the_default_micro_batch_is_a_ranks_share),
         ranks_test(one_ranks_overflow_skips_the_step_on_all),
         ranks_test(ranks_must_agree),
+        ranks_test(a_failure_waits_for_a_rank_that_is_still_reading),
         ranks_test(wrong_calls_are_refused_once),
         ranks_test(a_launcher_that_mpi_cannot_join_is_refused),
         ranks_test(bench_prints_one_line),
@@ -367,6 +395,7 @@ int main(int argc, char **argv) {
         ranks_test(a_signal_to_one_rank_stops_all),
         ranks_test(gpu_ranks_give_one_ranks_bits),
         ranks_test(gpu_ranks_stream_their_rows),
+        ranks_test(gpu_ranks_stream_in_unlike_windows),
         ranks_test(gpu_overlap_changes_no_bit),
         ranks_test(gpu_overlap_changes_no_bit_on_the_general_path),
         ranks_test(gpu_ranks_under_mpirun),

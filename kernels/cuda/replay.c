@@ -43,7 +43,10 @@ static void queue_graphs(Cuda *cuda, int n, const void *context) {
     const Script *script = context;
     const Plan *plan = &cuda->backend.plan;
     const int passes = script->split == SPLIT_TRAIN ? ceil_div(plan->batch, plan->micro_batch) : 1;
-    for (int size = 0; size < GRAPH_SIZES; size++) {
+    /* NCCL needs all ranks to record and launch the same graphs, and `n` follows each one's own
+     * window of streamed rows. */
+    const bool collective = script->split == SPLIT_TRAIN && cuda->backend.wait;
+    for (int size = collective ? GRAPH_SIZES - 1 : 0; size < GRAPH_SIZES; size++) {
         const int steps = graph_sizes[size];
         if (steps > 1 && (int64_t)steps * passes * plan->net.layers > MAX_RECORDED_LAYERS) continue;
         cudaGraphExec_t *graph = &cuda->graphs[script->recording][size];
