@@ -40,7 +40,21 @@ struct Reduction {
     Terms terms;
 };
 
-static int gpus() { return min_int(cuda_device_count(), CLIQUE_RANKS); }
+// The clique needs every GPU to address every other. If some cannot, the ranks share the first.
+static int usable_gpus() {
+    const int count = min_int(cuda_device_count(), CLIQUE_RANKS);
+    for (int gpu = 0; gpu < count; gpu++)
+        for (int peer = 0, can = 0; peer < count; peer++)
+            if (peer != gpu && (cudaDeviceCanAccessPeer(&can, gpu, peer) != cudaSuccess || !can))
+                return 1;
+    return count;
+}
+
+static int gpus() {
+    static const int count = usable_gpus();
+    return count;
+}
+
 static int most_ranks() { return gpus() > 1 ? gpus() : CLIQUE_RANKS; }
 
 // A stream for each rank, on a GPU that can address all the others.
@@ -185,7 +199,7 @@ static ncclComm_t communicator(int ranks, int rank) {
 
 template <class T>
 static void with_nccl(const Reduction<T> &r, int) {
-    if (gpus() < r.size.ranks) decline("needs a GPU for each rank");
+    if (gpus() < r.size.ranks) decline("needs a GPU for each rank, with peer access");
     constexpr ncclDataType_t TYPES[] = {ncclFloat64, ncclFloat32, ncclFloat16, ncclBfloat16,
                                         ncclInt32};
     constexpr ncclRedOp_t OPERATORS[] = {ncclSum, ncclProd, ncclMin, ncclMax};
