@@ -164,14 +164,14 @@ static Status plan_length(Run *run, const Defaults *defaults) {
                                    fmin(floor(defaults->warmup * (double)at->steps), 1e9));
 }
 
-static Status plan_stopping(Run *run, const Defaults *defaults) {
+static Status plan_stopping(Run *run) {
     Settings *settings = run->settings;
     const bool classify = run->state.model.encoding->task == TASK_CLASSIFY;
     if (settings->keep == KEEP_ACCURACY && !classify)
         return fail(STATUS_USAGE, "--keep accuracy needs --task classify");
     if (run->rows[SPLIT_VALIDATE]) {
         TRY(settings_default(settings, "keep", classify ? "accuracy" : "loss"));
-        return settings_default_number(settings, "patience", defaults->patience);
+        return settings_default(settings, "patience", "0");
     }
     TRY(settings_default(settings, "keep", "last"));
     if (settings->patience || settings->keep != KEEP_LAST)
@@ -188,7 +188,7 @@ static Status plan_run(Run *run) {
     TRY(engine_net(model, settings, &defaults));
     TRY(engine_defaults(settings, &defaults, model->encoding->task));
     TRY(plan_length(run, &defaults));
-    return plan_stopping(run, &defaults);
+    return plan_stopping(run);
 }
 
 static Status open_device(Run *run) {

@@ -7,7 +7,7 @@
 #include "base/grow.h"
 #include "data/reader.h"
 
-enum { MAX_RANK = 32, FIRST_READ = 1 << 20 };
+enum { MAX_RANK = 32, FIRST_READ = 1 << 20, LEAST_MAPPED = 1 << 24 };
 static const char NPY_MAGIC[] = "\x93NUMPY";
 static const bool HOST_IS_BIG = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
 
@@ -114,7 +114,8 @@ static size_t row_bytes(const Reader *reader) {
     return (size_t)reader->columns * cell_bytes(((const Layout *)reader->state)->type);
 }
 
-/* A plain file's size is checked at once, and its cells are mapped if they are aligned. */
+/* A plain file's size is checked at once, and its cells are mapped if they are aligned. A small
+ * file is copied instead, which is safe from a rewrite during the run. */
 static Status plan_mapping(Reader *reader, const Layout *layout) {
     const Input *input = &reader->input;
     struct stat file;
@@ -123,7 +124,8 @@ static Status plan_mapping(Reader *reader, const Layout *layout) {
         return STATUS_OK;
     const size_t claimed = layout->header_bytes + layout->sizes[0] * row_bytes(reader);
     if ((size_t)file.st_size != claimed) return wrong_size(reader, (size_t)file.st_size > claimed);
-    reader->mapped = layout->header_bytes % cell_bytes(layout->type) == 0;
+    reader->mapped =
+        claimed >= LEAST_MAPPED && layout->header_bytes % cell_bytes(layout->type) == 0;
     return STATUS_OK;
 }
 

@@ -1,3 +1,5 @@
+#include <float.h>
+
 #include "base/grow.h"
 #include "data/learn.h"
 #include "data/spelling.h"
@@ -47,6 +49,10 @@ static int compare_names(const void *left, const void *right) {
     return strcmp(*(char *const *)left, *(char *const *)right);
 }
 
+static bool is_long_code(const char *text) {
+    return *text != '0' && strspn(text, "0123456789") > DBL_DIG;
+}
+
 /* Numbers keep the file's spelling where theirs would differ, as for 007. */
 static Status respell(Column *column, const Words *spellings, const Distinct *numbers,
                       int32_t count) {
@@ -56,6 +62,14 @@ static Status respell(Column *column, const Words *spellings, const Distinct *nu
         const Distinct *found =
             bsearch(&number, numbers, (size_t)count, sizeof *numbers, compare_doubles);
         if (!found) continue;
+        const char *earlier = column->categories[found - numbers];
+        if (is_long_code(earlier) && is_long_code(words_text(spellings, i)) &&
+            strcmp(earlier, words_text(spellings, i)) != 0 &&
+            strcmp(earlier, number_text(number).chars) != 0)
+            return fail(STATUS_DATA,
+                        "%s and %s in column %s are too long to tell apart as numbers; put a "
+                        "letter before each code",
+                        words_text(spellings, i), earlier, column->name);
         free(column->categories[found - numbers]);
         TRY(copy_string(&column->categories[found - numbers], words_text(spellings, i)));
     }

@@ -235,6 +235,14 @@ static Status settle_task(Chooser *chooser, Place place, Distinct *values, int32
     TRY(judge(chooser, encoding->target->position, &verdict));
     const bool words = verdict.type != COLUMN_NUMBER;
     const Words *texts = place.table->text ? &place.table->text[place.index].words : NULL;
+    /* The numbers come first in `values`. */
+    if (encoding->task == TASK_AUTO && texts && verdict.odd_word >= 0 &&
+        (has_fractions(place) || (all > FEW_CLASSES && !isnan(values[FEW_CLASSES].cell))))
+        return fail(STATUS_DATA,
+                    "%s:%ld: the target %s mixes numbers with words such as '%.60s'; correct them, "
+                    "list them under --missing, or insist with --task classify",
+                    place.table->name, (long)texts->word[verdict.odd_word].line,
+                    encoding->target->name, words_text(texts, verdict.odd_word));
     int32_t count = 0;
     for (int32_t i = 0; i < all; i++) {
         const int32_t word = isnan(values[i].cell) ? word_of_cell(values[i].cell) : -1;

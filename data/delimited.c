@@ -2,6 +2,7 @@
  * a word of its column. What a column is gets decided later, from all of its cells. */
 #include "base/grow.h"
 #include "data/encoding.h"
+#include "data/preview.h"
 #include "data/skim.h"
 #include "data/sniff.h"
 #include "data/spelling.h"
@@ -18,6 +19,8 @@ typedef struct {
     struct csv_parser parser;
     Heading heading;
     Words missing; /* the user's own spellings */
+    double *codes; /* [code_count]: those that are numbers */
+    int code_count;
     bool may_skim, finished;
     Status status;
 
@@ -30,10 +33,20 @@ typedef struct {
     int64_t count, end; /* its cells so far, and the same up to its last filled one */
 } Delimited;
 
+static bool is_missing_code(const Delimited *file, const char *text) {
+    double value = 0;
+    if (!file->code_count || !parse_number(text, file->reader->dialect.decimal, &value))
+        return false;
+    for (int i = 0; i < file->code_count; i++)
+        if (file->codes[i] == value) return true;
+    return false;
+}
+
 static Status read_cell(Delimited *file, const char *text, size_t length, double *cell) {
     const Reader *reader = file->reader;
     ColumnText *column = &file->table->text[file->count];
-    const bool gap = length == 0 || words_find(&file->missing, text) >= 0;
+    const bool gap =
+        length == 0 || words_find(&file->missing, text) >= 0 || is_missing_code(file, text);
     /* Most words recur, and looking one up is quicker than finding that it is no number. */
     const bool known = !gap && words_find(&column->words, text) >= 0;
     if (!gap && !known && strlen(text) == length &&
@@ -194,6 +207,7 @@ static void close_file(void *state) {
     csv_free(&file->parser);
     words_free(&file->heading.names);
     words_free(&file->missing);
+    free(file->codes);
     free(file->cells);
     free(file->lines);
     free(file);
@@ -211,10 +225,12 @@ Status delimited_open(Reader *reader) {
     reader->columns = file->heading.columns;
     if (reader->model) TRY(words_add_list(&file->missing, reader->model->missing));
     TRY(words_add_list(&file->missing, reader->dialect.missing));
+    TRY(NEW(file->codes, file->missing.count + 1));
+    for (int32_t i = 0; i < file->missing.count; i++)
+        file->code_count +=
+            parse_number(words_text(&file->missing, i), '.', &file->codes[file->code_count]);
     /* The fast lane would take a delimiter, or a number that means "missing", for a value. */
     file->may_skim = !strchr("0123456789+-.eE", reader->dialect.delimiter) &&
-                     reader->dialect.delimiter != reader->dialect.decimal;
-    for (int32_t i = 0; i < file->missing.count; i++)
-        file->may_skim &= !scan_number(words_text(&file->missing, i), '.', &(double){0});
+                     reader->dialect.delimiter != reader->dialect.decimal && file->code_count == 0;
     return STATUS_OK;
 }

@@ -193,12 +193,15 @@ static int choose_bins(const Fitter *fitter) {
     return bins < 3 ? 0 : bins;
 }
 
-static Status fit_features(const Fitter *fitter) {
+static Status fit_features(const Fitter *fitter, Text *notes) {
     const bool unscaled = fitter->options->unscaled;
     bool fitted = false;
     if (!unscaled && fitter->options->bins <= 0)
         TRY(fit_plainly(fitter->encoding, fitter->dataset, fitter->train, fitter->options->fourier,
                         &fitted));
+    if (fitted && fitter->dataset->main.text)
+        text_add(notes, "the columns look like pixels, so they share one scale (--bins N makes "
+                        "them a table)\n");
     for (int i = 0; i < fitter->encoding->features && !fitted; i++) {
         Column *column = &fitter->encoding->feature[i];
         if (unscaled && column->type != COLUMN_NUMBER)
@@ -213,11 +216,11 @@ static Status fit_features(const Fitter *fitter) {
 }
 
 Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
-                    const DataOptions *options) {
+                    const DataOptions *options, Text *notes) {
     Fitter fitter = {encoding, dataset, train, .options = options};
     fitter.bins = choose_bins(&fitter);
     TRY(NEW(fitter.values, train.count));
-    Status status = fit_features(&fitter);
+    Status status = fit_features(&fitter, notes);
     const bool scales_targets = encoding->task == TASK_REGRESS && !options->unscaled;
     for (int i = 0; i < encoding->targets && scales_targets && !status; i++)
         status = with_lookup(&fitter, &encoding->target[i], fit_target);

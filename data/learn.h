@@ -19,7 +19,7 @@ Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOpti
 
 /* Learns every scale, bin and category from the training rows. */
 Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
-                    const DataOptions *options);
+                    const DataOptions *options, Text *notes);
 
 /* Of each column's numbers; an empty column's low is above its high. */
 typedef struct {

@@ -17,8 +17,25 @@ static bool is_whole(const Table *table, const Encoding *encoding) {
            table->columns == encoding->file_columns + apart;
 }
 
-static Status find_name(Place *place, const Table *table, const Column *column, const char *role) {
-    *place = (Place){table, table_find(table, column->name, column->position)};
+static bool has_name(const Column *columns, int count, const char *name) {
+    for (int i = 0; i < count; i++)
+        if (strcmp(columns[i].name, name) == 0) return true;
+    return false;
+}
+
+/* In any case, unless that would take the column T for the model's other column t. */
+static int find_column(const Table *table, const Encoding *encoding, const Column *column) {
+    const int index = table_find(table, column->name, column->position);
+    const char *name = index < 0 ? column->name : words_text(&table->names, index);
+    const bool taken =
+        strcmp(name, column->name) != 0 && (has_name(encoding->feature, encoding->features, name) ||
+                                            has_name(encoding->target, encoding->targets, name));
+    return taken ? -1 : index;
+}
+
+static Status find_name(Place *place, const Table *table, const Encoding *encoding,
+                        const Column *column, const char *role) {
+    *place = (Place){table, find_column(table, encoding, column)};
     if (place->index >= 0) return STATUS_OK;
     return fail(STATUS_DATA, "%s: there is no column '%s', which is the model's %s", table->name,
                 column->name, role);
@@ -27,7 +44,7 @@ static Status find_name(Place *place, const Table *table, const Column *column, 
 Status match_feature(Place *place, const Dataset *dataset, const Encoding *encoding, int feature) {
     const Table *table = &dataset->main;
     const Column *column = &encoding->feature[feature];
-    if (by_name(table, encoding)) return find_name(place, table, column, "input");
+    if (by_name(table, encoding)) return find_name(place, table, encoding, column, "input");
     *place = (Place){table, column->position};
     if (table->row_ends) {
         /* Only a LIBSVM file that counts from 0 names a column after its position. */
@@ -65,7 +82,7 @@ Status match_target(Place *place, const Dataset *dataset, const Encoding *encodi
                     encoding->targets == 1 ? "" : "s");
     }
     const Table *table = &dataset->main;
-    if (by_name(table, encoding)) return find_name(place, table, column, "target");
+    if (by_name(table, encoding)) return find_name(place, table, encoding, column, "target");
     *place = (Place){table, column->position};
     if (is_whole(table, encoding) && place->index < table->columns) return STATUS_OK;
     return fail(STATUS_DATA, "%s: the target '%s' is not in the data; give it with --labels",

@@ -107,6 +107,12 @@ static Status set_scales(Encoding *encoding, const Spread *spreads, double pixel
     return STATUS_OK;
 }
 
+static bool only_pixels(const Spread *spreads, int count, double pixels) {
+    for (int i = 0; i < count; i++)
+        if (spreads[i].range > 0 && !is_pixel(&spreads[i], pixels)) return false;
+    return pixels > 0;
+}
+
 static bool only_numbers(const Encoding *encoding, const Table *table) {
     for (int i = 0; i < encoding->features; i++) {
         const Column *column = &encoding->feature[i];
@@ -132,7 +138,7 @@ Status fit_plainly(Encoding *encoding, const Dataset *dataset, Subset train, int
             (Spread){column, ranges.low[column], .range = ranges.high[column] - ranges.low[column]};
     }
     const double pixels = status ? 0 : pixel_range(spreads, count, ranges.scratch);
-    *fitted = !status && (!table->text || pixels > 0);
+    *fitted = !status && (!table->text || only_pixels(spreads, count, pixels));
     if (*fitted) {
         find_moments(spreads, count, table, train, ranges.scratch);
         status = set_scales(encoding, spreads, pixels, octaves);

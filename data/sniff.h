@@ -2,8 +2,6 @@
 #ifndef MLPC_DATA_SNIFF_H
 #define MLPC_DATA_SNIFF_H
 
-#include <csv.h>
-
 #include "data/reader.h"
 
 typedef struct {
@@ -14,10 +12,5 @@ typedef struct {
 
 /* Settles the delimiter and the decimal mark in the reader's dialect, too. */
 Status sniff(Reader *reader, Heading *heading);
-
-/* Shared with the reader, so that both see the same cells. */
-void start_parser(struct csv_parser *parser, char delimiter);
-char *trim_cell(char *cell, size_t *length);
-Status check_text(const char *cell, size_t length, const char *file, int64_t line);
 
 #endif

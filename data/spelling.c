@@ -113,7 +113,8 @@ static void skip_currency(const char **at) {
 
 /* Copies the digits before the decimal mark, without the marks between thousands. */
 static size_t copy_grouped(char *to, size_t room, const char **at, char decimal) {
-    const char *const marks[] = {decimal == ',' ? "." : ",", " ", "'", "\xC2\xA0", "\xE2\x80\xAF"};
+    const char *const marks[] = {
+        decimal == ',' ? "." : ",", " ", "'", "\xC2\xA0", "\xE2\x80\xAF", "’"};
     size_t length = 0;
     while (is_digit(**at) && length < room) to[length++] = *(*at)++;
     if (length == 0 || length > 3 || to[0] == '0') return length;
@@ -159,6 +160,7 @@ static bool parse_time(const char *text, double *seconds) {
     static const char *const FORMS[] = {"%I:%M:%S %p", "%I:%M %p", "%H:%M:%S", "%H:%M", "%H%M%S"};
     *seconds = 0;
     if (*text == 0) return true;
+    text += *text == ',';
     if (*text != 'T' && *text != ' ') return false;
     for (size_t i = 0; i < COUNT(FORMS); i++) {
         struct tm time = {0};
@@ -179,20 +181,22 @@ bool parse_date(const char *text, DateOrder order, double *days) {
     static const struct {
         const char *form;
         DateOrder order;
+        size_t length; /* where a looser spelling would more likely be something else */
     } FORMS[] = {
-        {"%Y-%m-%d", DATES_AUTO},        {"%Y/%m/%d", DATES_AUTO},
-        {"%Y.%m.%d", DATES_AUTO},        {"%d/%m/%Y", DATES_DAY_FIRST},
-        {"%m/%d/%Y", DATES_MONTH_FIRST}, {"%d-%m-%Y", DATES_DAY_FIRST},
-        {"%m-%d-%Y", DATES_MONTH_FIRST}, {"%d/%m/%y", DATES_DAY_FIRST},
-        {"%m/%d/%y", DATES_MONTH_FIRST}, {"%d.%m.%Y", DATES_AUTO},
-        {"%d %b %Y", DATES_AUTO},        {"%d-%b-%Y", DATES_AUTO},
-        {"%d-%b-%y", DATES_AUTO},        {"%b %d, %Y", DATES_AUTO},
-        {"%b %d %Y", DATES_AUTO},        {"%Y%m%d", DATES_AUTO},
+        {"%Y-%m-%d", DATES_AUTO, 0},        {"%Y/%m/%d", DATES_AUTO, 0},
+        {"%Y.%m.%d", DATES_AUTO, 0},        {"%d/%m/%Y", DATES_DAY_FIRST, 0},
+        {"%m/%d/%Y", DATES_MONTH_FIRST, 0}, {"%d-%m-%Y", DATES_DAY_FIRST, 0},
+        {"%m-%d-%Y", DATES_MONTH_FIRST, 0}, {"%d/%m/%y", DATES_DAY_FIRST, 0},
+        {"%m/%d/%y", DATES_MONTH_FIRST, 0}, {"%d.%m.%Y", DATES_AUTO, 0},
+        {"%d.%m.%y", DATES_AUTO, 8},        {"%d %b %Y", DATES_AUTO, 0},
+        {"%d-%b-%Y", DATES_AUTO, 0},        {"%d-%b-%y", DATES_AUTO, 0},
+        {"%b %d, %Y", DATES_AUTO, 0},       {"%b %d %Y", DATES_AUTO, 0},
+        {"%Y-%m", DATES_AUTO, 7},           {"%Y%m%d", DATES_AUTO, 8},
     };
     for (size_t i = 0; i < COUNT(FORMS); i++) {
         if (FORMS[i].order != DATES_AUTO && FORMS[i].order != order) continue;
-        if (i == COUNT(FORMS) - 1 && strspn(text, "0123456789") != 8) continue;
-        struct tm date = {0};
+        if (FORMS[i].length && strcspn(text, " T,") != FORMS[i].length) continue;
+        struct tm date = {.tm_mday = 1};
         const char *rest = strptime_l(text, FORMS[i].form, &date, c_locale());
         double seconds = 0;
         /* %Y also reads the 24 of 01/02/24. */

@@ -164,7 +164,7 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
     if (share > 0 && !validation) TRY(hold_out(partition, strata, share, options->seed));
 
     const Subset train = {partition->order, partition->usable - partition->held};
-    if (!kept) TRY(fit_encoding(encoding, dataset, train, options));
+    if (!kept) TRY(fit_encoding(encoding, dataset, train, options, notes));
     encoding_describe(encoding, notes);
     if (!kept) note_slips(dataset, encoding, notes);
     TRY(examples_bind(&training->train, dataset, encoding, WANT_TARGETS, notes));

@@ -29,16 +29,27 @@ bool has_fractions(Place place) {
     return false;
 }
 
-/* Such as id, user_id or PassengerId, but not paid. */
+/* Such as id, SK_ID_CURR, PassengerId or userid, but not paid. */
 static bool is_id_name(const char *name) {
-    const size_t length = strlen(name);
-    if (strcasecmp_l(name, "index", c_locale()) == 0 || strcmp(name, "rownames") == 0 ||
-        strncmp(name, "Unnamed: ", 9) == 0)
-        return true;
-    if (length < 2 || strcasecmp_l(name + length - 2, "id", c_locale()) != 0) return false;
-    const char *before = name + length - 3 + (length == 2);
-    return length == 2 || strchr("_ .-", *before) ||
-           (before[1] == 'I' && *before >= 'a' && *before <= 'z');
+    static const char *const NAMES[] = {"index",   "rownames",  "userid", "customerid", "clientid",
+                                        "orderid", "productid", "itemid", "patientid"};
+    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++)
+        if (strcasecmp_l(name, NAMES[i], c_locale()) == 0) return true;
+    for (const char *at = name; *at; at++) {
+        if (strncasecmp_l(at, "id", 2, c_locale()) != 0 || !strchr("_ .-", at[2])) continue;
+        if (at == name || strchr("_ .-", at[-1]) || (*at == 'I' && at[-1] >= 'a' && at[-1] <= 'z'))
+            return true;
+    }
+    return strncmp(name, "Unnamed: ", 9) == 0;
+}
+
+/* pandas and R write their row labels first with no name, which becomes 1, or 1.1 if that is taken.
+ */
+static bool is_nameless_index(Place place, const char *name) {
+    const Words *names = &place.table->names;
+    if (names->count < 2 || place.index > 0 || place.table->rows < MIN_ID_ROWS) return false;
+    return strcmp(name, "1.1") == 0 ||
+           (strcmp(name, "1") == 0 && strcmp(words_text(names, 1), "2") != 0);
 }
 
 /* A measurement does not fill a range of whole numbers without once repeating itself. */
@@ -50,11 +61,7 @@ static Status judge_numbers(Verdict *verdict, Place place, const char *name,
     const bool counts =
         !years && ((span == rows && profile->low <= 1 && rows >= MIN_ID_ROWS) ||
                    (span >= rows && span <= 2.0 * rows && rows >= MIN_SHUFFLED_ID_ROWS));
-    /* pandas and R write their row labels first, under an empty name, which becomes "1". */
-    const bool labels_rows = place.table->names.count > 1 && place.index == 0 &&
-                             strcmp(name, "1") == 0 && rows >= MIN_ID_ROWS &&
-                             strcmp(words_text(&place.table->names, 1), "2") != 0;
-    const bool named = labels_rows || is_id_name(name);
+    const bool named = is_nameless_index(place, name) || is_id_name(name);
     if (!(counts || named) || has_fractions(place)) return STATUS_OK;
     Distinct *distinct = NULL;
     int32_t count = 0;
@@ -123,32 +130,46 @@ Status judge_column(Verdict *verdict, Place place, const char *name, const Profi
     return status;
 }
 
-static bool ends_in_its_sum(const Table *table, int column) {
+/* Without a label as evidence, it takes a few positive values, and gives up early. */
+static bool ends_in_its_sum(const Table *table, int column, bool labelled) {
+    enum { LEAST_TERMS = 5 };
     const double last = table_cell(table, table->rows - 1, column);
     double sum = 0;
-    for (int32_t row = 0; row < table->rows - 1; row++) {
+    int32_t terms = 0;
+    for (int32_t row = 0; row < table->rows - 1 && (labelled || sum < 2 * last); row++) {
         const double cell = table_cell(table, row, column);
+        if (!labelled && cell < 0) return false;
         if (!isnan(cell)) sum += cell;
+        terms += cell > 0;
     }
-    return fabs(sum - last) < 1e-3 * fabs(last);
+    return fabs(sum - last) < 1e-3 * fabs(last) && (labelled || terms >= LEAST_TERMS);
 }
 
-Status refuse_totals(const Table *table) {
-    if (!table->text || table->rows < 3) return STATUS_OK;
-    int64_t line = 0;
+/* The line of a word such as "Total" that only the last row has, or 0. */
+static int64_t total_label_line(const Table *table) {
     for (int column = 0; column < table->columns; column++) {
         const double cell = table_cell(table, table->rows - 1, column);
         const int32_t word = isnan(cell) ? word_of_cell(cell) : -1;
         const Words *words = &table->text[column].words;
         if (word < 0 || words->word[word].uses > 1) continue;
         const char *text = words_text(words, word);
-        if (strcasestr(text, "total") || strcasecmp_l(text, "sum", c_locale()) == 0 ||
+        if (strcasestr(text, "total") || strcasestr(text, "gesamt") ||
+            strcasecmp_l(text, "sum", c_locale()) == 0 ||
             strcasecmp_l(text, "summe", c_locale()) == 0)
-            line = words->word[word].line;
+            return words->word[word].line;
     }
-    for (int column = 0; line && column < table->columns; column++)
-        if (ends_in_its_sum(table, column))
-            return fail(STATUS_DATA, "%s:%ld: this row holds totals, not data; remove it",
-                        table->name, (long)line);
-    return STATUS_OK;
+    return 0;
+}
+
+Status refuse_totals(const Table *table) {
+    if (!table->text || table->rows < 3) return STATUS_OK;
+    const int64_t line = total_label_line(table);
+    int sums = 0;
+    for (int column = 0; column < table->columns; column++)
+        sums += ends_in_its_sum(table, column, line > 0);
+    if (line && sums)
+        return fail(STATUS_DATA, "%s:%ld: this row holds totals, not data; remove it", table->name,
+                    (long)line);
+    if (sums < 2 || 4 * sums < table->columns) return STATUS_OK;
+    return fail(STATUS_DATA, "%s: the last row holds totals, not data; remove it", table->name);
 }

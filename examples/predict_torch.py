@@ -3,7 +3,7 @@
 
     predict_torch.py run/model.safetensors data.csv
 
-The table is comma-separated, with the training file's columns; dates are in ISO form.
+The table is comma-separated, with the training file's columns, plain numbers and ISO dates.
 """
 
 import csv
@@ -17,7 +17,7 @@ import torch
 from safetensors import safe_open
 
 Column = dict[str, Any]
-MISSING = {"", "NA", "?", "N/A", "n/a", "nan", "NaN", "null", "NULL"}
+MISSING = {"", "?", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}  # in any case
 ACTIVATIONS = {
     "gelu": torch.nn.GELU(),
     "gelu-tanh": torch.nn.GELU(approximate="tanh"),
@@ -64,7 +64,7 @@ def encode_numbers(values: torch.Tensor, column: Column) -> torch.Tensor:
     return torch.cat(parts, dim=1)
 
 
-def category_key(cell: str) -> str | float:
+def key_of(cell: str) -> str | float:
     """Numbers compare as numbers, so that 1.0 is the category 1."""
     try:
         return float(cell)
@@ -72,10 +72,18 @@ def category_key(cell: str) -> str | float:
         return cell
 
 
+def category_of(cell: str, names: list[str]) -> int:
+    """By its spelling, or else in any case; -1 if it is unknown."""
+    exact = (i for i, name in enumerate(names) if key_of(name) == key_of(cell))
+    loose = (i for i, name in enumerate(names) if name.lower() == cell.lower())
+    return next(exact, next(loose, -1))
+
+
 def encode(cells: list[str], column: Column) -> torch.Tensor:
     if column["type"] == "category":
-        keys = [category_key(name) for name in column["categories"]]
-        return torch.tensor([[key == cell for key in keys] for cell in map(category_key, cells)])
+        names = column["categories"]
+        index = {cell: category_of(cell, names) for cell in set(cells)}
+        return torch.tensor([[index[cell]] for cell in cells]) == torch.arange(len(names))
     values = torch.tensor([[value_of(cell, column)] for cell in cells], dtype=torch.float64)
     return encode_numbers(values, column)
 
@@ -85,19 +93,19 @@ def main(model: str, table: str) -> None:
     with open(table, newline="", encoding="utf-8-sig") as file:
         rows = [[c.strip() for c in row] for row in csv.reader(file, skipinitialspace=True) if row]
     header = rows.pop(0) if encoding["header"] else []
-    missing = MISSING | {word.strip() for word in encoding.get("missing", "").split(",")}
+    gaps = {"NA"} | {key_of(word.strip()) for word in encoding.get("missing", "").split(",")}
+    rows = [["" if c.lower() in MISSING or key_of(c) in gaps else c for c in row] for row in rows]
     inputs = []
     for column in encoding["features"]:
         index = header.index(column["name"]) if header else column["position"]
-        cells = ["" if row[index] in missing else row[index] for row in rows]
-        inputs.append(encode(cells, column).float())
+        inputs.append(encode([row[index] for row in rows], column).float())
     with torch.no_grad():
         outputs = net(torch.cat(inputs, dim=1)).double()
 
     targets, writer = encoding["targets"], csv.writer(sys.stdout, lineterminator="\n")
     if encoding["task"] == "classify":
         classes = targets[0]["categories"]
-        writer.writerow([targets[0]["name"], *classes])
+        writer.writerow([targets[0]["name"], *(f"p_{name}" for name in classes)])
         writer.writerows([classes[row.argmax()], *row.tolist()] for row in outputs.softmax(dim=1))
     else:
         writer.writerow(target["name"] for target in targets)

@@ -12,7 +12,6 @@ typedef struct {
     int epochs; /* for the batch given to defaults_choose, where there is one */
     double lr, beta1, beta2, weight_decay, clip, dropout, smoothing;
     double warmup; /* a share of all steps */
-    int patience;  /* in epochs; 0 never stops early */
 } Defaults;
 
 /* `rows` are the training rows. `batch` is the user's, or 0. */

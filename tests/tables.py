@@ -26,7 +26,7 @@ from PIL import Image
 MLPC = str(Path(sys.argv.pop(1)).resolve())
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 HOSTILE = ['*/ #error "x" /*', "back\\slash??/\\", "<script>é</script>", "%s\n%n"]
-GAPS = ["NA", "-999"]
+GAPS = ["NA", "<NA>", "\\N", "-999.0"]
 HEADER = ["serial", HOSTILE[0], HOSTILE[1], "when", "same", "price", "tiny", "kind"]
 
 
@@ -106,6 +106,15 @@ class Tables(unittest.TestCase):
 
     def test_fourier_features(self):
         self.check_ways_out("--ignore price,tiny --fourier 3 --activation relu --hidden 33", 4)
+
+    def test_categories_as_pandas_writes_them(self):
+        self.write("t.csv", [["doors", "y"], *([f"{2 + i % 3}.0", i % 3 / 7] for i in range(30))])
+        self.run_ok(MLPC, "train", "t.csv", "--category", "doors", "--out", "run", "--steps", "1")
+        self.run_ok(MLPC, "export", "run", "--c", "m.c")
+        self.run_ok(os.environ.get("CC", "cc"), "-shared", "-fPIC", "m.c", "-o", "m.so", "-lm")
+        category = ctypes.CDLL(str(self.work / "m.so")).m_category
+        found = [category(0, text) for text in (b"3", b"3.0", b"30", b"3.5", b"")]
+        self.assertEqual(found, [1, 1, -1, -1, -1])
 
     def test_a_sorted_gzipped_file_on_standard_input(self):
         names = ["setosa", "versicolor", "virginica"]

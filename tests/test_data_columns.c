@@ -30,6 +30,53 @@ TEST(columns_are_matched_by_name_or_position) {
     sample_free(&sample);
 }
 
+TEST(no_column_stands_in_for_another) {
+    static const char *const CASES[][3] = {
+        {"0,1,y\n1,2,0\n3,4,1\n", ",0,1,y\n0,7,8,0\n", "7 8\n"},
+        {"0,1,2\n.5,2,0\n3,4,1\n", "1,0\n8,7\n", "7 8\n"},
+        {"v,v,y\n1,2,0\n3,4,1\n", "id,v,v\n0,7,8\n", "7 8\n"},
+        {"a,b,y\n1,2,0\n3,4,1\n", "\"a\" \"b\" \"y\"\n\"1\" 7 8 0\n\"2\" 5 6 1\n", "7 8\n5 6\n"},
+    };
+    Sample sample = {.options.unscaled = true};
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        sample.source.dialect.header = HEADER_YES;
+        assert_ok(sample_text(&sample, CASES[i][0]));
+        assert_encodes_as(&sample, CASES[i][1], CASES[i][2]);
+        sample_free(&sample);
+    }
+    assert_ok(sample_text(&sample, "T,t,y\n1,2,0\n3,4,1\n"));
+    assert_refused(encode_text(&sample, "T\n7\n", WANT_INPUTS), "no column 't'");
+    sample_free(&sample);
+}
+
+TEST(the_models_decimal_mark_settles_unclear_numbers) {
+    Sample sample = {.options.unscaled = true};
+    assert_ok(sample_text(&sample, "a;y\n1,5;0\n2;1\n"));
+    assert_encodes_as(&sample, "a,c\n\"2,125\",3\n", "2.125\n");
+    assert_encodes_as(&sample, "a;c\n8.000;1.2\n", "8000\n");
+    assert_encodes_as(&sample, "a,c\n2.5,3\n", "2.5\n");
+    sample_free(&sample);
+    assert_ok(sample_text(&sample, "a,y\n1.5,0\n2,1\n"));
+    assert_refused(encode_text(&sample, "a;c\n2,125;3\n", WANT_INPUTS), "--decimal");
+    sample_free(&sample);
+}
+
+TEST(dummy_columns_beside_an_amount_are_no_image) {
+    for (int amount = 0; amount < 2; amount++) {
+        Text text = {0};
+        for (int row = 0; row < 80; row++) {
+            for (int i = 0; i < 40; i++) text_add(&text, "%d,", row % 40 == i);
+            text_add(&text, "%d,%d\n", amount * row * row, row % 2);
+        }
+        Sample sample = {0};
+        assert_ok(sample_text(&sample, text.chars));
+        assert_int_equal(sample.training.encoding->feature[40].code.clip, amount);
+        assert_int_equal(strstr(sample.notes.chars, "like pixels") == NULL, amount);
+        sample_free(&sample);
+        text_free(&text);
+    }
+}
+
 TEST(unseen_categories_are_counted_and_unseen_labels_refused) {
     Sample sample = {0};
     assert_ok(sample_text(&sample, "c,ok,y\nred,true,>50K\nblue,false,<=50K\n"));
@@ -89,7 +136,8 @@ TEST(labels_keep_their_header_beside_data_without_one) {
 }
 
 TEST(row_labels_with_gaps_are_left_out) {
-    static const char *const HEADERS[] = {",x,y", "rownames,x,y", "1,2,y"};
+    static const char *const HEADERS[] = {",x,y",       ",1,y",  "rownames,x,y", "SK_ID_CURR,x,y",
+                                          "USERID,x,y", "1,2,y", "paid,x,y"};
     for (size_t i = 0; i < COUNT(HEADERS); i++) {
         Text text = {0};
         text_add(&text, "%s\n", HEADERS[i]);
@@ -97,7 +145,7 @@ TEST(row_labels_with_gaps_are_left_out) {
             text_add(&text, "%d,%d,%d\n", row * row, row % 5, row % 2);
         Sample sample = {.source.dialect.header = HEADER_YES};
         assert_ok(sample_text(&sample, text.chars));
-        assert_int_equal(sample.training.encoding->features, i < 2 ? 1 : 2);
+        assert_int_equal(sample.training.encoding->features, i < 5 ? 1 : 2);
         sample_free(&sample);
         text_free(&text);
     }
@@ -280,6 +328,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_constant_column_has_no_effect),
         cmocka_unit_test(columns_are_matched_by_name_or_position),
+        cmocka_unit_test(no_column_stands_in_for_another),
+        cmocka_unit_test(the_models_decimal_mark_settles_unclear_numbers),
+        cmocka_unit_test(dummy_columns_beside_an_amount_are_no_image),
         cmocka_unit_test(unseen_categories_are_counted_and_unseen_labels_refused),
         cmocka_unit_test(categories_that_differ_in_case_are_pointed_out),
         cmocka_unit_test(a_lone_spelling_is_pointed_out),

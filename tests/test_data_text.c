@@ -38,6 +38,7 @@ TEST(dialects_give_the_same_data) {
         assert_same_as_plain(FILES[i], strlen(FILES[i]), (Dialect){0});
     const char *coded = "size,colour,y\n1.5,red,a\n-1200,blue,b\n-999,red,a\n3,blue,b\n";
     assert_same_as_plain(coded, strlen(coded), (Dialect){.missing = "x,-999"});
+    assert_same_as_plain(coded, strlen(coded), (Dialect){.missing = "-999.0"});
 
     char wide[2 * sizeof PLAIN] = "\xFF\xFE";
     for (size_t i = 0; PLAIN[i]; i++) wide[2 + 2 * i] = PLAIN[i];
@@ -78,6 +79,8 @@ TEST(headers_are_told_from_data) {
         {"5.1,3.5,cat\n4.9,3.0,dog\n4.7,3.2,cat", 3, false},
         {"1 2.5  0\n3  4.5 1\n", 2, false},
         {"0,1,2\n0.5,0.25,1\n0.1,0.2,0\n", 2, true},
+        {",0,1,2\n0,0.5,0.25,1\n1,0.1,0.2,0\n", 2, true},
+        {"2019,2020,2021\n0.5,0.25,1\n0.1,0.2,0\n", 2, true},
         {"shape,kind\nround,a\nflat,b\nround,b\n", 3, true},
         {"round,a\nflat,b\nround,b\n", 3, false},
         {"size,2020,y\n1,2,0\n3,4,1\n", 2, true},
@@ -107,6 +110,10 @@ TEST(bad_text_is_refused_with_line_and_cause) {
         {"a,y\n1,0\n2,1\n3,O\n4,1\n5,0\n", ":4: 'O' in column y"},
         {"oops,1.5,2,cat\n1,2,3,dog\n4,5,6,cat\n7,8,9,dog\n", ":1: 'oops' in column 1"},
         {"a;y\n1,234;0\n2;1\n", "--decimal"},
+        {"a;y\n1;2.581\n2;955\n", ":2: the point in '2.581'"},
+        {"a,y\n1,0.5\n2,tbd\n3,1.5\n4,<5\n", ":3: the target y mixes numbers"},
+        {"n,a,y\np,1,1\nq,2,1\np,3,2\nq,4,2\np,5,1\n,15,7\n", "last row holds totals"},
+        {"a,y\n1,1234567890123456789\n2,1234567890123456788\n3,5\n4,5\n", "too long to tell"},
         {"d,y\n01/02/2024,0\n03/04/2024,1\n", "--date-order"},
         {"n,a,y\np,1,0\nq,2,1\nTotal,3,1\n", ":4: this row holds totals"},
         {"a,y\n1,x\n2,x\n", "1 class"},
@@ -153,6 +160,9 @@ TEST(dates_count_days) {
     } CASES[] = {
         {"2024-01-31", DATES_AUTO, 19753},
         {"31.01.2024", DATES_AUTO, 19753},
+        {"31.01.24", DATES_AUTO, 19753},
+        {"2024-02", DATES_AUTO, 19754},
+        {"31/01/2024, 18:00", DATES_DAY_FIRST, 19753.75},
         {"31 Jan 2024", DATES_AUTO, 19753},
         {"January 31, 2024", DATES_AUTO, 19753},
         {"01/02/2024", DATES_DAY_FIRST, 19754},
@@ -165,6 +175,7 @@ TEST(dates_count_days) {
         assert_true(parse_date(CASES[i].text, CASES[i].order, &days));
         assert_true(days == CASES[i].days);
     }
+    assert_false(parse_date("1.2.3", DATES_AUTO, &days));
     assert_false(parse_date("2023-02-30", DATES_AUTO, &days));
     assert_false(parse_date("01/02/2024", DATES_AUTO, &days));
 }
