@@ -158,7 +158,8 @@ static Status read_batch(Delimited *file, int32_t most) {
     /* A quoted cell may still be open from the last batch, and its row must not be skimmed over. */
     const size_t first_slot = (size_t)table->rows + (file->written > (size_t)table->rows);
     const int64_t first_number = input->line + 1;
-    const int wanted = (int)fmax(1, fmin(most - table->rows, BATCH_CELLS / table->columns));
+    const int fitting = BATCH_CELLS / table->columns;
+    const int wanted = (int)fmax(1, fmin(most - table->rows, fitting));
     TRY(input_hold(input, BATCH_BYTES));
     int count = 0;
     for (size_t end = 1; count < wanted && (count == 0 || input->used < end); count++) {

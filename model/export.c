@@ -7,7 +7,7 @@
 /* The assembler embeds the very headers that this file was compiled with. */
 #define EMBED(name, path)                                                                          \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection");        \
-    extern const char name[] __attribute__((visibility("hidden")))
+    extern const char(name)[] __attribute__((visibility("hidden")))
 
 EMBED(FORMULA_TEXT, "data/formula.h");
 EMBED(EXPORTED_TEXT, "model/exported.h");
@@ -120,9 +120,9 @@ static void add_names(Text *text, const Names *names, const Encoding *encoding) 
     text_add(text, "};\n\nstatic const char *const *const categories[] = {\n");
     for (int i = 0; i < encoding->features; i++) {
         const Column *column = &encoding->feature[i];
-        text_add(text, "    %s\n", column->categories ? "(const char *const[]){" : "NULL,");
+        text_add(text, "    %s\n", column->code.categories ? "(const char *const[]){" : "NULL,");
         for (int k = 0; k < column->code.categories; k++) add_string(text, column->categories[k]);
-        text_add(text, "%s", column->categories ? "    },\n" : "");
+        text_add(text, "%s", column->code.categories ? "    },\n" : "");
     }
     text_add(text, "};\n\n");
 }

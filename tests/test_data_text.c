@@ -27,11 +27,11 @@ TEST(dialects_give_the_same_data) {
         "size;colour;y\n1,5;red;a\n-1.200,0;blue;b\nNA;red;a\n3;blue;b\n",
         "sep=;\nsize;colour;y\n1.5;red;a\n-1200;blue;b\n?;red;a\n3;blue;b\n",
         "size , colour, y \n 1.5 , red, a\n\n-1200, blue , b\n  \nn/a, red, a\n+3, blue, b\n\n",
-        "\"size\",\"colour\",\"y\"\n\"1.5\",\"red\",a\n\"-1,200\",blue,b\n\"\",red,a\n3,blue,"
-        "\"b\"\n",
+        ("\"size\",\"colour\",\"y\"\n\"1.5\",\"red\",a\n\"-1,200\",blue,b\n\"\",red,a\n3,blue,"
+         "\"b\"\n"),
         "Sizes\nBy,me\n\nsize,colour,y\n$1.50,red,a\n(1200),blue,b\nNaN,red,a\n300%,blue,b\n",
-        "\"size \",colour,y\n\" 1.5\",\"red \",a\n1200-,\xC2\xA0\x62lue\xC2\xA0,b\n\" "
-        "\",red,a\n3,blue,b",
+        ("\"size \",colour,y\n\" 1.5\",\"red \",a\n1200-,\xC2\xA0\x62lue\xC2\xA0,b\n\" "
+         "\",red,a\n3,blue,b"),
         "Sizes,,\n,,\nsize,colour,y,\n1.5,red,a,\n-1200,blue,b,\n,red,a,\n3,blue,b,\n",
     };
     for (size_t i = 0; i < COUNT(FILES); i++)
