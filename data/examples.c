@@ -5,7 +5,7 @@
 #include "data/reader.h"
 #include "data/typing.h"
 
-enum { MAX_RUN = 512, ROWS_AHEAD = 8, MAX_FEATURE_NOTES = 20 };
+enum { MAX_RUN = 512, ROWS_AHEAD = 8, BYTES_AHEAD = 8192, MAX_FEATURE_NOTES = 20 };
 
 /* The inputs or the targets. Plain numbers in neighbouring columns form a run, which is encoded as
  * a vector. */
@@ -44,15 +44,22 @@ static int32_t source_row(const Examples *examples, int32_t row) {
 
 static int padded(int width) { return (width + PAD - 1) / PAD * PAD; }
 
-/* Shuffled rows are each a cache miss, which the processor cannot foresee. GCC drops a call
- * that only prefetches, so this must be inlined first. */
-FORMULA void prefetch_row(const Table *table, int32_t row) {
-    enum { LINE = 64, MOST = 1024 };
-    if (table->row_ends) return;
+/* Shuffled rows are each a cache miss, which the processor cannot foresee. Before row `at`, this
+ * asks for those up to a little past it, into the second-level cache, and returns the new count.
+ * GCC drops a call that only prefetches, so this must be inlined first. */
+FORMULA int prefetch_rows(const Examples *examples, const Table *table, const int32_t *rows, int n,
+                          int at, int fetched) {
+    enum { LINE = 64, SECOND_LEVEL = 2 };
     const size_t bytes = (size_t)table->columns * cell_bytes(table->type);
-    const char *first = (const char *)table->cells + (size_t)row * bytes;
-    for (size_t at = 0; at < bytes && at < MOST; at += LINE) __builtin_prefetch(first + at);
-    __builtin_prefetch(first + bytes - 1);
+    if (table->row_ends || bytes > BYTES_AHEAD) return n;
+    for (; fetched < n && fetched - at <= ROWS_AHEAD && (fetched - at) * bytes <= BYTES_AHEAD;
+         fetched++) {
+        const char *first =
+            (const char *)table->cells + source_row(examples, rows[fetched]) * bytes;
+        for (size_t i = 0; i < bytes; i += LINE) __builtin_prefetch(first + i, 0, SECOND_LEVEL);
+        __builtin_prefetch(first + bytes - 1, 0, SECOND_LEVEL);
+    }
+    return fetched;
 }
 
 #define SCALE_RUN(value)                                                                           \
@@ -82,8 +89,7 @@ WIDE static void encode_side(const Examples *examples, const Side *side, const i
                              float *x, int width) {
     const Table *table = side->lookup->place.table;
     for (int at = 0, fetched = 0; at < n; at++) {
-        for (; fetched < n && fetched <= at + ROWS_AHEAD; fetched++)
-            prefetch_row(table, source_row(examples, rows[fetched]));
+        fetched = prefetch_rows(examples, table, rows, n, at, fetched);
         const int32_t row = source_row(examples, rows[at]);
         for (int i = 0; i < side->count;) {
             const int run = side->run[i];
@@ -126,8 +132,7 @@ static void fill_bytes(const void *source, const int32_t *rows, int n, uint8_t *
     const size_t width = (size_t)table->columns;
     prefetch_places(examples, rows, n);
     for (int at = 0, fetched = 0; x && at < n; at++) {
-        for (; fetched < n && fetched <= at + ROWS_AHEAD; fetched++)
-            prefetch_row(table, source_row(examples, rows[fetched]));
+        fetched = prefetch_rows(examples, table, rows, n, at, fetched);
         memcpy(x + at * width, (const char *)table->cells + source_row(examples, rows[at]) * width,
                width);
     }

@@ -68,7 +68,9 @@ void table_take_cells(Table *table, void *cells);
 void table_free(Table *table);
 
 static inline double table_cell(const Table *table, int32_t row, int column) {
-    if (table->text) return ((const double *)table->cells)[(size_t)row * table->columns + column];
+    const size_t at = (size_t)row * table->columns + column;
+    if (table->text) return ((const double *)table->cells)[at];
+    if (table->type == CELL_F32 && !table->row_ends) return ((const float *)table->cells)[at];
     double cell = 0;
     table_read(table, row, column, 1, &cell);
     return cell;

@@ -49,14 +49,17 @@ static size_t cargo_bytes(const Cuda *cuda, const Shipment *shipment) {
 }
 
 /* To nearest even, as the GPU rounds. */
-WIDE static void round_to_bf16(uint16_t *to, const float *from, size_t count) {
+static inline uint32_t bf16_bits(float value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return (isnan(value) ? 0x7fc00000U : bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
+}
+
+/* In pairs, because AVX-512F has no 16-bit lanes. */
+WIDE static void round_to_bf16(uint32_t *pairs, const float *from, size_t count) {
 #pragma omp simd
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits = 0;
-        memcpy(&bits, &from[i], sizeof bits);
-        const uint32_t rounded = bits + 0x7fffU + (bits >> 16 & 1);
-        to[i] = (uint16_t)((isnan(from[i]) ? 0x7fc00000U : rounded) >> 16);
-    }
+    for (size_t i = 0; i < count / 2; i++)
+        pairs[i] = bf16_bits(from[2 * i]) | bf16_bits(from[2 * i + 1]) << 16;
 }
 
 /* Past a short batch's end any row will do. */
@@ -92,7 +95,8 @@ static Status fill(const Cuda *cuda, const Shipment *shipment, int from, int n, 
     const int threads = cuda->backend.plan.threads;
     const size_t block_values = (size_t)block * (size_t)in_pad(cuda);
     const size_t x_stride = cargo_bytes(cuda, shipment), y_stride = y_bytes(cuda);
-    float *scratch = malloc((size_t)threads * block_values * sizeof *scratch);
+    float *scratch =
+        aligned_alloc(PAD * sizeof *scratch, (size_t)threads * block_values * sizeof *scratch);
     if (!scratch) return fail(STATUS_MEMORY, "out of memory while sending rows to the GPU");
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 4) if (n > 16 * block)
     for (int at = 0; at < n; at += block)
