@@ -6,15 +6,13 @@
 #define QUOTED(text) #text
 #define LIBRARY_NAME(major) "libcublasLt.so." QUOTED(major)
 
-#define FUNCTIONS(F)                                                                               \
-    F(Create)                                                                                      \
-    F(Destroy)                                                                                     \
-    F(GetStatusString)                                                                             \
-    F(Matmul)                                                                                      \
-    F(MatmulAlgoGetHeuristic)                                                                      \
-    F(MatmulDescCreate) F(MatmulDescDestroy) F(MatmulDescSetAttribute) F(MatmulPreferenceCreate)   \
-        F(MatmulPreferenceDestroy) F(MatmulPreferenceSetAttribute) F(MatrixLayoutCreate)           \
-            F(MatrixLayoutDestroy)
+// clang-format off
+#define FUNCTIONS(F) \
+    F(Create) F(Destroy) F(GetStatusString) F(Matmul) F(MatmulAlgoGetHeuristic) \
+    F(MatmulDescCreate) F(MatmulDescDestroy) F(MatmulDescSetAttribute) F(MatmulPreferenceCreate) \
+    F(MatmulPreferenceDestroy) F(MatmulPreferenceSetAttribute) F(MatrixLayoutCreate) \
+    F(MatrixLayoutDestroy)
+// clang-format on
 
 #define DECLARE(name) __typeof__(cublasLt##name) *(name);
 static struct {
