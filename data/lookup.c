@@ -31,7 +31,10 @@ int table_find(const Table *table, const char *name, int likely) {
 
 const char *place_text(Place place, int32_t row, NumberText *buffer) {
     const double cell = table_cell(place.table, row, place.index);
-    if (!isnan(cell)) return (*buffer = number_text(cell)).chars;
+    if (!isnan(cell)) {
+        *buffer = number_text(cell);
+        return buffer->chars;
+    }
     const int32_t word = word_of_cell(cell);
     return word < 0 ? "" : words_text(&place.table->text[place.index].words, word);
 }

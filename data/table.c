@@ -12,6 +12,7 @@
 
 WIDE static void widen(double *to, const void *from, CellType type, int count) {
     switch (type) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not look inside a pragma's loop
     case CELL_U8: WIDEN(uint8_t, (double)); break;
     case CELL_I8: WIDEN(int8_t, (double)); break;
     case CELL_U16: WIDEN(uint16_t, (double)); break;
