@@ -12,7 +12,6 @@ __attribute__((simd("notinbranch"), const)) float expf(float), tanhf(float);
 #endif
 
 INLINE float lane_sum(const float lanes[PAD]) {
-    typedef float Four __attribute__((vector_size(4 * sizeof(float)), aligned(4), may_alias));
     const Four *fours = (const Four *)lanes;
     const Four sums = (fours[0] + fours[1]) + (fours[2] + fours[3]);
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);

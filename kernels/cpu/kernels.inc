@@ -9,6 +9,7 @@
 #include <string.h>
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+typedef float Four __attribute__((vector_size(4 * sizeof(float)), aligned(4), may_alias));
 #define INLINE FORMULA TARGET
 
 #include "kernels/cpu/gelu.inc"

@@ -112,27 +112,27 @@ TARGET static void multiply(const Product *product) {
     }
 }
 
-/* Interleaving the two halves of a square, once for each bit of a row's number, transposes it. */
-INLINE void interleave(float *restrict to, size_t to_stride, const float *restrict from,
-                       size_t from_stride) {
-    UNROLLED for (size_t r = 0; r < PAD / 2; r++) {
-        float pair[2 * PAD];
-        EACH_LANE(i) {
-            pair[2 * i] = from[r * from_stride + i];
-            pair[2 * i + 1] = from[(r + PAD / 2) * from_stride + i];
-        }
-        EACH_LANE(i) to[2 * r * to_stride + i] = pair[i];
-        EACH_LANE(i) to[(2 * r + 1) * to_stride + i] = pair[PAD + i];
+/* Interleaving the two halves of a square twice transposes it. Wider shuffles would be slower. */
+INLINE void transpose_four(Matrix to, const float *from, size_t from_stride) {
+    Four rows[4];
+    UNROLLED for (int r = 0; r < 4; r++) rows[r] = *(const Four *)(from + r * from_stride);
+    UNROLLED for (int twice = 0; twice < 2; twice++) {
+        const Four a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+        rows[0] = (Four){a[0], c[0], a[1], c[1]};
+        rows[1] = (Four){a[2], c[2], a[3], c[3]};
+        rows[2] = (Four){b[0], d[0], b[1], d[1]};
+        rows[3] = (Four){b[2], d[2], b[3], d[3]};
     }
+    UNROLLED for (int r = 0; r < 4; r++) { *(Four *)(to.at + r * to.stride) = rows[r]; }
 }
 
 INLINE void transpose_square(Matrix to, const float *from, size_t from_stride) {
-    _Alignas(Vector) float first[PAD * PAD];
-    _Alignas(Vector) float second[PAD * PAD];
-    interleave(first, PAD, from, from_stride);
-    interleave(second, PAD, first, PAD);
-    interleave(first, PAD, second, PAD);
-    interleave(to.at, to.stride, first, PAD);
+    for (int column = 0; column < PAD; column += 4) {
+        UNROLLED for (int row = 0; row < PAD; row += 4) {
+            transpose_four(matrix_from(to, column, row), from + row * from_stride + column,
+                           from_stride);
+        }
+    }
 }
 
 /* A packed B is its panels one after another, each stored by rows. */
