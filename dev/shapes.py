@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time mlpc beside a peer on shapes drawn at random, which nothing was tuned to.
 
-    shapes.py [--seed N] [--count N] [--peers jax] [--list]
+    shapes.py [--seed N] [--count N] [--peer jax] [--list]
 
 Prints a Markdown table of microseconds a step, and the geometric mean of the ratios.
 """
@@ -12,6 +12,7 @@ import random
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,11 @@ def draw_shape(rng: random.Random) -> str:
     return f"{'-'.join(map(str, widths))}:{size(32, 65536)}:{loss}"
 
 
-def timings(command: list[str]) -> list[dict[str, Any]]:
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return [json.loads(line) for line in output.splitlines()]
+def timings(command: list[str]) -> Iterator[dict[str, Any]]:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        yield from map(json.loads, process.stdout or ())
+    if process.returncode:
+        sys.exit(f"{' '.join(command[:2])} failed")
 
 
 def main() -> None:
@@ -39,7 +42,7 @@ def main() -> None:
     parser.add_argument("--mlpc", default=str(HERE.parent / "build" / "mlpc"))
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--count", type=int, default=12)
-    parser.add_argument("--peers", default="jax")
+    parser.add_argument("--peer", default="jax", help="one of peers.py's")
     parser.add_argument("--list", action="store_true", help="only print the shapes")
     args = parser.parse_args()
     rng = random.Random(args.seed)
@@ -48,17 +51,16 @@ def main() -> None:
         print("\n".join(shapes))
         return
 
-    ours = timings([args.mlpc, "bench", "--json", "--device", "cuda", *shapes])
-    theirs = timings([sys.executable, str(HERE / "peers.py"), "--peers", args.peers, *shapes])
-    print(f"| Shape | Path | mlpc | {args.peers} | Ratio |\n|---|---|--:|--:|--:|")
+    ours = list(timings([args.mlpc, "bench", "--json", "--device", "cuda", *shapes]))
+    theirs = timings([sys.executable, str(HERE / "peers.py"), "--peers", args.peer, *shapes])
+    print(f"Seed {args.seed}, {ours[0]['device']}\n")
+    print(f"| Shape | Path | mlpc | {args.peer} | Ratio |\n|---|---|--:|--:|--:|")
     ratios = []
-    for own in ours:
-        peer = min(line["us_per_step"] for line in theirs if line["case"] == own["case"])
-        ratios.append(peer / own["us_per_step"])
-        print(f"| {own['case']} | {own['path']} | {own['us_per_step']:.1f} | {peer:.1f} "
-              f"| {ratios[-1]:.2f} |")
-    print(f"\nSeed {args.seed}, {ours[0]['device']}: geometric mean "
-          f"{statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+    for own, peer in zip(ours, theirs, strict=True):
+        ratios.append(peer["us_per_step"] / own["us_per_step"])
+        print(f"| {own['case']} | {own['path']} | {own['us_per_step']:.1f} "
+              f"| {peer['us_per_step']:.1f} | {ratios[-1]:.2f} |", flush=True)
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
 
 
 if __name__ == "__main__":
