@@ -194,7 +194,5 @@ const char *mlpc_target_name(const mlpc_model *model, int target) {
 int mlpc_category(const mlpc_model *model, int input, const char *name) {
     if (!name || !mlpc_input_name(model, input)) return -1;
     const Column *column = &model->model.encoding->feature[input];
-    for (int i = 0; i < column->code.categories; i++)
-        if (!strcmp(column->categories[i], name)) return i;
-    return -1;
+    return code_find((const char *const *)column->categories, column->code.categories, name);
 }

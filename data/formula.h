@@ -4,6 +4,7 @@
 #define MLPC_DATA_FORMULA_H
 
 #include <math.h>
+#include <string.h>
 
 /* A category's value is its index, and becomes one-hot. A number, or a date in days since 1970,
  * becomes, in this order: itself scaled, its bins, its waves and its flag. NaN is a missing value.
@@ -20,6 +21,15 @@ typedef struct {
 
 static inline int code_width(const Code *code) {
     return code->categories ? code->categories : 1 + code->bins + 2 * code->waves + code->flag;
+}
+
+/* A category's index, or -1. A whole number may also end in .0, as pandas writes it. */
+static inline int code_find(const char *const *names, int count, const char *text) {
+    const size_t digits = strspn(text, "-0123456789");
+    const size_t length = digits && strcmp(text + digits, ".0") == 0 ? digits : strlen(text);
+    for (int i = 0; i < count; i++)
+        if (strncmp(names[i], text, length) == 0 && !names[i][length]) return i;
+    return -1;
 }
 
 /* In double, so that a large offset costs no resolution. */

@@ -2,8 +2,6 @@
 #ifndef MLPC_MODEL_EXPORTED_H
 #define MLPC_MODEL_EXPORTED_H
 
-#include <string.h>
-
 #ifndef MLPC_DATA_FORMULA_H
 #include "data/formula.h"
 #endif
@@ -54,16 +52,9 @@ static inline int exported_run(const Exported *model, const double *inputs, doub
     return model->target ? -1 : code_softmax(outputs, layer->out);
 }
 
-/* A whole number may also end in .0, as pandas writes it. */
 static inline int exported_find(const Exported *model, int input, const char *text) {
     if (input < 0 || input >= model->features) return -1;
-    const size_t digits = strspn(text, "-0123456789");
-    const size_t length = digits && strcmp(text + digits, ".0") == 0 ? digits : strlen(text);
-    for (int i = 0; i < model->feature[input].categories; i++) {
-        const char *name = model->categories[input][i];
-        if (strncmp(name, text, length) == 0 && !name[length]) return i;
-    }
-    return -1;
+    return code_find(model->categories[input], model->feature[input].categories, text);
 }
 
 #endif
