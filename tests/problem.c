@@ -28,6 +28,8 @@ const Case problem_cases[] = {
     {"middle-mse", {200, 256, 256, 256, 1}, 300, WITH_MSE | WITH_RELU | WITH_SGD, 0},
     {"middle-micro", {300, 400, 200, 150}, 200, WITH_MSE | WITH_DROPOUT | WITH_CLIP, 72},
     {"middle-long", {40, 300, 260, 7}, 2500, WITH_DROPOUT | HEAVY, 0},
+    {"strips-16", {500, 500, 400, 100, 200, 90, 20}, 1500, REGULARISED | HEAVY, 0},
+    {"strips-32", {70, 200, 150, 180, 70}, 3000, WITH_MSE | WITH_RELU | WITH_DROPOUT | HEAVY, 0},
 
     {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},
     {"field128", {32, 128, 128, 128, 128, 4}, 20000, WITH_MSE | HEAVY, 0},

@@ -1,4 +1,5 @@
 /* What only the CUDA back end does, and shapes too large for the double-precision reference. */
+#include "kernels/cuda/hopper/layers_plan.h"
 #include "model/net.h"
 #include "model/walk.h"
 #include "tests/unit.h"
@@ -128,6 +129,28 @@ static void test_streamed_rows_give_the_same_bits(void **state) {
     problem_close(&problem);
 }
 
+/* A cost model picks the strips, so a change to it could leave some kinds of them untested. */
+static void test_cases_reach_every_kind_of_strip(void **state) {
+    (void)state;
+    int heights = 0, without = 0, from_inputs = 0, from_splits = 0, above_products = 0,
+        refilled = 0;
+    for (const Case *spec = problem_cases; spec->name; spec++) {
+        Problem problem;
+        problem_open(&problem, spec);
+        const StripPlan strips = plan_layers(&problem.plan).strips;
+        heights |= strips.rows;
+        without += !strips.layers && problem.plan.net.layers > 1;
+        from_inputs += strips.layers && !strips.splits;
+        from_splits += strips.splits > 1;
+        above_products += strips.layers && strips.lowest > 0;
+        refilled += strips.tiles - strips.slots > strips.layer[1].first_tile;
+        assert_true(strips.shared_bytes <= MAX_SHARED_BYTES);
+        problem_close(&problem);
+    }
+    assert_int_equal(heights, 2 * TILE - STRIP_MIN_ROWS);
+    assert_true(without && from_inputs && from_splits && above_products && refilled);
+}
+
 static void test_out_of_memory_gives_both_sizes(void **state) {
     (void)state;
     need_gpu();
@@ -146,6 +169,7 @@ static void test_out_of_memory_gives_both_sizes(void **state) {
 int main(void) {
     if (setenv("MLPC_CHECK_MEMORY", "1", 0) != 0) return 2;
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_cases_reach_every_kind_of_strip),
         cmocka_unit_test(test_out_of_memory_gives_both_sizes),
         cmocka_unit_test(test_large_blocks_with_ragged_edges),
         cmocka_unit_test(test_nets_deeper_than_one_launch),

@@ -168,20 +168,21 @@ static Status choose_path(Cuda *cuda) {
                                                              : NULL;
     if (for_all && !forced)
         (void)snprintf(backend->declined, sizeof backend->declined, "fused paths: %s", for_all);
-    for (size_t i = 0; i < sizeof paths / sizeof paths[0]; i++) {
+    for (size_t i = 0; cuda_paths[i]; i++) {
         const Path *path = paths[i];
-        if (forced && strcmp(forced, path->name) != 0) continue;
+        const char *name = cuda_paths[i];
+        if (forced && strcmp(forced, name) != 0) continue;
         const char *why = !path->declines ? NULL : for_all ? for_all : path->declines(cuda, forced);
         if (!why) {
             cuda->path = path;
-            backend->path = path->name;
+            backend->path = name;
             return STATUS_OK;
         }
         if (forced) return fail(STATUS_USAGE, "the fused path %s cannot run this: %s", forced, why);
         const size_t used = strlen(backend->declined);
         if (!for_all)
             (void)snprintf(backend->declined + used, sizeof backend->declined - used, "%s%s: %s",
-                           used ? "; " : "", path->name, why);
+                           used ? "; " : "", name, why);
     }
     return fail(STATUS_USAGE, "a GPU has no path '%s': try cluster, rows, layers or general",
                 forced);

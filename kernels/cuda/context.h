@@ -8,7 +8,6 @@ typedef struct Cuda Cuda;
 
 /* One way to run a step. */
 typedef struct {
-    const char *name;
     /* Why it cannot serve the plan, or unless `forced` why it would be slow; else NULL. */
     const char *(*declines)(const Cuda *, bool forced);
     /* Fills in `own`, of `own_bytes` zeros, and the path's entries of Ops. */

@@ -9,6 +9,7 @@ __host__ __device__ inline size_t gather_items(const Matrix &x) {
     return size_t(ceil_div(x.rows, 8)) * 8 * (x.width / PAD);
 }
 
+// Only the stores wait for the previous kernel.
 template <class T>
 __device__ inline void gather_rows(const Matrix &x, const Batch &batch, int block, int blocks) {
     const Step step = current_step(batch.step);
@@ -26,6 +27,7 @@ __device__ inline void gather_rows(const Matrix &x, const Batch &batch, int bloc
             low = load_eight(from);
             high = load_eight(from + 8);
         }
+        follow_previous_kernel();
         store_eight(eight_at<T>(x, row, column), low);
         store_eight(eight_at<T>(x, row, column + 8), high);
     }

@@ -144,4 +144,4 @@ static void close_general(Cuda *cuda) {
     blas_close(&general->blas);
 }
 
-const Path general_path = {"general", NULL, open_general, close_general, sizeof(General)};
+const Path general_path = {NULL, open_general, close_general, sizeof(General)};

@@ -89,6 +89,7 @@ __device__ __forceinline__ void with_loss(const Objective &objective, int batch_
 __device__ inline LossPart total_loss(const LossParts &parts) {
     double loss = 0;
     int hits = 0;
+#pragma unroll 4
     for (int i = threadIdx.x; i < parts.count; i += BLOCK) {
         loss += parts.part[i].loss;
         hits += parts.part[i].hits;

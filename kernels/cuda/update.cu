@@ -46,13 +46,10 @@ static __global__ void __launch_bounds__(BLOCK, 6)
     const Coefs coefs = u.step.steps[index].coefs;
     if (block > gatherers)
         return update_params(u, coefs, block - 1 - gatherers, gridDim.x - 1 - gatherers);
+    if (block > 0) return gather_rows<bf16>(next_x, next, block - 1, gatherers);
     follow_previous_kernel();
-    if (block > 0) {
-        gather_rows<bf16>(next_x, next, block - 1, gatherers);
-    } else {
-        const StepResult result = {gradient_norm(u.squares), total_loss(u.losses).loss, 0};
-        if (threadIdx.x == 0) u.step.results[index] = result;
-    }
+    const StepResult result = {gradient_norm(u.squares), total_loss(u.losses).loss, 0};
+    if (threadIdx.x == 0) u.step.results[index] = result;
 }
 
 cudaError_t launch_update(Queue queue, Update update, Matrix next_x, Batch next) {

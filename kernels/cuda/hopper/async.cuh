@@ -9,6 +9,12 @@ __device__ inline uint32_t shared_address(const void *pointer) {
     return __cvta_generic_to_shared(pointer);
 }
 
+// For use in loops. The compiler would rather work the address out anew at each use, from a slow
+// special register, and a shuffle hides where it came from.
+__device__ inline uint32_t kept_address(const void *pointer) {
+    return __shfl_sync(ALL_LANES, shared_address(pointer), 0);
+}
+
 // The same shared address in another block of the cluster.
 __device__ inline uint32_t in_block(uint32_t address, int block) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
@@ -18,6 +24,15 @@ __device__ inline uint32_t in_block(uint32_t address, int block) {
 // Blocks of a cluster run together, so this barrier cannot wait for one that never starts.
 __device__ inline void cluster_sync() {
     asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
+}
+
+// True in one lane. Unlike a test of the lane's number, it tells the compiler that there is only
+// one.
+__device__ inline bool one_lane() {
+    uint32_t chosen;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
+                 : "=r"(chosen));
+    return chosen;
 }
 
 // How a wait that would never end tells the host where it was.
@@ -46,13 +61,21 @@ struct Barrier {
                      "r"(bytes)
                      : "memory");
     }
+    // A PATIENT test may wait a little for the phase to end.
+    template <bool PATIENT = true>
     __device__ bool has_passed(int phase) const {
         uint32_t passed;
-        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
-                     "selp.b32 %0, 1, 0, p; }"
-                     : "=r"(passed)
-                     : "r"(address), "r"(phase & 1)
-                     : "memory");
+#define TEST(HOW)                                                                                  \
+    asm volatile("{ .reg .pred p; mbarrier." HOW "_wait.parity.shared::cta.b64 p, [%1], %2;"       \
+                 "selp.b32 %0, 1, 0, p; }"                                                         \
+                 : "=r"(passed)                                                                    \
+                 : "r"(address), "r"(phase & 1)                                                    \
+                 : "memory")
+        if constexpr (PATIENT)
+            TEST("try");
+        else
+            TEST("test");
+#undef TEST
         return passed;
     }
     __device__ void wait(int phase, const Alarm &alarm) const {
@@ -96,12 +119,11 @@ __device__ inline void send(int block, uint32_t to, float4 v, Barrier done) {
 }
 #undef SEND
 
-// The copy engine's copies of one tile. With PAIRED it lands in both blocks of a cluster of two.
+// A copy by the copy engine. With PAIRED it lands in both blocks of a cluster of two.
 template <bool PAIRED>
-__device__ inline void copy_tile(uint32_t to, const void *from, Barrier done) {
+__device__ inline void copy_bytes(uint32_t to, const void *from, int bytes, Barrier done) {
 #define BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-#define OPERANDS                                                                                   \
-    ::"r"(to), "l"(from), "n"(int(TILE_BYTES)), "r"(done.address), "h"(uint16_t(3)) : "memory"
+#define OPERANDS ::"r"(to), "l"(from), "r"(bytes), "r"(done.address), "h"(uint16_t(3)) : "memory"
     if (PAIRED)
         asm volatile(BULK ".multicast::cluster [%0], [%1], %2, [%3], %4;" OPERANDS);
     else
@@ -110,7 +132,7 @@ __device__ inline void copy_tile(uint32_t to, const void *from, Barrier done) {
 #undef OPERANDS
 }
 
-// The same from a row-major matrix, with zeros past its edges.
+// The same for a tile of a row-major matrix, with zeros past its edges.
 template <bool PAIRED>
 __device__ inline void copy_box(uint32_t to, const CUtensorMap &from, int row, int column,
                                 Barrier done) {
@@ -125,6 +147,10 @@ __device__ inline void copy_box(uint32_t to, const CUtensorMap &from, int row, i
 #undef OPERANDS
 }
 
+__device__ inline void prefetch_map(const CUtensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
 // One thread's own copy of 4 or 16 bytes, or of zeros unless `live`.
 template <int BYTES>
 __device__ inline void copy_async(uint32_t to, const void *from, bool live = true) {
@@ -136,6 +162,23 @@ __device__ inline void copy_async(uint32_t to, const void *from, bool live = tru
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
                      "r"(live ? 4 : 0)
                      : "memory");
+}
+
+// Starts copying a row's label or values, which SHARE neighbouring threads do together. `source`
+// comes from source_row.
+template <int SHARE>
+__device__ inline void copy_target(uint32_t to, const Objective &objective, const DeviceRows &data,
+                                   int source) {
+    const float *targets = static_cast<const float *>(data.y);
+    const size_t row = max(source, 0);
+    const int part = threadIdx.x % SHARE;
+    if (objective.loss == LOSS_CROSS_ENTROPY) {
+        if (part == 0) copy_async<4>(to, targets + row, source >= 0);
+        return;
+    }
+#pragma unroll 1
+    for (int column = part * 4; column < objective.outputs; column += SHARE * 4)
+        copy_async<16>(to + 4 * column, targets + row * objective.out_pad + column, source >= 0);
 }
 
 __device__ inline void await_own_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

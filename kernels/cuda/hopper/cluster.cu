@@ -6,9 +6,11 @@
 #include "kernels/cuda/hopper/runner.cuh"
 #include "kernels/cuda/update.cuh"
 
+constexpr int OWNER_THREADS = 3 * WARPGROUP;
+
 // Owner j has chunk j of each held tile, thread for thread as the keepers hold it, so four values
 // travel as one piece. The last owner also has the biases, followed by the loss.
-constexpr int BIAS_OWNER = CLUSTER_OWNERS - 1, OWNER_WARPS = CLUSTER_OWNERS * TEAM_THREADS / WARP;
+constexpr int BIAS_OWNER = CLUSTER_OWNERS - 1, OWNER_WARPS = CLUSTER_OWNERS * OWNER_THREADS / WARP;
 static_assert(CLUSTER_OWNERS * 8 == TILE);
 
 // The start of every block's shared memory. The rest is a team's, or an owner's inbox of pieces.
@@ -55,6 +57,14 @@ struct Worker {
         send(BIAS_OWNER, biases + 4 * (index - work.net.first_bias), value, run.delivered());
     }
 
+    __device__ __forceinline__ void fetch_rows(Fetcher<WIDTH> fetcher) const {
+        for (int s = 0, row = first; s < run.steps;) {
+            const bool last = is_last(row);
+            s += last, row = last ? first : row + stride;
+            fetcher.serve(s < run.steps, run.post.steps[min(s, run.steps - 1)], row);
+        }
+    }
+
     __device__ __forceinline__ void run_rows(Runner<WIDTH> runner) const {
         if (runner.number >= work.runners) return;
         const bool counts_weights = runner.number == 0 && threadIdx.x % WARPGROUP == 0;
@@ -89,8 +99,6 @@ struct Worker {
                     send(j, to, float4{g[0], g[1], g[2], g[3]}, run.delivered());
         };
 
-        keeper.fetch_net();
-        keeper.fetch_first(run.post.steps[0], first);
         keeper.start_runners();
         for (int s = 0; s < run.steps; s++) {
             keeper.forget_gradient();
@@ -192,19 +200,21 @@ static __device__ float4 sum_workers(const Run &run, int number) {
 template <int WIDTH>
 static __device__ __forceinline__ void own_params(const TeamWork &work, const Update &u,
                                                   const Run &run) {
-    constexpr int PIECES = pieces_in(WIDTH) / TEAM_THREADS;
+    constexpr int PIECES = pieces_in(WIDTH) / OWNER_THREADS;
     const int owner = blockIdx.x, lane = threadIdx.x % WARP;
     const int loss_piece = HELD_TILES * 2 * WIDTH + (work.net.size - work.net.first_bias) / 4;
-    const bool reports = owner == BIAS_OWNER && threadIdx.x == TEAM_THREADS - 1;
+    const bool reports = owner == BIAS_OWNER && threadIdx.x == OWNER_THREADS - 1;
     StepResult *results = u.step.results + step_index(u.step);
     Piece pieces[PIECES];
     int expected = owner == BIAS_OWNER ? work.runners : 0;
 #pragma unroll
     for (int i = 0; i < PIECES; i++) {
-        pieces[i].find(work, i * TEAM_THREADS + threadIdx.x, owner);
+        if (threadIdx.x < OWNER_THREADS)
+            pieces[i].find(work, i * OWNER_THREADS + threadIdx.x, owner);
         if (pieces[i].flat >= 0) pieces[i].load(u);
         expected += __syncthreads_count(pieces[i].flat >= 0);
     }
+    if (threadIdx.x >= OWNER_THREADS) return;
 
     for (int s = 0; s < run.steps; s++) {
         const Coefs coefs = run.post.steps[s].coefs;
@@ -217,7 +227,7 @@ static __device__ __forceinline__ void own_params(const TeamWork &work, const Up
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
             if (pieces[i].flat < 0) continue;
-            pieces[i].gradient = sum_workers<WIDTH>(run, i * TEAM_THREADS + threadIdx.x);
+            pieces[i].gradient = sum_workers<WIDTH>(run, i * OWNER_THREADS + threadIdx.x);
             own += add_squares(0, pieces[i].gradient);
         }
         float4 loss = {};
@@ -225,7 +235,7 @@ static __device__ __forceinline__ void own_params(const TeamWork &work, const Up
             loss = loss + sum_workers<WIDTH>(run, loss_piece + runner);
         own = lanes_sum(own);
         if (lane < CLUSTER_OWNERS)
-            send(lane, shared_address(&squares[(owner * TEAM_THREADS + threadIdx.x) / WARP]), own,
+            send(lane, shared_address(&squares[(owner * OWNER_THREADS + threadIdx.x) / WARP]), own,
                  run.squared(s));
         run.squared(s).wait(s / 2, run.alarm);
 
@@ -241,7 +251,8 @@ static __device__ __forceinline__ void own_params(const TeamWork &work, const Up
             piece.publish(run);
         }
         if (reports) results[s] = {norm, loss.x + loss.y + loss.z + loss.w, 0};
-        __syncthreads(); // an idle owner's first warp must not open the next step before the rest
+        // An idle owner's first warp must not open the next step before the rest.
+        asm volatile("bar.sync 1, %0;" ::"n"(OWNER_THREADS) : "memory");
     }
 
 #pragma unroll
@@ -250,7 +261,7 @@ static __device__ __forceinline__ void own_params(const TeamWork &work, const Up
 }
 
 template <int WIDTH>
-static __global__ void __launch_bounds__(TEAM_THREADS, 1)
+static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     cluster_kernel(const __grid_constant__ TeamWork work, const __grid_constant__ Update update,
                    int steps, int *stalled) {
     extern __shared__ __align__(128) char shared[];
@@ -264,26 +275,36 @@ static __global__ void __launch_bounds__(TEAM_THREADS, 1)
         publish_barriers();
     }
     follow_previous_kernel();
-    static_assert(CLUSTER_STEPS <= TEAM_THREADS);
+    static_assert(CLUSTER_STEPS <= most_threads(WIDTH));
     if (threadIdx.x < steps)
         run.post.steps[threadIdx.x] = update.step.steps[step_index(update.step) + threadIdx.x];
-    const Team<WIDTH> team(work, run.rest);
+    using Team = Team<WIDTH>;
+    const Team team(work, run.rest);
     team.prepare();
     cluster_sync();
 
+    // No block leaves while its messages are on their way.
+    if (blockIdx.x < CLUSTER_OWNERS) return own_params<WIDTH>(work, update, run), cluster_sync();
     const int warpgroup = warpgroup_index();
-    if (blockIdx.x < CLUSTER_OWNERS)
-        own_params<WIDTH>(work, update, run);
-    else if (warpgroup < team.KEEPERS)
-        Worker<WIDTH>{work, run}.keep_gradient({team, warpgroup});
-    else
-        Worker<WIDTH>{work, run}.run_rows({team, warpgroup - team.KEEPERS});
-    cluster_sync(); // no block leaves while its messages are on their way
+    const Worker<WIDTH> worker = {work, run};
+    if (warpgroup == Team::FETCHER)
+        Fetcher<WIDTH>(team).fetch_first(run.post.steps[0], worker.first);
+    team.fetch_net();
+    if (warpgroup == Team::FETCHER) Fetcher<WIDTH>(team).start_runners();
+    Team::play(
+        warpgroup, [&] { worker.fetch_rows(team), cluster_sync(); },
+        [&](int number) {
+            worker.keep_gradient({team, number}), cluster_sync();
+        },
+        [&](int number) {
+            worker.run_rows({team, number}), cluster_sync();
+        });
 }
 
 static Grid cluster_grid(const TeamNet &net, const Stage &stage, int workers) {
     const int blocks = CLUSTER_OWNERS + workers, inbox = workers * pieces_in(net.width) * CELL;
-    return {blocks, TEAM_THREADS, int(sizeof(Post)) + max_int(stage.shared_bytes, inbox), blocks};
+    return {blocks, most_threads(net.width), int(sizeof(Post)) + max_int(stage.shared_bytes, inbox),
+            blocks};
 }
 
 static auto kernel_for(const TeamNet &net) {

@@ -47,9 +47,9 @@ struct Epilogue<JOB_FORWARD, COUNT> {
 #pragma unroll
             for (int column = 0; column < 2 * COUNT; column += 16) {
                 if (column > 0 && column % TILE == 0 && column >= part.columns()) break;
-                const Activations units = activator(sum + column / 2, part.across * TILE + column);
-                store_pairs(values, column, units.value);
-                if (p.delta) *slope_at(slopes, column) = units.slope;
+                const Pairs slope = activator(sum + column / 2, part.across * TILE + column);
+                store_pairs(values, column, pack_pairs(sum + column / 2));
+                if (p.delta) *slope_at(slopes, column) = slope;
             }
         });
     }
@@ -62,7 +62,8 @@ struct Epilogue<JOB_OUTPUTS, COUNT> {
     }
     __device__ void finish(float (&sum)[COUNT], const Products &p, const Part &part) {
         const int stride = part.product.columns;
-        store_floats<false>(p.floats + (size_t(part.down) * stride + part.across) * TILE, stride,
+        float *flat = p.floats + part.split * p.split_stride;
+        store_floats<false>(flat + (size_t(part.down) * stride + part.across) * TILE, stride,
                             part.rows(), part.columns(), sum);
     }
 };
@@ -78,7 +79,7 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
     }
     __device__ Epilogue(float (&sum)[COUNT], const Products &p, const Part &part, const Step &) {
         start_at_zero(sum);
-        if (part.rows() <= 0 || !p.out) return;
+        if (part.rows() <= 0) return;
         char *tiles = part.tiles_in(p.out);
         if (ROOM_AHEAD) load_slopes(tiles, 0);
         const int bytes = min(2 * COUNT / TILE, ceil_div(part.columns(), TILE)) * TILE_BYTES;
@@ -104,16 +105,13 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
     }
 };
 
-// To go on to the layer below without another kernel, each block of a row repeats the loss.
 template <>
 struct Epilogue<JOB_LOSS, 32> {
-    float below_sum[32];
-    Epilogue<JOB_BACKWARD, 32> below;
     Target target[2];
     int batch_rows;
 
     __device__ Epilogue(float (&sum)[32], const Products &p, const Part &part, const Step &step)
-        : below(below_sum, p, part, step), batch_rows(step.rows) {
+        : batch_rows(step.rows) {
         start_at_bias(sum, p.bias, p.objective.out_pad);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
@@ -123,27 +121,15 @@ struct Epilogue<JOB_LOSS, 32> {
                 asm volatile("prefetch.global.L1 [%0];" ::"l"(target[half].values));
         }
     }
-    // `weights` are those of the part's columns of the layer below.
-    __device__ void finish(float (&sum)[32], const Products &p, const Part &part,
-                           Operand<TRANSPOSED> weights) {
+    __device__ void finish(float (&sum)[32], const Products &p, const Part &part) {
         LossPart loss = {};
         if (p.objective.out_pad == PAD)
             fragment_loss<PAD / 2>(loss, sum, p.objective, target, batch_rows);
         else
             fragment_loss<TILE / 2>(loss, sum, p.objective, target, batch_rows);
-        Pairs deltas[GROUPS];
-#pragma unroll
-        for (int i = 0; i < GROUPS; i++) deltas[i] = pack_pairs(sum + 8 * i);
-        if (p.out) {
-            start_product<false>(below_sum, deltas, weights);
-            await_product(below_sum);
-            below.finish(below_sum, p, part);
-        }
-        if (part.across > 0) return;
 #pragma unroll
         for (int i = 0; p.delta && i < GROUPS; i++)
-            store_pairs(static_cast<char *>(p.delta) + size_t(part.down) * TILE_BYTES, 16 * i,
-                        deltas[i]);
+            store_pairs(part.tiles_in(p.delta), 16 * i, pack_pairs(sum + 8 * i));
         loss = warp_total(loss);
         if (threadIdx.x % WARP == 0) p.losses[4 * part.down + threadIdx.x / WARP] = loss;
     }

@@ -12,9 +12,15 @@ __device__ inline Pairs pack_pairs(const float *sum) {
              pack_bf16(sum[6], sum[7])}};
 }
 
+// Of two pairs of bf16.
+__device__ inline uint32_t times(uint32_t a, uint32_t b) {
+    asm("mul.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
 __device__ inline Pairs operator*(Pairs a, const Pairs &b) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) asm("mul.bf16x2 %0, %0, %1;" : "+r"(a.at[i]) : "r"(b.at[i]));
+    for (int i = 0; i < 4; i++) a.at[i] = times(a.at[i], b.at[i]);
     return a;
 }
 
@@ -54,9 +60,14 @@ __device__ __forceinline__ void with_kind(const Units &units, Work work) {
         units.dropout.threshold ? work(Kind<true, true>{}) : work(Kind<true, false>{});
 }
 
-struct Activations {
-    Pairs value, slope;
-};
+template <bool IS_RELU, bool HAS_DROPOUT>
+__device__ __forceinline__ Activated hidden_unit(Kind<IS_RELU, HAS_DROPOUT>, GeluCurve curve,
+                                                 Dropout dropout, uint32_t row_key, int unit,
+                                                 float sum) {
+    const Activated whole = IS_RELU ? relu(sum) : fast_gelu(curve, sum);
+    const float factor = HAS_DROPOUT ? dropout_factor(dropout, row_key, unit) : 1;
+    return {whole.value * factor, whole.slope * factor};
+}
 
 // Activation and dropout for one layer and tile. `position` is its first row's in the batch.
 template <bool IS_RELU, bool HAS_DROPOUT>
@@ -73,18 +84,17 @@ struct Activator {
                                       dropout_row_key(key, layer, position + fragment_row()),
                                       dropout_row_key(key, layer, position + fragment_row() + 8)} {}
 
-    // One group, which starts at `column`.
-    __device__ __forceinline__ Activations operator()(const float *sum, int column) const {
-        float value[8], slope[8];
+    // Turns one group of sums, which starts at `column`, into values. Returns their slopes.
+    __device__ __forceinline__ Pairs operator()(float *sum, int column) const {
+        float slope[8];
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            const Activated unit = IS_RELU ? relu(sum[i]) : fast_gelu(curve, sum[i]);
             const int pair = unsigned(first_column) / 2 + column / 2 + i / 4 * 4;
-            const float factor =
-                HAS_DROPOUT ? dropout_factor(dropout, row_key[i / 2 % 2], 2 * pair + i % 2) : 1;
-            value[i] = unit.value * factor, slope[i] = unit.slope * factor;
+            const Activated unit = hidden_unit(Kind<IS_RELU, HAS_DROPOUT>{}, curve, dropout,
+                                               row_key[i / 2 % 2], 2 * pair + i % 2, sum[i]);
+            sum[i] = unit.value, slope[i] = unit.slope;
         }
-        return {pack_pairs(value), pack_pairs(slope)};
+        return pack_pairs(slope);
     }
 };
 

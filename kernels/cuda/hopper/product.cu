@@ -5,9 +5,9 @@
 
 template <BlockShape SHAPE>
 struct Layout {
-    static constexpr int DOWN = SHAPE == BLOCK_SMALL ? 1 : 2, ACROSS = 1 << SHAPE;
-    static constexpr bool PAIRED = SHAPE == BLOCK_LARGE;
-    static constexpr int CLUSTER = PAIRED ? 2 : 1;
+    static constexpr int DOWN = BLOCK_DOWN(SHAPE), ACROSS = BLOCK_ACROSS(SHAPE);
+    static constexpr int CLUSTER = BLOCK_CLUSTER(SHAPE);
+    static constexpr bool PAIRED = CLUSTER > 1;
     // Two smaller blocks share an SM, so that one's epilogue runs beside the other's product.
     static constexpr int BLOCKS_PER_SM = PAIRED ? 1 : 2;
     // Registers move between whole warpgroups, and large blocks need those of the copier.
@@ -40,6 +40,7 @@ struct Ring {
 // One block's share of one split, in tiles.
 template <class L, Job JOB>
 struct Task {
+    static constexpr bool SPLITS = JOB == JOB_GRADIENT || JOB == JOB_OUTPUTS;
     const Product &product;
     int split, down, across, first_k, end_k, block_index;
 
@@ -50,85 +51,112 @@ struct Task {
     }
     __device__ Task(const Products &p, int index)
         : product(find(p, JOB == JOB_GRADIENT ? index % p.tasks : index)) {
-        split = JOB == JOB_GRADIENT ? index / p.tasks : 0;
+        split = SPLITS ? index / p.tasks : 0;
+        index -= split * p.tasks;
         // Kernels take turns going down and up the rows, so each starts on what is still in L2.
         const bool upwards = JOB != JOB_GRADIENT && (p.layer + (JOB == JOB_BACKWARD)) % 2 == 0;
-        const int task = upwards ? p.tasks - 1 - index : index - split * p.tasks;
+        const int task = upwards ? p.tasks - 1 - index : index;
         const int own = task - product.first_task;
         const int rank = blockIdx.x % L::CLUSTER, depth = ceil_div(product.depth, TILE);
         down = (own / product.tasks_across * L::CLUSTER + rank) * L::DOWN;
         across = own % product.tasks_across * L::ACROSS;
-        first_k = JOB == JOB_GRADIENT ? depth * split / p.splits : 0;
-        end_k = JOB == JOB_GRADIENT ? depth * (split + 1) / p.splits : depth;
+        first_k = SPLITS ? depth * split / p.splits : 0;
+        end_k = SPLITS ? depth * (split + 1) / p.splits : depth;
         block_index = task * L::CLUSTER + rank;
     }
     __device__ void await_operands() const {
         JOB == JOB_GRADIENT &&product.settled ? release_next_kernel() : follow_previous_kernel();
     }
-    // The k-th tile of the depth. JOB_LOSS ends on the weights that it needs again.
-    __device__ int term(int k) const { return JOB == JOB_LOSS ? (k + across + 1) % end_k : k; }
-    // Tiles past the result's edges are not loaded. What is computed from them is not stored.
-    __device__ int a_tiles() const {
-        return max(0, min(L::DOWN, ceil_div(product.rows, TILE) - down));
+};
+
+// A task's copies. One thread makes them all and would set the pace, so little is left to work out
+// for each stage.
+template <class L, Job JOB>
+struct Copier {
+    static constexpr int B_SHARE = L::ACROSS / L::CLUSTER; // each of a pair fetches half for both
+    const int own_b = blockIdx.x % L::CLUSTER * B_SHARE;
+    const char *a, *b;
+    size_t a_row, b_row; // bytes in a row of tiles
+    int a_bytes, b_bytes, own_b_bytes, b_column;
+
+    static __device__ size_t row_bytes(unsigned width) {
+        return size_t((width + TILE - 1) / TILE) * TILE_BYTES;
     }
-    __device__ int b_tiles() const {
-        return min(L::ACROSS, ceil_div(product.columns, TILE) - across);
+    // What lies past the result's edges is not loaded, and what is computed from it is not stored.
+    static __device__ int live_bytes(int width, int first_tile, int tiles) {
+        const int live = max(0, min(tiles * TILE, width - first_tile * TILE));
+        return JOB == JOB_GRADIENT ? live * (TILE_BYTES / TILE) : row_bytes(live);
+    }
+
+    __device__ Copier(const Task<L, JOB> &task) {
+        const Product &product = task.product;
+        a_row = row_bytes(JOB == JOB_GRADIENT ? product.rows : product.depth);
+        b_row = row_bytes(product.columns);
+        a = static_cast<const char *>(product.a) +
+            task.down * (JOB == JOB_GRADIENT ? size_t(TILE_BYTES) : a_row);
+        b = static_cast<const char *>(product.b) + size_t(task.across + own_b) * TILE_BYTES;
+        a_bytes = live_bytes(product.rows, task.down, L::DOWN);
+        b_bytes = live_bytes(product.columns, task.across, L::ACROSS);
+        own_b_bytes = live_bytes(product.columns, task.across + own_b, B_SHARE);
+        b_column = (task.across + own_b) * TILE;
+    }
+
+    __device__ void copy_a(int k, const Ring<L> &ring) const {
+        if (JOB == JOB_GRADIENT) {
+            if (a_bytes) copy_bytes<false>(ring.a(0), a + k * a_row, a_bytes, ring.filled());
+        } else {
+#pragma unroll
+            for (int i = 0; i < L::DOWN; i++)
+                if (i * TILE_BYTES < a_bytes)
+                    copy_bytes<false>(ring.a(i), a + i * a_row + size_t(k) * TILE_BYTES, TILE_BYTES,
+                                      ring.filled());
+        }
+    }
+
+    // Opens the stage too.
+    __device__ void copy_b(int k, const Ring<L> &ring, const CUtensorMap &weights) const {
+        const Barrier filled = ring.filled();
+        filled.arrive_expecting(a_bytes + b_bytes);
+        if (JOB == JOB_GRADIENT) {
+            if (own_b_bytes)
+                copy_bytes<L::PAIRED>(ring.b(own_b), b + k * b_row, own_b_bytes, filled);
+        } else {
+#pragma unroll
+            for (int i = 0; i < B_SHARE; i++) {
+                const int column = b_column + i * TILE, term = k * TILE;
+                if (i * TILE_BYTES < own_b_bytes)
+                    copy_box<L::PAIRED>(ring.b(own_b + i), weights,
+                                        JOB == JOB_BACKWARD ? term : column,
+                                        JOB == JOB_BACKWARD ? column : term, filled);
+            }
+        }
     }
 };
 
-static __device__ const char *tile_at(const void *matrix, int width, int down, int across) {
-    return static_cast<const char *>(matrix) +
-           (size_t(down) * ceil_div(width, TILE) + across) * TILE_BYTES;
-}
-
-template <class L, Job JOB>
-static __device__ void copy_a(const Task<L, JOB> &task, int k, const Ring<L> &ring) {
-    const Product &product = task.product;
-    k = task.term(k);
-    for (int i = 0; i < task.a_tiles(); i++)
-        copy_tile<false>(ring.a(i),
-                         JOB == JOB_GRADIENT ? tile_at(product.a, product.rows, k, task.down + i)
-                                             : tile_at(product.a, product.depth, task.down + i, k),
-                         ring.filled());
-}
-
-// Opens the stage too. Paired blocks need the same b, so each fetches half of it for both.
-template <class L, Job JOB>
-static __device__ void copy_b(const Task<L, JOB> &task, int k, const Ring<L> &ring,
-                              const CUtensorMap &weights) {
-    const Barrier filled = ring.filled();
-    filled.arrive_expecting((task.a_tiles() + task.b_tiles()) * TILE_BYTES);
-    for (int i = blockIdx.x % L::CLUSTER; i < task.b_tiles(); i += L::CLUSTER) {
-        const int across = task.across + i;
-        if (JOB == JOB_GRADIENT)
-            copy_tile<L::PAIRED>(ring.b(i),
-                                 tile_at(task.product.b, task.product.columns, k, across), filled);
-        else if (JOB == JOB_BACKWARD)
-            copy_box<L::PAIRED>(ring.b(i), weights, k * TILE, across * TILE, filled);
-        else
-            copy_box<L::PAIRED>(ring.b(i), weights, JOB == JOB_LOSS ? 0 : across * TILE,
-                                task.term(k) * TILE, filled);
-    }
-}
-
 template <class L, Job JOB>
 static __device__ void copy_operands(const Products &p, const CUtensorMap &weights, Ring<L> ring) {
-    int index = blockIdx.x / L::CLUSTER, early = 0;
+    const Alarm alarm = {p.stalled, p.layer + 1};
     // Past the first layer, the previous kernel did not write the weights: they load while it ends.
-    if (JOB != JOB_GRADIENT && p.layer > 0) {
-        const Task<L, JOB> first(p, index);
-        for (Ring<L> ahead = ring; early < min(L::STAGES, first.end_k); ahead.advance())
-            copy_b(first, early++, ahead, weights);
-    } else if (JOB != JOB_GRADIENT) {
-        asm volatile("prefetch.tensormap [%0];" ::"l"(&weights));
-    }
-    for (; index < p.tasks * p.splits; index += gridDim.x / L::CLUSTER) {
+    bool starts_early = JOB != JOB_GRADIENT && p.layer > 0;
+    if (JOB != JOB_GRADIENT) prefetch_map(weights);
+    for (int index = blockIdx.x / L::CLUSTER; index < p.tasks * p.splits;
+         index += gridDim.x / L::CLUSTER) {
         const Task<L, JOB> task(p, index);
+        const Copier<L, JOB> copier(task);
+        const int early = starts_early ? min(task.first_k + L::STAGES, task.end_k) : task.first_k;
+        starts_early = false;
+        Ring<L> ahead = ring;
+#pragma unroll 1
+        for (int k = task.first_k; k < early; k++, ahead.advance())
+            copier.copy_b(k, ahead, weights);
         task.await_operands();
-        for (int k = task.first_k; k < task.end_k; k++, early--, ring.advance()) {
-            if (ring.lap > 0) ring.emptied().wait(ring.lap - 1, {p.stalled, p.layer + 1});
-            if (early <= 0) copy_b(task, k, ring, weights);
-            copy_a(task, k, ring);
+#pragma unroll 1
+        for (int k = task.first_k; k < early; k++, ring.advance()) copier.copy_a(k, ring);
+#pragma unroll 1
+        for (int k = early; k < task.end_k; k++, ring.advance()) {
+            if (ring.lap > 0) ring.emptied().wait(ring.lap - 1, alarm);
+            copier.copy_b(k, ring, weights);
+            copier.copy_a(k, ring);
         }
     }
 }
@@ -171,11 +199,8 @@ static __device__ void multiply_operands(const Products &p, Ring<L> ring, int gr
         }
         await_product(sum);
         if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
-        if constexpr (JOB == JOB_LOSS)
-            epilogue.finish(sum, p, part, swizzled<TRANSPOSED>(tensor_place(previous.b(0))));
         release(previous);
-        if constexpr (JOB != JOB_LOSS)
-            if (JOB == JOB_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
+        if (JOB == JOB_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
     }
 }
 
@@ -184,7 +209,7 @@ static __global__ void __launch_bounds__(L::THREADS, L::BLOCKS_PER_SM)
     product_kernel(const __grid_constant__ Products p,
                    const __grid_constant__ CUtensorMap weights) {
     extern __shared__ __align__(1024) char shared[];
-    Ring<L> ring = {shared_address(shared)};
+    Ring<L> ring = {kept_address(shared)};
     if (threadIdx.x < L::STAGES) {
         const Ring<L> own = {ring.base, int(threadIdx.x)};
         own.filled().init(1);
@@ -198,11 +223,12 @@ static __global__ void __launch_bounds__(L::THREADS, L::BLOCKS_PER_SM)
 
     const int group = warpgroup_index();
     if (group == L::DOWN) {
-        if constexpr (L::PAIRED) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (threadIdx.x % WARPGROUP == 0) copy_operands<L, JOB>(p, weights, ring);
+        if constexpr (L::PAIRED) set_registers<168, 40>();
+        if (same_in_warp(threadIdx.x % WARPGROUP / WARP) == 0 && one_lane())
+            copy_operands<L, JOB>(p, weights, ring);
         if (L::PAIRED) cluster_sync(); // the other block may still signal this one's barriers
     } else {
-        if constexpr (L::PAIRED) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        if constexpr (L::PAIRED) set_registers<168, 232>();
         multiply_operands<L, JOB>(p, ring, group);
         if (L::PAIRED) cluster_sync();
     }

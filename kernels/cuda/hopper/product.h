@@ -8,7 +8,7 @@
 
 typedef enum {
     JOB_FORWARD,  /* out, delta = the value and slope of activate(a weights' + bias) */
-    JOB_LOSS,     /* delta = that of (a weights' + bias), up to TILE wide; then JOB_BACKWARD */
+    JOB_LOSS,     /* delta = that of (a weights' + bias), up to TILE wide */
     JOB_OUTPUTS,  /* floats = a weights' */
     JOB_BACKWARD, /* out = (a weights) x slope, where `out` held the slope */
     JOB_GRADIENT, /* floats = a' b, and the bias gets a's column sums */
@@ -16,9 +16,9 @@ typedef enum {
 
 /* A block's share of the result, in tiles. Large blocks work in pairs, one above the other. */
 typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE, BLOCK_SHAPES } BlockShape;
-FORMULA int block_down(BlockShape shape) { return shape == BLOCK_SMALL ? 1 : 2; }
-FORMULA int block_across(BlockShape shape) { return 1 << shape; }
-FORMULA int block_cluster(BlockShape shape) { return shape == BLOCK_LARGE ? 2 : 1; }
+#define BLOCK_DOWN(shape) ((shape) == BLOCK_SMALL ? 1 : 2)
+#define BLOCK_ACROSS(shape) (1 << (shape))
+#define BLOCK_CLUSTER(shape) ((shape) == BLOCK_LARGE ? 2 : 1)
 
 /* One result of `rows` x `columns`, each a sum of `depth` terms. */
 typedef struct {
@@ -39,7 +39,7 @@ typedef struct {
     Product product[MAX_PRODUCTS];
     int tasks, splits; /* each task is done once for each split of the depth */
 
-    void *out;   /* NULL ends JOB_LOSS at the delta */
+    void *out;
     void *delta; /* NULL when validating */
     const float *bias;
     float *floats;
@@ -54,7 +54,7 @@ typedef struct {
 } Products;
 
 FORMULA int gradient_square_parts(const Products *p) {
-    return p->tasks * block_cluster(p->shape) * block_down(p->shape) * 4;
+    return p->tasks * BLOCK_CLUSTER(p->shape) * BLOCK_DOWN(p->shape) * 4;
 }
 
 /* Describes a layer's bf16 weights to the copy engine. */

@@ -23,7 +23,7 @@ static __device__ __forceinline__ void store_gradient(float *flat, const Keeper<
 }
 
 template <int WIDTH>
-static __global__ void __launch_bounds__(TEAM_THREADS, 1)
+static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     rows_kernel(const __grid_constant__ TeamWork work, float *partials, LossPart *losses) {
     using Team = Team<WIDTH>;
     extern __shared__ __align__(128) char shared[];
@@ -33,31 +33,39 @@ static __global__ void __launch_bounds__(TEAM_THREADS, 1)
     const int first = blockIdx.x * work.runners * TILE, stride = gridDim.x * work.runners * TILE;
     const int rows = pass_rows(&step, work.batch.offset, work.batch.micro_batch);
 
-    if (const int warpgroup = warpgroup_index(); warpgroup < Team::KEEPERS) {
-        Keeper<WIDTH> keeper(team, warpgroup);
-        if (!team.takes_loss()) follow_previous_kernel();
-        keeper.fetch_first(step, first);
-        if (team.takes_loss()) follow_previous_kernel();
-        keeper.fetch_net();
+    const int warpgroup = warpgroup_index();
+    if (!team.takes_loss()) follow_previous_kernel();
+    if (warpgroup == Team::FETCHER) Fetcher<WIDTH>(team).fetch_first(step, first);
+    if (team.takes_loss()) follow_previous_kernel();
+    team.fetch_net();
+    if (warpgroup == Team::FETCHER && first < rows) Fetcher<WIDTH>(team).start_runners();
+
+    const auto fetch = [&] {
+        Fetcher<WIDTH> fetcher(team);
+        for (int row = first; row < rows; row += stride)
+            fetcher.serve(row + stride < rows, step, row + stride);
+    };
+    const auto keep = [&](int number) {
+        Keeper<WIDTH> keeper(team, number);
         keeper.forget_gradient();
-        first < rows ? keeper.start_runners() : await_own_copies();
+        if (first < rows) keeper.start_runners();
         for (int row = first; row < rows; row += stride)
             keeper.serve(row + stride < rows, step, row + stride, [](int, int) {});
         store_gradient(partials + size_t(blockIdx.x) * work.net.size, keeper);
-    } else {
-        Runner<WIDTH> runner(team, warpgroup - Team::KEEPERS);
-        follow_previous_kernel();
-        if (runner.number >= work.runners) return;
+    };
+    const auto run = [&](int number) {
+        Runner<WIDTH> runner(team, number);
         for (int row = first; row < rows; row += stride) runner.run(step, row);
         const LossPart loss = warp_total(runner.loss);
         if (team.takes_loss() && threadIdx.x % WARP == 0)
-            losses[4 * (blockIdx.x * work.runners + runner.number) + threadIdx.x / WARP % 4] = loss;
-    }
+            losses[4 * (blockIdx.x * work.runners + number) + threadIdx.x / WARP % 4] = loss;
+    };
+    Team::play(warpgroup, fetch, keep, run);
 }
 
 cudaError_t launch_rows(Queue queue, const TeamWork *work, int teams, float *partials,
                         LossPart *losses) {
-    return launch(queue, {teams, TEAM_THREADS, work->stage.shared_bytes},
+    return launch(queue, {teams, team_threads(work->runners), work->stage.shared_bytes},
                   work->net.width == TILE ? rows_kernel<TILE> : rows_kernel<2 * TILE>, *work,
                   partials, losses);
 }

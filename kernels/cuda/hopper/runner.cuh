@@ -8,16 +8,16 @@ template <int WIDTH>
 struct Runner : Team<WIDTH> {
     using Team = ::Team<WIDTH>;
     using Team::buffer, Team::net, Team::origin, Team::shared, Team::stage, Team::work;
-    static constexpr int DEPTH = WIDTH / 16;
+    static constexpr int DEPTH = WIDTH / 16, TILES = WIDTH / TILE;
     using Sums = float[WIDTH / 2];
     using Values = Pairs[DEPTH];
 
     const int number;
     // This lane's row for moving the first 16 columns to or from a buffer at cell 0.
     const uint32_t lane_row =
-        shared_address(shared) + (number * stage.runner_cells + threadIdx.x % WARP / 16 * TILE +
-                                  threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % 16) *
-                                     CELL;
+        this->base + (number * stage.runner_cells + threadIdx.x % WARP / 16 * TILE +
+                      threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % 16) *
+                         CELL;
     LossPart loss = {};
 
     __device__ Runner(const Team &team, int number) : Team(team), number(number) {}
@@ -40,51 +40,74 @@ struct Runner : Team<WIDTH> {
         return reinterpret_cast<const float *>(shared + net.biases * CELL) + l * WIDTH;
     }
     template <Reading READING>
-    __device__ Operand<READING> weights(int l, int units) const {
-        return chunked<READING>(origin + net.second_weights + (l - 1) * (WIDTH * WIDTH / 8), units);
+    __device__ Operand<READING> weights(int l, int units, int first_cell = 0) const {
+        return chunked<READING>(
+            origin + net.second_weights + (l - 1) * (WIDTH * WIDTH / 8) + first_cell, units);
     }
 
-    __device__ __forceinline__ void multiply_first(Sums &sum) const {
+    // A tile of units at a time, so that the work on the first overlaps the product of the second.
+    __device__ __forceinline__ void start_forward(float (&sums)[TILES][32], Values &values,
+                                                  int l) const {
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++)
+            start_at_bias(sums[tile], biases(l) + tile * TILE, TILE), pin(sums[tile]);
+        if (l > 0) {
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++)
+                start_product<true>(sums[tile], values, weights<ALONG_K>(l, WIDTH, tile * TILE));
+            return;
+        }
         const auto rows = chunked<ALONG_K>(origin + this->x_cell(number, buffer));
-        start_at_bias(sum, biases(0), WIDTH);
-        pin(sum);
-        int k = 0;
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++) {
+            const auto first = chunked<ALONG_K>(origin + tile * TILE, WIDTH);
+            int k = 0;
 #pragma unroll 1
-        do start_products([&] { multiply(sum, rows, chunked<ALONG_K>(origin, WIDTH), k); });
-        while (16 * ++k < net.layer[0].in_pad);
-        if (stage.lowest <= 1) Team::hear(number, RELEASED);
-        await_product(sum);
+            do start_products([&] { multiply(sums[tile], rows, first, k); });
+            while (16 * ++k < net.layer[0].in_pad);
+        }
     }
 
     // Leaves the inputs of the stage's top layer.
     template <class Kind>
     __device__ __forceinline__ void forward(Values &values, Kind kind, uint32_t key, int position) {
-        Sums sum;
-        multiply_first(sum);
+        int l = 0;
 #pragma unroll 1
-        for (int l = 0;;) {
+        do {
+            float sums[TILES][32];
+            start_forward(sums, values, l);
+            if (l + 1 == max(stage.lowest, 1)) Team::hear(number, RELEASED);
             const Activator activator(kind, work.units, key, l, position);
+            await_products<TILES - 1>(), pin(sums[0]);
 #pragma unroll
-            for (int i = 0; i < DEPTH; i++) {
-                const Activations units = activator(sum + 8 * i, 16 * i);
-                values[i] = units.value;
-                store(kept_input(&stage, WIDTH, l + 1), i, units.value, l + 1 >= stage.lowest);
-                store(kept_delta(&stage, WIDTH, l), i, units.slope, l + 1 >= stage.lowest);
+            for (int tile = 0; tile < TILES; tile++) {
+                const int first = tile * GROUPS;
+#pragma unroll
+                for (int i = 0; i < GROUPS; i++)
+                    store(kept_delta(&stage, WIDTH, l), first + i,
+                          activator(sums[tile] + 8 * i, 16 * (first + i)), l + 1 >= stage.lowest);
+                // The last product reads `values` until here.
+                if (tile + 1 < TILES) await_product(sums[tile + 1]), pin(sums[tile]);
+#pragma unroll
+                for (int i = 0; i < GROUPS; i++) {
+                    values[first + i] = pack_pairs(sums[tile] + 8 * i);
+                    store(kept_input(&stage, WIDTH, l + 1), first + i, values[first + i],
+                          l + 1 >= stage.lowest);
+                }
             }
-            if (++l == stage.top) return;
-            start_at_bias(sum, biases(l), WIDTH);
-            start_product<true>(sum, values, weights<ALONG_K>(l, WIDTH));
-            if (l + 1 == stage.lowest) Team::hear(number, RELEASED);
-            await_product(sum);
-        }
+        } while (++l < stage.top);
     }
 
-    // From layer l's deltas to those below. The keepers start on layer l's meanwhile.
+    // From layer l's deltas to those below. They also go to `cell`, unless they came from
+    // there, and the keepers start on them meanwhile.
     template <int COUNT>
-    __device__ __forceinline__ void go_below(Values &below, Pairs (&deltas)[COUNT], int l) {
+    __device__ __forceinline__ void go_below(Values &below, Pairs (&deltas)[COUNT], int l, int cell,
+                                             bool stores) {
         Sums sum;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) store(cell, i, deltas[i], stores);
         start_product<false>(sum, deltas, weights<TRANSPOSED>(l, 16 * COUNT));
-        Team::tell(number, DELTA + stage.top - l);
+        Team::tell(number, DELTA, stage.top - l);
         Values slopes;
         load(slopes, kept_delta(&stage, WIDTH, l - 1));
         await_product(sum);
@@ -110,32 +133,32 @@ struct Runner : Team<WIDTH> {
         fragment_loss<UNITS / 2>(loss, outputs, work.objective, target, step.rows);
         Pairs deltas[UNITS / 16];
 #pragma unroll
-        for (int i = 0; i < UNITS / 16; i++)
-            store(stage.last_delta, i, deltas[i] = pack_pairs(outputs + 8 * i));
-        go_below(values, deltas, stage.top);
+        for (int i = 0; i < UNITS / 16; i++) deltas[i] = pack_pairs(outputs + 8 * i);
+        go_below(values, deltas, stage.top, stage.last_delta, true);
     }
 
     // Starts from the deltas of the stage's highest hidden layer.
     __device__ __forceinline__ void backward(Values &deltas, int first_row) {
 #pragma unroll 1
-        for (int l = min(stage.top, net.layers - 2); l >= stage.lowest; l--) {
+        for (int l = min(stage.top, net.layers - 2); l >= max(stage.lowest, 1); l--)
+            go_below(deltas, deltas, l, kept_delta(&stage, WIDTH, l), l < stage.top);
+        if (stage.lowest > 0) {
 #pragma unroll
             for (int i = 0; i < DEPTH; i++)
-                store(kept_delta(&stage, WIDTH, l), i, deltas[i], l < stage.top);
-            // Telling would do, but racecheck then misses the order, and waiting costs nothing.
-            if (l == 0) return Team::hear(number, DELTA + stage.top);
-            go_below(deltas, deltas, l);
+                store_pairs(this->handed_down(first_row), 16 * i, deltas[i]);
+            return;
         }
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
-            store_pairs(this->handed_down(first_row), 16 * i, deltas[i]);
+            store(kept_delta(&stage, WIDTH, 0), i, deltas[i], stage.top > 0);
+        Team::tell(number, DELTA, stage.top);
     }
 
     // `team_row` is where the first runner's tile starts.
     __device__ __forceinline__ void run(const Step &step, int team_row) {
+        Team::hear(number, FETCHED);
         const int first_row = team_row + number * TILE;
-        Values values;
-        Team::hear(number, FETCHED); // the first time, also the net
+        Values values = {};
         if (stage.top == 0)
             Team::hear(number, RELEASED);
         else

@@ -94,11 +94,13 @@ static const char *rows_declines(const Cuda *cuda, bool forced) {
     TeamPlan plan;
     const char *why = plan_for(&plan, cuda, cuda->queue.sms);
     if (why || forced) return why;
-    const bool idle_sms = row_tiles(cuda) < cuda->queue.sms / 2;
-    return plan.stages > 1 && idle_sms ? "the batch is too small for a gradient in stages" : NULL;
+    /* The layers path is faster until each SM gets this many tiles. */
+    const int tiles_each = plan.stages - 1 + (plan.net.width > TILE);
+    const bool few = row_tiles(cuda) <= tiles_each * cuda->queue.sms;
+    return few ? "the batch is too small for a net of this size" : NULL;
 }
 
-const Path rows_path = {"rows", rows_declines, open_rows, NULL, sizeof(Small)};
+const Path rows_path = {rows_declines, open_rows, NULL, sizeof(Small)};
 
 static void queue_clusters(Cuda *cuda, int n, const void *context) {
     (void)context;
@@ -131,6 +133,7 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     if (run->micro_batch < run->batch) return "micro-batches take the rows path";
     if (row_tiles(cuda) > 2 * CLUSTER_WORKERS) return "the batch is over 1024";
     if (plan.stages > 1) return "the gradient does not fit in one block's registers";
+    if (!forced && plan.net.width > TILE) return "a layer is wider than 64";
     if (!forced && row_tiles(cuda) > plan.runners * CLUSTER_WORKERS)
         return "over 512 rows, and no room for two runners";
     return cluster_fits(&plan, useful_teams(&plan, cuda, CLUSTER_WORKERS))
@@ -138,4 +141,4 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
                : "shared memory or the card has no room for the cluster";
 }
 
-const Path cluster_path = {"cluster", cluster_declines, open_cluster, NULL, sizeof(Small)};
+const Path cluster_path = {cluster_declines, open_cluster, NULL, sizeof(Small)};

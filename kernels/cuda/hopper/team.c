@@ -47,7 +47,6 @@ static bool list_moves(Stage *stage, const TeamNet *net) {
                                                  inputs + bf16_cells(TILE, across)};
         }
     }
-    stage->announcing = max_int(1, stage->moves - 2);
     return true;
 }
 

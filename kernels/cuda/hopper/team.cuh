@@ -31,20 +31,29 @@ __device__ inline Pairs load_pairs(uint32_t row) {
     return p;
 }
 
-// Keepers tell a runner that its next rows are here, and that they are done with its last tile's
-// buffers. The runner tells them that the delta of layer `top - i` is ready, as DELTA + i.
+// The fetcher tells a runner that its next rows are here. The keepers tell both that they are done
+// with the last tile's buffers. The runner tells them that the delta of layer `top - i` is ready,
+// as DELTA + i.
 enum Signal { FETCHED, RELEASED, DELTA, SIGNALS = DELTA + HELD_TILES };
 
-// Warpgroups below KEEPERS are keepers.
+// Keepers and the fetcher come first among the warpgroups.
+constexpr int FIRST_RUNNER = 2;
+__host__ __device__ constexpr int team_threads(int runners) {
+    return (FIRST_RUNNER + runners) * WARPGROUP;
+}
+__host__ __device__ constexpr int most_threads(int width) { return team_threads(2 * TILE / width); }
+
 template <int WIDTH>
 struct Team {
     static constexpr int KEEPERS = WIDTH / TILE;
+    static constexpr bool FETCHER_APART = WIDTH == TILE;
+    static constexpr int FETCHER = FETCHER_APART ? 1 : 0;
 
     const TeamWork &work;
     const TeamNet &net;
     const Stage &stage;
     char *shared;
-    const uint32_t origin = tensor_place(shared_address(shared));
+    const uint32_t base = kept_address(shared), origin = tensor_place(base);
     int buffer = 0; // which x and y hold the current rows
 
     __device__ Team(const TeamWork &work, char *shared)
@@ -52,7 +61,7 @@ struct Team {
 
     // All threads start with this. It zeroes the net's padding.
     __device__ void prepare() const {
-        for (int cell = threadIdx.x; cell < net.selectors; cell += TEAM_THREADS)
+        for (int cell = threadIdx.x; cell < net.selectors; cell += blockDim.x)
             reinterpret_cast<uint4 *>(shared)[cell] = {};
         // A product with selector i adds a delta's column sums to column i of an accumulator.
         if (const int i = threadIdx.x / WARP; i < HELD_TILES)
@@ -61,18 +70,59 @@ struct Team {
         __syncthreads();
     }
 
+    // All threads go on with this. It copies the layers up to the stage's top, and waits for those
+    // and for any rows under way.
+    __device__ void fetch_net() const {
+        const int unit = threadIdx.x / 2, side = threadIdx.x % 2;
+        for (int l = 0; l <= stage.top; l++) {
+            const Layer &layer = net.layer[l];
+            if (unit >= layer.out_pad) continue;
+            const bf16 *from =
+                static_cast<const bf16 *>(work.bf16_params) + layer.weight + unit * layer.in_pad;
+            const uint32_t step = weight_byte(net, l, 0, 16) - weight_byte(net, l, 0, 0);
+            uint32_t to = base + weight_byte(net, l, unit, 8 * side);
+            for (int input = 8 * side; input < layer.in_pad; input += 16, to += step)
+                copy_async<16>(to, from + input);
+            if (threadIdx.x % 8 == 0)
+                copy_async<16>(base + bias_byte(net, l, unit), work.params + layer.bias + unit);
+        }
+        await_own_copies();
+        publish_to_tensor_cores();
+        __syncthreads();
+    }
+
     // Each signal is one of the block's 16 hardware barriers. Sending does not wait.
-    static __device__ void tell(int runner, int signal) {
-        asm volatile("bar.arrive %0, %1;" ::"r"(1 + runner * SIGNALS + signal),
-                     "n"((KEEPERS + 1) * WARPGROUP)
+    static __device__ int parties(Signal signal) {
+        if (signal == FETCHED) return 2 * WARPGROUP;
+        return (signal == RELEASED ? 3 : KEEPERS + 1) * WARPGROUP;
+    }
+    static __device__ void tell(int runner, Signal signal, int i = 0) {
+        asm volatile("bar.arrive %0, %1;" ::"r"(1 + runner * SIGNALS + signal + i),
+                     "r"(parties(signal))
                      : "memory");
     }
-    static __device__ void hear(int runner, int signal) {
-        asm volatile("bar.sync %0, %1;" ::"r"(1 + runner * SIGNALS + signal),
-                     "n"((KEEPERS + 1) * WARPGROUP)
+    static __device__ void hear(int runner, Signal signal, int i = 0) {
+        asm volatile("bar.sync %0, %1;" ::"r"(1 + runner * SIGNALS + signal + i),
+                     "r"(parties(signal))
                      : "memory");
     }
 
+    // Calls fetch(), keep(number) or run(number), by this warpgroup's part. A fetcher of its own
+    // hands most of its registers to the others.
+    template <class Fetch, class Keep, class Run>
+    static __device__ __forceinline__ void play(int warpgroup, Fetch fetch, Keep keep, Run run) {
+        if (FETCHER_APART && warpgroup == FETCHER) {
+            if constexpr (FETCHER_APART) set_registers<128, 40>(), fetch();
+        } else if (warpgroup < KEEPERS) {
+            if constexpr (FETCHER_APART) set_registers<128, 200>();
+            keep(warpgroup);
+        } else {
+            if constexpr (FETCHER_APART) set_registers<128, 136>();
+            run(warpgroup - FIRST_RUNNER);
+        }
+    }
+
+    __device__ int runners() const { return WIDTH == TILE ? work.runners : 1; }
     __device__ bool takes_loss() const { return stage.top == net.layers - 1; }
     __device__ int x_cell(int runner, int which) const {
         return stage.x + runner * stage.runner_cells + which * stage.x_cells;

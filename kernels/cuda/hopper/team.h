@@ -1,7 +1,8 @@
-/* Small nets live in shared memory, where a block is a team of three warpgroups. A runner takes a
- * tile of rows through the layers and back, with the values in its registers. A keeper fetches the
- * rows, and keeps the weight gradient in its registers from tile to tile. A team has two runners
- * and a keeper at width 64, and a runner and two keepers at width 128.
+/* Small nets live in shared memory, where a block is a team of warpgroups. A runner takes a tile
+ * of rows through the layers and back, with the values in its registers. A keeper keeps the weight
+ * gradient in its registers from tile to tile. A fetcher brings the rows. At width 64 a team is two
+ * runners, a keeper and a fetcher. At width 128 it is a runner and two keepers, of which the first
+ * also fetches: they have time to spare, and there are no registers for a fourth warpgroup.
  *
  * With so few warps on an SM, every instruction's latency shows. So all hidden layers are padded
  * to one of those widths, and the host works out each address ahead. */
@@ -12,7 +13,6 @@
 
 enum {
     TEAM_MAX_LAYERS = 10,
-    TEAM_THREADS = 384,
     HELD_TILES = 5, /* of the weight gradient, by one keeper; the first is a quarter tile */
     CELL = 16,      /* bytes; places in shared memory count cells, as the tensor cores do */
     TILE_CELLS = TILE_BYTES / CELL,
@@ -34,8 +34,7 @@ typedef struct {
  * from the stage above, through memory. */
 typedef struct {
     int lowest, top;
-    int moves;      /* 0 when validating */
-    int announcing; /* the move after which the keepers wait for the next rows */
+    int moves; /* 0 when validating */
     Move move[HELD_TILES];
     /* The first runner's buffers. There are two each of x and y, so that the next tile's arrive
      * meanwhile. Below the first stage, y is what the stage above handed down. */

@@ -55,8 +55,9 @@ struct alignas(16) Pairs {
 };
 
 // clang-format off
-#define REGISTERS_32 \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+#define REGISTERS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define REGISTERS_16 REGISTERS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define REGISTERS_32 REGISTERS_16 ", " \
     "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define REGISTERS_64 REGISTERS_32 ", " \
     "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
@@ -78,6 +79,8 @@ template <int COUNT, Reading A, Reading B>
 __device__ inline void multiply(float (&sum)[COUNT], Operand<A> a, Operand<B> b, int k) {
 #define OPERANDS "l"(a.descriptor(k)), "l"(b.descriptor(k)), "n"(int(A)), "n"(int(B))
     if constexpr (COUNT == 4) WGMMA(8, "%0, %1, %2, %3", "%4, %5, 1, 1, 1, %6, %7;", SUMS_4(0));
+    if constexpr (COUNT == 8) WGMMA(16, REGISTERS_8, "%8, %9, 1, 1, 1, %10, %11;", SUMS_4(0), SUMS_4(4));
+    if constexpr (COUNT == 16) WGMMA(32, REGISTERS_16, "%16, %17, 1, 1, 1, %18, %19;", SUMS_16(0));
     if constexpr (COUNT == 32) WGMMA(64, REGISTERS_32, "%32, %33, 1, 1, 1, %34, %35;", SUMS_16(0), SUMS_16(16));
     if constexpr (COUNT == 64) WGMMA(128, REGISTERS_64, "%64, %65, 1, 1, 1, %66, %67;", SUMS_64(0));
     if constexpr (COUNT == 128) WGMMA(256, REGISTERS_128, "%128, %129, 1, 1, 1, %130, %131;", SUMS_64(0), SUMS_64(64));
@@ -88,7 +91,7 @@ __device__ inline void multiply(float (&sum)[COUNT], Operand<A> a, Operand<B> b,
 template <bool ADDS, int COUNT, Reading B>
 __device__ inline void multiply(float (&sum)[COUNT], const Pairs &a, Operand<B> b, int k) {
 #define OPERANDS "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "l"(b.descriptor(k)), "n"(int(ADDS)), "n"(int(B))
-    if constexpr (COUNT == 8) WGMMA(16, "%0, %1, %2, %3, %4, %5, %6, %7", "{%8, %9, %10, %11}, %12, %13, 1, 1, %14;", SUMS_4(0), SUMS_4(4));
+    if constexpr (COUNT == 8) WGMMA(16, REGISTERS_8, "{%8, %9, %10, %11}, %12, %13, 1, 1, %14;", SUMS_4(0), SUMS_4(4));
     if constexpr (COUNT == 32) WGMMA(64, REGISTERS_32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", SUMS_16(0), SUMS_16(16));
     if constexpr (COUNT == 64) WGMMA(128, REGISTERS_64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", SUMS_64(0));
 #undef OPERANDS
@@ -163,9 +166,17 @@ __device__ inline void publish_to_tensor_cores() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Through a shuffle, so that the compiler knows it to be the same across the warp.
-__device__ inline int warpgroup_index() {
-    return __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0);
+// Tells the compiler what it cannot always prove, so that it uses the warp's uniform registers.
+__device__ inline int same_in_warp(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+
+__device__ inline int warpgroup_index() { return same_in_warp(threadIdx.x / WARPGROUP); }
+
+// Changes each thread's registers from the launch's FROM. All of a warpgroup must do so together,
+// and one that asks for more waits until others have given them up.
+template <int FROM, int TO>
+__device__ inline void set_registers() {
+    if constexpr (TO > FROM) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(TO));
+    if constexpr (TO < FROM) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(TO));
 }
 
 // Where this thread's first accumulator value sits.

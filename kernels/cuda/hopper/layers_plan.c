@@ -1,0 +1,150 @@
+#include "kernels/cuda/hopper/layers_plan.h"
+
+enum { SMS = 132, KERNEL_CYCLES = 2900 };
+
+static void add_product(Products *p, Product product) {
+    const int down = BLOCK_DOWN(p->shape) * BLOCK_CLUSTER(p->shape) * TILE;
+    product.first_task = p->tasks;
+    product.tasks_across = ceil_div(product.columns, (int64_t)BLOCK_ACROSS(p->shape) * TILE);
+    p->tasks += ceil_div(product.rows, down) * product.tasks_across;
+    p->product[p->count++] = product;
+}
+
+/* Small blocks wait for L2, large ones for the tensor cores. A medium one has a short ring, and
+ * waits for memory unless another shares its SM. */
+static int64_t product_cycles(const Products *p) {
+    static const int64_t per_stage[] = {360, 720, 1080};
+    static const int64_t per_task[] = {700, 2000, 8000};
+    const int rounds = ceil_div((int64_t)p->tasks * p->splits * BLOCK_CLUSTER(p->shape), SMS);
+    const int stages = ceil_div(ceil_div(p->product[0].depth, TILE), p->splits);
+    const int64_t lonely = p->shape == BLOCK_MEDIUM && rounds == 1 ? 400 : 0;
+    return rounds * (stages * (per_stage[p->shape] + lonely) + per_task[p->shape]);
+}
+
+static Products single_product(Job job, int layer, Product product, int splits) {
+    Products best = {0};
+    for (BlockShape shape = 0; shape < (job == JOB_LOSS ? 1 : BLOCK_SHAPES); shape++) {
+        Products p = {.job = job, .shape = shape, .layer = layer, .splits = splits};
+        add_product(&p, product);
+        if (!best.count || product_cycles(&p) < product_cycles(&best)) best = p;
+    }
+    return best;
+}
+
+Products forward_product(const LayersPlan *plan, int l) {
+    const Layer *layer = &plan->net->layer[l];
+    const Product product = {.rows = plan->rows, .columns = layer->out_pad, .depth = layer->in_pad};
+    if (l == plan->strips.lowest && plan->strips.splits)
+        return single_product(JOB_OUTPUTS, l, product, plan->strips.splits);
+    if (l >= plan->strips.lowest) return (Products){0};
+    const Job top = layer->out_pad > TILE ? JOB_OUTPUTS : JOB_LOSS;
+    return single_product(l < plan->net->layers - 1 ? JOB_FORWARD : top, l, product, 1);
+}
+
+Products backward_product(const LayersPlan *plan, int l) {
+    const Layer *layer = &plan->net->layer[l];
+    const Product product = {.rows = plan->rows, .columns = layer->in_pad, .depth = layer->out_pad};
+    if (l == 0 || l > plan->strips.lowest) return (Products){0};
+    return single_product(JOB_BACKWARD, l, product, 1);
+}
+
+/* The kernel before these writes only the first layer's delta, unless it is the strips'. */
+Products gradient_products(const LayersPlan *plan, int first, int most) {
+    Products p = {.job = JOB_GRADIENT,
+                  .shape = plan->gradient_shape,
+                  .layer = first,
+                  .splits = plan->gradient_splits};
+    for (int l = first; l < plan->net->layers && p.count < most; l++) {
+        const Layer *layer = &plan->net->layer[l];
+        add_product(&p, (Product){.rows = layer->out_pad,
+                                  .columns = layer->in_pad,
+                                  .depth = plan->rows,
+                                  .floats_at = layer->weight,
+                                  .bias_at = layer->bias,
+                                  .settled = l > first && plan->strips.lowest > 0});
+    }
+    return p;
+}
+
+/* A whole kernel, with its results' way through memory. */
+static int64_t kernel_cycles(Products p) {
+    enum { PER_TILE = 800 };
+    if (!p.count) return 0;
+    const int64_t tiles = (int64_t)p.product[0].rows / TILE * ceil_div(p.product[0].columns, TILE);
+    return KERNEL_CYCLES + product_cycles(&p) + tiles * p.splits * PER_TILE / SMS;
+}
+
+/* Fitted to timings of random shapes. Every block loads all the weights, through an L2 they share.
+ */
+static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
+    enum { PER_LAYER = 1450, PER_TILE = 210, PER_LOAD = 145, PER_ROW = 23, PER_SUM = 18 };
+    const int blocks = all_rows / strips->rows;
+    int64_t row = (int64_t)strips->splits * strips->layer[0].down * PER_SUM;
+    for (int i = 0; i < strips->layers; i++) row += (int64_t)strips->layer[i].down * PER_ROW;
+    const int64_t block =
+        strips->layers * PER_LAYER + strips->tiles * PER_TILE + strips->rows * row;
+    const int64_t loads = (int64_t)blocks * (2 * strips->tiles - strips->slots);
+    return KERNEL_CYCLES + ceil_div(blocks, SMS) * block + loads * PER_LOAD / SMS;
+}
+
+/* Forward and back, without the gradients. */
+static int64_t chain_cycles(const LayersPlan *plan) {
+    int64_t cycles = 0;
+    for (int l = 0; l < plan->net->layers; l++)
+        cycles +=
+            kernel_cycles(forward_product(plan, l)) + kernel_cycles(backward_product(plan, l));
+    if (plan->strips.layers) return cycles + strip_cycles(&plan->strips, plan->rows);
+    const bool loss_apart = forward_product(plan, plan->net->layers - 1).job == JOB_OUTPUTS;
+    return cycles + (loss_apart ? KERNEL_CYCLES : 0);
+}
+
+static void choose_strips(LayersPlan *best, const Plan *run) {
+    const Net *net = best->net;
+    int64_t fewest = chain_cycles(best);
+    LayersPlan plan = *best;
+    for (int lowest = max_int(0, net->layers - STRIP_MAX_LAYERS); lowest < net->layers - 1;
+         lowest++) {
+        const int most = min_int(STRIP_MAX_SPLITS, ceil_div(net->layer[lowest].in_pad, TILE));
+        for (int rows = STRIP_MIN_ROWS; rows <= TILE; rows *= 2) {
+            for (int splits = lowest > 0; splits <= most; splits++) {
+                if (!plan_strips(&plan.strips, run, lowest, rows, splits)) continue;
+                const int64_t cycles = chain_cycles(&plan);
+                if (cycles >= fewest) continue;
+                fewest = cycles;
+                *best = plan;
+            }
+        }
+    }
+}
+
+/* Splitting the batch fills the card when the gradient has few tiles, for one more kernel. */
+static void choose_gradient(LayersPlan *best) {
+    enum { MAX_SPLITS = 264, SUM_KERNEL_CYCLES = 4500, FLOATS_PER_CYCLE = 600 };
+    const Net *net = best->net;
+    int64_t fewest = INT64_MAX;
+    LayersPlan plan = *best;
+    for (plan.gradient_shape = 0; plan.gradient_shape < BLOCK_SHAPES; plan.gradient_shape++) {
+        for (int splits = 1; splits <= min_int(MAX_SPLITS, plan.rows / TILE); splits++) {
+            plan.gradient_splits = splits;
+            int64_t cycles =
+                splits == 1 ? 0
+                            : SUM_KERNEL_CYCLES + (int64_t)net->size * splits / FLOATS_PER_CYCLE;
+            for (int l = 0; l < net->layers; l += MAX_PRODUCTS) {
+                const Products p = gradient_products(&plan, l, MAX_PRODUCTS);
+                cycles += product_cycles(&p);
+            }
+            if (cycles >= fewest) continue;
+            fewest = cycles;
+            *best = plan;
+        }
+    }
+}
+
+LayersPlan plan_layers(const Plan *run) {
+    LayersPlan plan = {.net = &run->net,
+                       .rows = ceil_div(run->micro_batch, TILE) * TILE,
+                       .strips = {.lowest = run->net.layers}};
+    choose_strips(&plan, run);
+    choose_gradient(&plan);
+    return plan;
+}

@@ -1,0 +1,26 @@
+/* Which kernels make a step of the layers path, and how each cuts up its work. The choices rest on
+ * a model of an H100 and not on the card in hand, so the order of sums follows from the shape. */
+#ifndef MLPC_KERNELS_CUDA_HOPPER_LAYERS_PLAN_H
+#define MLPC_KERNELS_CUDA_HOPPER_LAYERS_PLAN_H
+
+#include "kernels/cuda/hopper/product.h"
+#include "kernels/cuda/hopper/strip.h"
+
+typedef struct {
+    const Net *net;
+    int rows; /* of a pass, in whole tiles */
+    StripPlan strips;
+    BlockShape gradient_shape;
+    int gradient_splits;
+} LayersPlan;
+
+LayersPlan plan_layers(const Plan *);
+
+/* These give a launch's shape, and leave its addresses to the caller. A `count` of 0 means that the
+ * strips do the work. */
+Products forward_product(const LayersPlan *, int layer);
+Products backward_product(const LayersPlan *, int layer);
+/* The weight gradients of up to `most` layers from `first` on. */
+Products gradient_products(const LayersPlan *, int first, int most);
+
+#endif
