@@ -72,7 +72,9 @@ static void test_large_blocks_with_ragged_edges(void **state) {
     (void)state;
     need_gpu();
     const Case cases[] = {{"large", {2000, 2000, 2010, 2000}, 4030, REGULARISED, 0},
-                          {"medium", {300, 500, 330, 70}, 30011, WITH_MSE | WITH_DROPOUT, 0}};
+                          {"medium", {300, 500, 330, 70}, 30011, WITH_MSE | WITH_DROPOUT, 0},
+                          {"large, split", {4008, 334, 123}, 2048, WITH_DROPOUT, 0},
+                          {"medium, split", {2114, 994, 37, 95, 14, 140}, 1024, WITH_MSE, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         Problem problem;
         problem_open(&problem, &cases[i]);
@@ -101,14 +103,17 @@ static void test_nets_deeper_than_one_launch(void **state) {
 static void test_gradients_layer_by_layer_keep_their_bits(void **state) {
     (void)state;
     need_gpu();
-    const Case spec = {"wide", {700, 2000, 1500, 30}, 600, REGULARISED, 300};
-    Problem problem;
-    problem_open(&problem, &spec);
-    Plan plan = on_path(&problem, "layers");
-    float *together = state_after(&problem, &plan, 3, STATE_PARAMS);
-    plan.layer_by_layer = true;
-    assert_same_bits(&plan, state_after(&problem, &plan, 3, STATE_PARAMS), together);
-    problem_close(&problem);
+    const Case cases[] = {{"wide", {700, 2000, 1500, 30}, 600, REGULARISED, 300},
+                          {"strips", {700, 2000, 300, 100, 30}, 600, REGULARISED, 300}};
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        Problem problem;
+        problem_open(&problem, &cases[i]);
+        Plan plan = on_path(&problem, "layers");
+        float *together = state_after(&problem, &plan, 3, STATE_PARAMS);
+        plan.layer_by_layer = true;
+        assert_same_bits(&plan, state_after(&problem, &plan, 3, STATE_PARAMS), together);
+        problem_close(&problem);
+    }
 }
 
 /* Enough steps for several windows, every size of graph and more than one cluster launch. */
@@ -141,14 +146,23 @@ static void test_cases_reach_every_kind_of_strip(void **state) {
         heights |= strips.rows;
         without += !strips.layers && problem.plan.net.layers > 1;
         from_inputs += strips.layers && !strips.splits;
-        from_splits += strips.splits > 1;
+        from_splits += strips.splits == STRIP_MAX_SPLITS;
         above_products += strips.layers && strips.lowest > 0;
-        refilled += strips.tiles - strips.slots > strips.layer[1].first_tile;
+        refilled += strips.tiles - 2 * strips.slots > strips.layer[1].first_tile;
         assert_true(strips.shared_bytes <= MAX_SHARED_BYTES);
         problem_close(&problem);
     }
     assert_int_equal(heights, 2 * TILE - STRIP_MIN_ROWS);
     assert_true(without && from_inputs && from_splits && above_products && refilled);
+}
+
+static void test_plans_a_net_too_large_to_run(void **state) {
+    (void)state;
+    const int widths[] = {4, MAX_WIDTH, 4};
+    Plan plan = {.batch = 1 << 24, .micro_batch = 1 << 24};
+    assert_int_equal(net_layout(&plan.net, widths, 2, ACTIVATION_GELU), STATUS_OK);
+    const LayersPlan layers = plan_layers(&plan);
+    assert_true(forward_product(&layers, 0).tasks > 1 << 24);
 }
 
 static void test_out_of_memory_gives_both_sizes(void **state) {
@@ -170,6 +184,7 @@ int main(void) {
     if (setenv("MLPC_CHECK_MEMORY", "1", 0) != 0) return 2;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_cases_reach_every_kind_of_strip),
+        cmocka_unit_test(test_plans_a_net_too_large_to_run),
         cmocka_unit_test(test_out_of_memory_gives_both_sizes),
         cmocka_unit_test(test_large_blocks_with_ragged_edges),
         cmocka_unit_test(test_nets_deeper_than_one_launch),

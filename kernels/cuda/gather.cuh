@@ -9,7 +9,7 @@ __host__ __device__ inline size_t gather_items(const Matrix &x) {
     return size_t(ceil_div(x.rows, 8)) * 8 * (x.width / PAD);
 }
 
-// Only the stores wait for the previous kernel.
+// The loads do not wait for the previous kernel; the stores do.
 template <class T>
 __device__ inline void gather_rows(const Matrix &x, const Batch &batch, int block, int blocks) {
     const Step step = current_step(batch.step);

@@ -9,7 +9,7 @@
 typedef struct {
     LayersPlan plan;
     void *input[MAX_LAYERS]; /* in tiles, like the deltas */
-    void *delta[MAX_LAYERS]; /* holds a hidden layer's slope until the backward pass */
+    void *delta[MAX_LAYERS]; /* below the strips, holds the slope until the backward pass */
     char weights[MAX_LAYERS][sizeof(CUtensorMap)]; /* as bytes: calloc does not align a map */
     float *outputs;                                /* JOB_OUTPUTS', [splits, rows, units] */
     float *partials;                               /* [splits, net.size] of a split gradient */
@@ -179,7 +179,8 @@ static void allocate(Cuda *cuda) {
     Layers *own = cuda->own;
     const Net *net = own->plan.net;
     const int last = net->layers - 1, splits = own->plan.gradient_splits;
-    /* The products write whole tiles. The gather and the loss leave the padding as it is. */
+    /* The products write whole tiles. The gather and the loss leave the padding as it is. So do
+     * the strips, where only the gradient follows, which reads none of it. */
     for (int l = 0; l <= last; l++) {
         own->input[l] =
             (l == 0 ? cuda_zeros : cuda_scratch)(cuda, tile_bytes(own, net->layer[l].in_pad));

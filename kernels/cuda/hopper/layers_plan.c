@@ -1,12 +1,14 @@
 #include "kernels/cuda/hopper/layers_plan.h"
 
 enum { SMS = 132, KERNEL_CYCLES = 2900 };
+enum { MOST_TASKS = 1 << 28 }; /* their results would take terabytes, so such a plan never runs */
 
 static void add_product(Products *p, Product product) {
     const int down = BLOCK_DOWN(p->shape) * BLOCK_CLUSTER(p->shape) * TILE;
     product.first_task = p->tasks;
     product.tasks_across = ceil_div(product.columns, (int64_t)BLOCK_ACROSS(p->shape) * TILE);
-    p->tasks += ceil_div(product.rows, down) * product.tasks_across;
+    const int64_t tasks = (int64_t)ceil_div(product.rows, down) * product.tasks_across;
+    p->tasks += tasks < MOST_TASKS ? (int)tasks : MOST_TASKS;
     p->product[p->count++] = product;
 }
 

@@ -176,7 +176,8 @@ struct Multiplier : Strip<ROWS> {
         do {
             const int unit = tile * TILE + fragment_row();
             const float *biases = reinterpret_cast<const float *>(shared + layer.bias);
-            const float bias[] = {biases[min(unit, layer.units - 1)], biases[min(unit + 8, layer.units - 1)]};
+            const float bias[] = {biases[min(unit, layer.units - 1)],
+                                  biases[min(unit + 8, layer.units - 1)]};
             Sums sum;
             multiply_tiles<ALONG_K>(sum, layer.first_slot + tile * layer.across, 1, layer.across,
                                     layer.input);

@@ -1,4 +1,4 @@
-/* The layers path's one kernel: a matrix product that ends in its layer's element-wise work. */
+/* The layers path's main kernel: a matrix product that ends in its layer's element-wise work. */
 #ifndef MLPC_KERNELS_CUDA_HOPPER_PRODUCT_H
 #define MLPC_KERNELS_CUDA_HOPPER_PRODUCT_H
 

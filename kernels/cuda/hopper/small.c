@@ -130,7 +130,7 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     TeamPlan plan;
     const char *why = plan_for(&plan, cuda, CLUSTER_WORKERS);
     if (why) return why;
-    if (run->micro_batch < run->batch) return "micro-batches take the rows path";
+    if (run->micro_batch < run->batch) return "it takes no micro-batches";
     if (row_tiles(cuda) > 2 * CLUSTER_WORKERS) return "the batch is over 1024";
     if (plan.stages > 1) return "the gradient does not fit in one block's registers";
     if (!forced && plan.net.width > TILE) return "a layer is wider than 64";

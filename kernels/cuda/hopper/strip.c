@@ -1,10 +1,7 @@
 /* Lays the top of a net out in a block's shared memory. */
 #include "kernels/cuda/hopper/strip.h"
 
-static int take(int *end, int bytes) {
-    *end += bytes;
-    return *end - bytes;
-}
+#include "kernels/cuda/hopper/place.h"
 
 static int tiles_of(const StripLayer *layer) { return layer->down * layer->across; }
 
@@ -37,7 +34,7 @@ static void take_turns(StripPlan *plan) {
     int tiles = 0;
     for (int i = 0; i < plan->layers; i++)
         plan->layer[i].turn[UP] = take(&tiles, plan->layer[i].down) % STRIP_GROUPS;
-    tiles = STRIP_LOSS_PARTS(plan->rows) / 4;
+    tiles = STRIP_LOSS_PARTS(plan->rows) / 4; /* the groups of four warps that took the loss */
     for (int i = plan->layers - 1; i > 0; i--)
         plan->layer[i].turn[BACK] = take(&tiles, plan->layer[i].across) % STRIP_GROUPS;
 }
@@ -59,8 +56,7 @@ bool plan_strips(StripPlan *plan, const Plan *run, int lowest, int rows, int spl
         plan->tiles += tiles_of(layer);
         largest = max_int(largest, tiles_of(layer));
     }
-    const int outputs = net->layer[net->layers - 1].out;
-    plan->target_bytes = run->loss == LOSS_MSE ? ceil_div(outputs, 4) * 16 : 4;
+    plan->target_bytes = target_bytes(&net->layer[net->layers - 1], run->loss);
     const int spare = MAX_SHARED_BYTES - place_buffers(plan, sizeof(StripPost));
     plan->slots = min_int(plan->tiles, spare / TILE_BYTES);
     if (plan->slots < largest) return false;

@@ -1,10 +1,7 @@
 /* Lays a small net out in a block's shared memory and registers. */
 #include "kernels/cuda/hopper/team.h"
 
-static int take(int *end, int cells) {
-    *end += cells;
-    return *end - cells;
-}
+#include "kernels/cuda/hopper/place.h"
 
 static int bf16_cells(int rows, int columns) { return rows * columns * 2 / CELL; }
 
@@ -19,12 +16,12 @@ static void place_buffers(Stage *stage, const TeamPlan *plan, Loss loss) {
     const TeamNet *net = &plan->net;
     const int last = net->layers - 1;
     const int hidden = bf16_cells(TILE, net->width);
-    const int target_bytes = loss == LOSS_MSE ? ceil_div(net->layer[last].out, 4) * CELL : 4;
     int end = net->end;
     /* x comes first: a move reads a whole tile of it, and drops what lies past its edge. */
     stage->x_cells = bf16_cells(TILE, net->layer[0].in_pad);
     stage->x = take(&end, 2 * stage->x_cells);
-    stage->y_cells = stage->top == last ? TILE * target_bytes / CELL : hidden;
+    stage->y_cells =
+        stage->top == last ? TILE * target_bytes(&net->layer[last], loss) / CELL : hidden;
     stage->y = take(&end, 2 * stage->y_cells);
     stage->last_delta = take(&end, stage->top == last ? bf16_cells(TILE, net->last_units) : 0);
     stage->kept = end - (2 * max_int(stage->lowest, 1) - 1) * hidden;

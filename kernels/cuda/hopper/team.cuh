@@ -1,4 +1,4 @@
-// What a team's runners and keepers share; team.h has the layout.
+// What a team's warpgroups share; team.h has the layout.
 #pragma once
 
 #include "kernels/cuda/hopper/async.cuh"
