@@ -13,6 +13,13 @@ struct Mover : Strip<ROWS> {
     const int thread = threadIdx.x % WARPGROUP;
     int tile = 0, layer = -1, row = 0, column = 0;
 
+    __device__ void expect_weights(int i) const {
+        const StripLayer &own = this->post().layer[i];
+        const int tiles = own.down * own.across;
+        const int displaced = min(tiles, max(0, plan.tiles - plan.slots - own.first_tile));
+        this->filled(i, UP).arrive_expecting(tiles * TILE_BYTES);
+        this->filled(i, BACK).arrive_expecting(displaced * TILE_BYTES);
+    }
     __device__ void find(int wanted) {
         const StripLayer *layers = this->post().layer;
         tile = wanted;
@@ -53,7 +60,7 @@ struct Mover : Strip<ROWS> {
     }
 
     __device__ void run() {
-        if (thread <= last) prefetch_map(work.weights[thread]);
+        if (thread <= last) prefetch_map(work.weights[thread]), expect_weights(thread);
         if (thread < plan.slots) find(thread);
         fetch_targets();
         // After a product, the weights are older than the previous kernel and load while it ends.

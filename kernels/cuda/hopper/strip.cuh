@@ -30,12 +30,8 @@ struct Strip {
     // All threads start with this.
     __device__ void prepare() const {
         if (const int i = threadIdx.x; i <= last) {
-            const StripLayer &layer = post().layer[i] = plan.layer[i];
-            const int tiles = layer.down * layer.across;
-            const int displaced = min(tiles, max(0, plan.tiles - plan.slots - layer.first_tile));
+            post().layer[i] = plan.layer[i];
             filled(i, UP).init(1), filled(i, BACK).init(1);
-            filled(i, UP).arrive_expecting(tiles * TILE_BYTES);
-            filled(i, BACK).arrive_expecting(displaced * TILE_BYTES);
             publish_barriers();
         }
         // The loss leaves its tiles' padding as it is.
