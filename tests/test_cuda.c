@@ -73,6 +73,7 @@ static void test_large_blocks_with_ragged_edges(void **state) {
     need_gpu();
     const Case cases[] = {{"large", {2000, 2000, 2010, 2000}, 4030, REGULARISED, 0},
                           {"medium", {300, 500, 330, 70}, 30011, WITH_MSE | WITH_DROPOUT, 0},
+                          {"medium, gathered", {1000, 200, 70, 5}, 17001, WITH_DROPOUT, 0},
                           {"large, split", {4008, 334, 123}, 2048, WITH_DROPOUT, 0},
                           {"medium, split", {2114, 994, 37, 95, 14, 140}, 1024, WITH_MSE, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
@@ -116,33 +117,42 @@ static void test_gradients_layer_by_layer_keep_their_bits(void **state) {
     }
 }
 
+static void assert_streaming_keeps_bits(const Problem *problem, const char *path, int steps) {
+    const Plan plan = on_path(problem, path);
+    float *resident = state_after(problem, &plan, steps, STATE_PARAMS);
+    assert_int_equal(setenv("MLPC_RESIDENT_MIB", "0", 1), 0);
+    float *streamed = state_after(problem, &plan, steps, STATE_PARAMS);
+    assert_int_equal(unsetenv("MLPC_RESIDENT_MIB"), 0);
+    assert_same_bits(&plan, streamed, resident);
+}
+
 /* Enough steps for several windows, every size of graph and more than one cluster launch. */
 static void test_streamed_rows_give_the_same_bits(void **state) {
     (void)state;
     need_gpu();
     const Case spec = {"streamed", {60, 64, 33, 5}, 500, WITH_MSE | WITH_DROPOUT, 0};
+    const Case gathered = {"gathered", {1000, 20, 3}, 4300, 0, 0};
     Problem problem;
     problem_open(&problem, &spec);
-    for (const char *const *path = cuda_paths; *path; path++) {
-        const Plan plan = on_path(&problem, *path);
-        float *resident = state_after(&problem, &plan, 423, STATE_PARAMS);
-        assert_int_equal(setenv("MLPC_RESIDENT_MIB", "0", 1), 0);
-        float *streamed = state_after(&problem, &plan, 423, STATE_PARAMS);
-        assert_int_equal(unsetenv("MLPC_RESIDENT_MIB"), 0);
-        assert_same_bits(&plan, streamed, resident);
-    }
+    for (const char *const *path = cuda_paths; *path; path++)
+        assert_streaming_keeps_bits(&problem, *path, 423);
+    problem_close(&problem);
+    problem_open(&problem, &gathered);
+    assert_streaming_keeps_bits(&problem, "layers", 41);
     problem_close(&problem);
 }
 
-/* A cost model picks the strips, so a change to it could leave some kinds of them untested. */
-static void test_cases_reach_every_kind_of_strip(void **state) {
+/* A cost model makes the plans, so a change to it could leave some kinds of them untested. */
+static void test_cases_reach_every_kind_of_plan(void **state) {
     (void)state;
     int heights = 0, without = 0, from_inputs = 0, from_splits = 0, above_products = 0,
-        refilled = 0;
+        refilled = 0, gathered = 0;
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
-        const StripPlan strips = plan_layers(&problem.plan).strips;
+        const LayersPlan plan = plan_layers(&problem.plan);
+        const StripPlan strips = plan.strips;
+        gathered += plan.gathers;
         heights |= strips.rows;
         without += !strips.layers && problem.plan.net.layers > 1;
         from_inputs += strips.layers && !strips.splits;
@@ -153,7 +163,7 @@ static void test_cases_reach_every_kind_of_strip(void **state) {
         problem_close(&problem);
     }
     assert_int_equal(heights, 2 * TILE - STRIP_MIN_ROWS);
-    assert_true(without && from_inputs && from_splits && above_products && refilled);
+    assert_true(without && from_inputs && from_splits && above_products && refilled && gathered);
 }
 
 static void test_plans_a_net_too_large_to_run(void **state) {
@@ -183,7 +193,7 @@ static void test_out_of_memory_gives_both_sizes(void **state) {
 int main(void) {
     if (setenv("MLPC_CHECK_MEMORY", "1", 0) != 0) return 2;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_cases_reach_every_kind_of_strip),
+        cmocka_unit_test(test_cases_reach_every_kind_of_plan),
         cmocka_unit_test(test_plans_a_net_too_large_to_run),
         cmocka_unit_test(test_out_of_memory_gives_both_sizes),
         cmocka_unit_test(test_large_blocks_with_ragged_edges),

@@ -61,6 +61,10 @@ struct Barrier {
                      "r"(bytes)
                      : "memory");
     }
+    // The current phase also waits for this thread's copy_async calls so far.
+    __device__ void expect_own_copies() const {
+        asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+    }
     // A PATIENT test may wait a little for the phase to end.
     template <bool PATIENT = true>
     __device__ bool has_passed(int phase) const {

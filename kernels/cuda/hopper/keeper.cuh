@@ -92,7 +92,8 @@ struct Keeper : Team<WIDTH> {
             publish_to_tensor_cores();
         }
         start_gradient(gradient[i], bias_gradient, is_last ? !side : !move.across,
-                       own + deltas + (is_last ? 0 : side), own + inputs + (is_last ? side : 0),
+                       own + deltas + (is_last ? 0 : side),
+                       chunked<TRANSPOSED>(own + inputs + (is_last ? side : 0)),
                        origin + net.selectors + i * SELECTOR_CELLS);
     }
 

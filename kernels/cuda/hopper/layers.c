@@ -28,6 +28,7 @@ static void queue_products(Cuda *cuda, Products *p, Pass pass) {
     cuda_check(cuda, launch_products(cuda->queue, p, &weights));
 }
 
+/* It has no data if the products gather. */
 static Matrix first_input(const Layers *own) {
     return (Matrix){own->input[0], own->plan.rows, own->plan.net->layer[0].in_pad,
                     FORMAT_BF16_TILES};
@@ -49,7 +50,8 @@ static float *biases(const Cuda *cuda, int l) {
 
 static void gather(Backend *backend, Pass pass) {
     Cuda *cuda = cuda_of(backend);
-    cuda_check(cuda, launch_gather(cuda->queue, first_input(cuda->own), cuda_batch(cuda, pass)));
+    const Matrix x = first_input(cuda->own);
+    if (x.data) cuda_check(cuda, launch_gather(cuda->queue, x, cuda_batch(cuda, pass)));
 }
 
 static void through_strips(Cuda *cuda, Pass pass) {
@@ -182,8 +184,9 @@ static void allocate(Cuda *cuda) {
     /* The products write whole tiles. The gather and the loss leave the padding as it is. So do
      * the strips, where only the gradient follows, which reads none of it. */
     for (int l = 0; l <= last; l++) {
-        own->input[l] =
-            (l == 0 ? cuda_zeros : cuda_scratch)(cuda, tile_bytes(own, net->layer[l].in_pad));
+        if (l > 0 || !own->plan.gathers)
+            own->input[l] =
+                (l == 0 ? cuda_zeros : cuda_scratch)(cuda, tile_bytes(own, net->layer[l].in_pad));
         own->delta[l] =
             (l == last ? cuda_zeros : cuda_scratch)(cuda, tile_bytes(own, net->layer[l].out_pad));
         const Products p = forward_product(&own->plan, l);

@@ -12,20 +12,25 @@ static void add_product(Products *p, Product product) {
     p->product[p->count++] = product;
 }
 
-/* Small blocks wait for L2, large ones for the tensor cores. A medium one has a short ring, and
- * waits for memory unless another shares its SM. */
+/* Small blocks wait for L2, large ones for the tensor cores. One with a short ring, or that
+ * gathers, waits for memory unless another shares its SM. */
 static int64_t product_cycles(const Products *p) {
     static const int64_t per_stage[] = {360, 720, 1080};
     static const int64_t per_task[] = {700, 2000, 8000};
     const int rounds = ceil_div((int64_t)p->tasks * p->splits * BLOCK_CLUSTER(p->shape), SMS);
     const int stages = ceil_div(ceil_div(p->product[0].depth, TILE), p->splits);
-    const int64_t lonely = p->shape == BLOCK_MEDIUM && rounds == 1 ? 400 : 0;
+    const bool waits = p->shape == BLOCK_MEDIUM || p->product[0].gathers;
+    const int64_t lonely = waits && rounds == 1 ? 400 : 0;
     return rounds * (stages * (per_stage[p->shape] + lonely) + per_task[p->shape]);
+}
+
+static BlockShape largest_block(Job job, bool gathers) {
+    return job == JOB_LOSS ? BLOCK_SMALL : gathers ? BLOCK_MEDIUM : BLOCK_LARGE;
 }
 
 static Products single_product(Job job, int layer, Product product, int splits) {
     Products best = {0};
-    for (BlockShape shape = 0; shape < (job == JOB_LOSS ? 1 : BLOCK_SHAPES); shape++) {
+    for (BlockShape shape = 0; shape <= largest_block(job, product.gathers); shape++) {
         Products p = {.job = job, .shape = shape, .layer = layer, .splits = splits};
         add_product(&p, product);
         if (!best.count || product_cycles(&p) < product_cycles(&best)) best = p;
@@ -35,7 +40,10 @@ static Products single_product(Job job, int layer, Product product, int splits) 
 
 Products forward_product(const LayersPlan *plan, int l) {
     const Layer *layer = &plan->net->layer[l];
-    const Product product = {.rows = plan->rows, .columns = layer->out_pad, .depth = layer->in_pad};
+    const Product product = {.rows = plan->rows,
+                             .columns = layer->out_pad,
+                             .depth = layer->in_pad,
+                             .gathers = l == 0 && plan->gathers};
     if (l == plan->strips.lowest && plan->strips.splits)
         return single_product(JOB_OUTPUTS, l, product, plan->strips.splits);
     if (l >= plan->strips.lowest) return (Products){0};
@@ -63,6 +71,7 @@ Products gradient_products(const LayersPlan *plan, int first, int most) {
                                   .depth = plan->rows,
                                   .floats_at = layer->weight,
                                   .bias_at = layer->bias,
+                                  .gathers = l == 0 && plan->gathers,
                                   .settled = l > first && plan->strips.lowest > 0});
     }
     return p;
@@ -108,7 +117,7 @@ static void choose_strips(LayersPlan *best, const Plan *run) {
          lowest++) {
         const int most = min_int(STRIP_MAX_SPLITS, ceil_div(net->layer[lowest].in_pad, TILE));
         for (int rows = STRIP_MIN_ROWS; rows <= TILE; rows *= 2) {
-            for (int splits = lowest > 0; splits <= most; splits++) {
+            for (int splits = lowest > 0 || plan.gathers; splits <= most; splits++) {
                 if (!plan_strips(&plan.strips, run, lowest, rows, splits)) continue;
                 const int64_t cycles = chain_cycles(&plan);
                 if (cycles >= fewest) continue;
@@ -125,7 +134,8 @@ static void choose_gradient(LayersPlan *best) {
     const Net *net = best->net;
     int64_t fewest = INT64_MAX;
     LayersPlan plan = *best;
-    for (plan.gradient_shape = 0; plan.gradient_shape < BLOCK_SHAPES; plan.gradient_shape++) {
+    for (plan.gradient_shape = 0; plan.gradient_shape <= largest_block(JOB_GRADIENT, plan.gathers);
+         plan.gradient_shape++) {
         for (int splits = 1; splits <= min_int(MAX_SPLITS, plan.rows / TILE); splits++) {
             plan.gradient_splits = splits;
             int64_t cycles =
@@ -142,10 +152,19 @@ static void choose_gradient(LayersPlan *best) {
     }
 }
 
+/* A copy of the inputs that is written once and read twice can be most of a step. Gathering them
+ * in each product pays when they are many, and few blocks need each of them. */
+static bool worth_gathering(const Layer *first, int rows) {
+    enum { MANY = 1 << 22, WIDE = 4 * TILE };
+    return (int64_t)rows * first->in_pad >= MANY && first->out_pad <= WIDE &&
+           first->in_pad >= max_int(WIDE, 2 * first->out_pad);
+}
+
 LayersPlan plan_layers(const Plan *run) {
     LayersPlan plan = {.net = &run->net,
                        .rows = ceil_div(run->micro_batch, TILE) * TILE,
                        .strips = {.lowest = run->net.layers}};
+    plan.gathers = worth_gathering(&run->net.layer[0], plan.rows);
     choose_strips(&plan, run);
     choose_gradient(&plan);
     return plan;

@@ -8,7 +8,8 @@
 
 typedef struct {
     const Net *net;
-    int rows; /* of a pass, in whole tiles */
+    int rows;     /* of a pass, in whole tiles */
+    bool gathers; /* the first layer's products read the data itself, and there is no copy of it */
     StripPlan strips;
     BlockShape gradient_shape;
     int gradient_splits;

@@ -2,16 +2,19 @@
 // or two warpgroups multiply what has arrived and then run the job's epilogue.
 #include "kernels/cuda/hopper/async.cuh"
 #include "kernels/cuda/hopper/epilogue.cuh"
+#include "kernels/cuda/hopper/tile_gather.cuh"
 
-template <BlockShape SHAPE>
+template <BlockShape SHAPE, bool MAY_GATHER>
 struct Layout {
+    static constexpr bool GATHERS = MAY_GATHER;
     static constexpr int DOWN = BLOCK_DOWN(SHAPE), ACROSS = BLOCK_ACROSS(SHAPE);
     static constexpr int CLUSTER = BLOCK_CLUSTER(SHAPE);
     static constexpr bool PAIRED = CLUSTER > 1;
     // Two smaller blocks share an SM, so that one's epilogue runs beside the other's product.
     static constexpr int BLOCKS_PER_SM = PAIRED ? 1 : 2;
     // Registers move between whole warpgroups, and large blocks need those of the copier.
-    static constexpr int THREADS = DOWN * WARPGROUP + (PAIRED ? WARPGROUP : WARP);
+    static constexpr int COPYING_WARPS = PAIRED ? 4 : GATHERS ? 2 : 1;
+    static constexpr int THREADS = DOWN * WARPGROUP + COPYING_WARPS * WARP;
     static constexpr int STAGE_BYTES = (DOWN + ACROSS) * TILE_BYTES;
     static constexpr int STAGES = 224 * 1024 / BLOCKS_PER_SM / STAGE_BYTES;
     // The ones take 128 bytes, but compute-sanitizer reckons twice that.
@@ -64,6 +67,13 @@ struct Task {
         end_k = SPLITS ? depth * (split + 1) / p.splits : depth;
         block_index = task * L::CLUSTER + rank;
     }
+    __device__ bool gathers() const {
+        return L::GATHERS && (JOB != JOB_GRADIENT || product.gathers);
+    }
+    template <Reading READING>
+    __device__ Operand<READING> inputs(uint32_t place) const {
+        return gathers() ? swizzled<READING>(place) : chunked<READING>(place);
+    }
     __device__ void await_operands() const {
         JOB == JOB_GRADIENT &&product.settled ? release_next_kernel() : follow_previous_kernel();
     }
@@ -99,6 +109,8 @@ struct Copier {
         b_bytes = live_bytes(product.columns, task.across, L::ACROSS);
         own_b_bytes = live_bytes(product.columns, task.across + own_b, B_SHARE);
         b_column = (task.across + own_b) * TILE;
+        if (task.gathers() && JOB == JOB_GRADIENT) b_bytes = own_b_bytes = 0;
+        if (task.gathers() && JOB != JOB_GRADIENT) a_bytes = 0;
     }
 
     __device__ void copy_a(int k, const Ring<L> &ring) const {
@@ -161,6 +173,41 @@ static __device__ void copy_operands(const Products &p, const CUtensorMap &weigh
     }
 }
 
+// The same by whole warps, which gather the first layer's inputs. They take turns at the stages.
+template <class L, Job JOB>
+static __device__ void gather_operands(const Products &p, const CUtensorMap &weights,
+                                       Ring<L> ring) {
+    const Alarm alarm = {p.stalled, p.layer + 1};
+    const Step step = current_step(p.batch.step);
+    unsigned turn = same_in_warp(threadIdx.x / WARP);
+    for (int index = blockIdx.x; index < p.tasks * p.splits; index += gridDim.x) {
+        const Task<L, JOB> task(p, index);
+        const Copier<L, JOB> copier(task);
+        const int width = JOB == JOB_GRADIENT ? task.product.columns : task.product.depth;
+        const bool gathers = task.gathers();
+        TileGather rows[L::DOWN];
+#pragma unroll
+        for (int i = 0; JOB != JOB_GRADIENT && i < L::DOWN; i++)
+            rows[i].find(p.batch, step, (task.down + i) * TILE);
+        task.await_operands();
+#pragma unroll 1
+        for (int k = task.first_k; k < task.end_k; k++, ring.advance()) {
+            if (turn++ % L::COPYING_WARPS) continue;
+            if (JOB == JOB_GRADIENT && gathers) rows[0].find(p.batch, step, k * TILE);
+            if (ring.lap > 0) ring.emptied().wait(ring.lap - 1, alarm);
+            if (JOB == JOB_GRADIENT && gathers)
+                rows[0].template copy<L::ACROSS>(ring.b(0), p.batch.data, width, copier.b_column);
+#pragma unroll
+            for (int i = 0; JOB != JOB_GRADIENT && i < L::DOWN; i++)
+                rows[i].template copy<1>(ring.a(i), p.batch.data, width, k * TILE);
+            ring.filled().expect_own_copies();
+            __syncwarp();
+            if (one_lane()) copier.copy_b(k, ring, weights), copier.copy_a(k, ring);
+        }
+    }
+    await_own_copies();
+}
+
 template <class L>
 static __device__ void release(const Ring<L> &ring) {
     const Barrier emptied = ring.emptied();
@@ -188,11 +235,14 @@ static __device__ void multiply_operands(const Products &p, Ring<L> ring, int gr
         for (int k = task.first_k; k < task.end_k; k++, ring.advance()) {
             const uint32_t a = tensor_place(ring.a(group)), b = tensor_place(ring.b(0));
             ring.filled().wait(ring.lap, {p.stalled, p.layer + 1});
+            if (task.gathers()) publish_to_tensor_cores();
             if constexpr (JOB == JOB_GRADIENT)
-                start_gradient(sum, epilogue.bias, task.across == 0, a, b,
+                start_gradient(sum, epilogue.bias, task.across == 0, a,
+                               task.template inputs<TRANSPOSED>(b),
                                tensor_place(ring.base + L::ONES_AT));
             else
-                start_products([&] { multiply_tile(sum, chunked<ALONG_K>(a), swizzled<B>(b)); });
+                start_products(
+                    [&] { multiply_tile(sum, task.template inputs<ALONG_K>(a), swizzled<B>(b)); });
             await_products<1>();
             if (k > task.first_k) release(previous);
             previous = ring;
@@ -224,7 +274,9 @@ static __global__ void __launch_bounds__(L::THREADS, L::BLOCKS_PER_SM)
     const int group = warpgroup_index();
     if (group == L::DOWN) {
         if constexpr (L::PAIRED) set_registers<168, 40>();
-        if (same_in_warp(threadIdx.x % WARPGROUP / WARP) == 0 && one_lane())
+        if constexpr (L::GATHERS)
+            gather_operands<L, JOB>(p, weights, ring);
+        else if (same_in_warp(threadIdx.x % WARPGROUP / WARP) == 0 && one_lane())
             copy_operands<L, JOB>(p, weights, ring);
         if (L::PAIRED) cluster_sync(); // the other block may still signal this one's barriers
     } else {
@@ -234,9 +286,11 @@ static __global__ void __launch_bounds__(L::THREADS, L::BLOCKS_PER_SM)
     }
 }
 
-template <BlockShape SHAPE, Job JOB>
+template <BlockShape SHAPE, Job JOB, bool GATHERS = false>
 static cudaError_t launch_shape(Queue queue, const Products &p, const CUtensorMap &weights) {
-    using L = Layout<SHAPE>;
+    if constexpr (!GATHERS && SHAPE != BLOCK_LARGE && JOB != JOB_BACKWARD)
+        if (p.product[0].gathers) return launch_shape<SHAPE, JOB, true>(queue, p, weights);
+    using L = Layout<SHAPE, GATHERS>;
     const int clusters = min_int(p.tasks * p.splits, queue.sms * L::BLOCKS_PER_SM / L::CLUSTER);
     return launch(queue, {clusters * L::CLUSTER, L::THREADS, L::BYTES, L::CLUSTER},
                   product_kernel<L, JOB>, p, weights);

@@ -15,7 +15,7 @@ typedef enum {
 } Job;
 
 /* A block's share of the result, in tiles. Large blocks work in pairs, one above the other. */
-typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE, BLOCK_SHAPES } BlockShape;
+typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE } BlockShape;
 #define BLOCK_DOWN(shape) ((shape) == BLOCK_SMALL ? 1 : 2)
 #define BLOCK_ACROSS(shape) (1 << (shape))
 #define BLOCK_CLUSTER(shape) ((shape) == BLOCK_LARGE ? 2 : 1)
@@ -26,6 +26,7 @@ typedef struct {
     int rows, columns, depth;
     int first_task, tasks_across; /* a task is one cluster's share */
     size_t floats_at, bias_at;
+    bool gathers; /* the layer's input comes from the data itself; not with large blocks */
     bool settled; /* `a` is older than the previous kernel; never so in a launch's first product */
 } Product;
 

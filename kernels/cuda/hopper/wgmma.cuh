@@ -151,9 +151,9 @@ __device__ inline void await_product(float (&sum)[COUNT]) {
 // sum += deltas' inputs over a tile of rows, and with `biases` also bias += deltas' selector.
 template <int COUNT>
 __device__ __forceinline__ void start_gradient(float (&sum)[COUNT], float (&bias)[4], bool biases,
-                                               uint32_t deltas, uint32_t inputs,
+                                               uint32_t deltas, Operand<TRANSPOSED> inputs,
                                                uint32_t selector) {
-    const auto a = chunked<TRANSPOSED>(deltas), b = chunked<TRANSPOSED>(inputs);
+    const auto a = chunked<TRANSPOSED>(deltas), b = inputs;
     if (biases)
         start_products(
             [&] { multiply_tile(sum, a, b), multiply_tile(bias, a, repeated_block(selector)); });
