@@ -249,9 +249,9 @@ static void shipped_product(const Linear<bf16> &layer, Job job, Product product)
     if (card().major != 9) decline("needs an H100 or H200");
     Products p = {};
     p.job = job, p.shape = BLOCK_LARGE, p.count = p.splits = 1;
-    product.tasks_across = ceil_div(product.columns, block_across(p.shape) * TILE);
+    product.tasks_across = ceil_div(product.columns, BLOCK_ACROSS(p.shape) * TILE);
     p.tasks = product.tasks_across *
-              ceil_div(product.rows, block_down(p.shape) * block_cluster(p.shape) * TILE);
+              ceil_div(product.rows, BLOCK_DOWN(p.shape) * BLOCK_CLUSTER(p.shape) * TILE);
     p.product[0] = product;
     p.out = layer.tiles[2], p.floats = layer.gradient, p.bias = layer.float_bias;
     p.batch.step = layer.step, p.stalled = layer.stalled;
@@ -264,8 +264,9 @@ static void shipped_product(const Linear<bf16> &layer, Job job, Product product)
 
 static void shipped_forward(const Linear<bf16> &l, int) {
     if (being_checked()) to_tiles(l.tiles[0], l.x, l.rows, l.in);
-    shipped_product(l, JOB_FORWARD,
-                    {l.tiles[0], nullptr, whole_tiles(l.rows), l.out, l.in, 0, 0, 0, 0, false});
+    shipped_product(
+        l, JOB_FORWARD,
+        {l.tiles[0], nullptr, whole_tiles(l.rows), l.out, l.in, 0, 0, 0, 0, false, false});
     if (being_checked()) from_tiles(l.y, l.tiles[2], l.rows, l.out);
 }
 
@@ -276,11 +277,12 @@ static void shipped_backward(const Linear<bf16> &l, int) {
         to_tiles(l.tiles[1], l.dy, l.rows, l.out);
         for_each_index(l.tile_values(), [ones = l.tiles[2]] __device__(size_t i) { ones[i] = 1; });
     }
-    shipped_product(l, JOB_BACKWARD,
-                    {l.tiles[1], nullptr, whole_tiles(l.rows), l.in, l.out, 0, 0, 0, 0, false});
+    shipped_product(
+        l, JOB_BACKWARD,
+        {l.tiles[1], nullptr, whole_tiles(l.rows), l.in, l.out, 0, 0, 0, 0, false, false});
     shipped_product(
         l, JOB_GRADIENT,
-        {l.tiles[1], l.tiles[0], l.out, l.in, l.rows, 0, 0, 0, size_t(l.out) * l.in, false});
+        {l.tiles[1], l.tiles[0], l.out, l.in, l.rows, 0, 0, 0, size_t(l.out) * l.in, false, false});
     if (being_checked()) from_tiles(l.dx, l.tiles[2], l.rows, l.in);
 }
 

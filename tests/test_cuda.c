@@ -175,6 +175,22 @@ static void test_plans_a_net_too_large_to_run(void **state) {
     assert_true(forward_product(&layers, 0).tasks > 1 << 24);
 }
 
+static bool gathers(Case spec) {
+    Problem problem;
+    problem_open(&problem, &spec);
+    const bool chosen = plan_layers(&problem.plan).gathers;
+    problem_close(&problem);
+    return chosen;
+}
+
+static void test_gathers_only_where_the_copy_would_dominate(void **state) {
+    (void)state;
+    assert_true(gathers((Case){"narrow", {1000, 16, 2}, 65536, 0, 0}));
+    assert_true(gathers((Case){"large blocks", {1000, 256, 16}, 65536, 0, 0}));
+    assert_false(gathers((Case){"wide above", {512, 256, 1024, 1024, 1024, 10}, 65536, 0, 0}));
+    assert_false(gathers((Case){"few rows", {100000, 16, 2}, 64, 0, 0}));
+}
+
 static void test_out_of_memory_gives_both_sizes(void **state) {
     (void)state;
     need_gpu();
@@ -195,6 +211,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_cases_reach_every_kind_of_plan),
         cmocka_unit_test(test_plans_a_net_too_large_to_run),
+        cmocka_unit_test(test_gathers_only_where_the_copy_would_dominate),
         cmocka_unit_test(test_out_of_memory_gives_both_sizes),
         cmocka_unit_test(test_large_blocks_with_ragged_edges),
         cmocka_unit_test(test_nets_deeper_than_one_launch),

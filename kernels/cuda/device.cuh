@@ -68,6 +68,7 @@ __device__ inline void follow_previous_kernel() {
     release_next_kernel();
 }
 
+// Safe before the wait: the cursor, the steps and the rows change only between two graphs.
 __device__ inline int step_index(const StepRef &ref) { return *ref.cursor + ref.ahead; }
 __device__ inline Step current_step(const StepRef &ref) { return ref.steps[step_index(ref)]; }
 

@@ -4,7 +4,7 @@
 
 template <class T>
 static __global__ void gather_kernel(Matrix x, Batch batch) {
-    follow_previous_kernel(); // which may write the cursor or the rows; later kernels count on this
+    follow_previous_kernel();
     gather_rows<T>(x, batch, blockIdx.x, gridDim.x);
 }
 

@@ -152,20 +152,30 @@ static void choose_gradient(LayersPlan *best) {
     }
 }
 
-/* A copy of the inputs that is written once and read twice can be most of a step. Gathering them
- * in each product pays when they are many, and few blocks need each of them. */
-static bool worth_gathering(const Layer *first, int rows) {
-    enum { MANY = 1 << 22, WIDE = 4 * TILE };
-    return (int64_t)rows * first->in_pad >= MANY && first->out_pad <= WIDE &&
-           first->in_pad >= max_int(WIDE, 2 * first->out_pad);
-}
-
-LayersPlan plan_layers(const Plan *run) {
+static LayersPlan best_plan(const Plan *run, bool gathers) {
     LayersPlan plan = {.net = &run->net,
                        .rows = ceil_div(run->micro_batch, TILE) * TILE,
+                       .gathers = gathers,
                        .strips = {.lowest = run->net.layers}};
-    plan.gathers = worth_gathering(&run->net.layer[0], plan.rows);
     choose_strips(&plan, run);
     choose_gradient(&plan);
     return plan;
+}
+
+/* A copy of the inputs that is written once and read twice can be most of a step. Gathering them
+ * in each product pays when they are many, and few blocks need each of them. */
+static bool worth_gathering(const LayersPlan *copying) {
+    enum { MANY_ROWS = 4096, MANY_VALUES = 1 << 22, WIDE = 4 * TILE };
+    const Layer *first = &copying->net->layer[0];
+    /* All gradients share a block shape, so the other layers' would lose their large blocks. */
+    const bool mostly_others =
+        2 * (size_t)first->in_pad * (size_t)first->out_pad < copying->net->size;
+    if (copying->gradient_shape == BLOCK_LARGE && mostly_others) return false;
+    return copying->rows >= MANY_ROWS && (int64_t)copying->rows * first->in_pad >= MANY_VALUES &&
+           first->out_pad <= WIDE && first->in_pad >= max_int(WIDE, 2 * first->out_pad);
+}
+
+LayersPlan plan_layers(const Plan *run) {
+    const LayersPlan copying = best_plan(run, false);
+    return worth_gathering(&copying) ? best_plan(run, true) : copying;
 }
