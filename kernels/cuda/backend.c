@@ -8,7 +8,8 @@
 /* Fastest first. The choice rests on the shape and the card, never on timing. */
 static const Path *const paths[] = {&cluster_path, &rows_path, &layers_path, &general_path};
 const char *const cuda_paths[] = {"cluster", "rows", "layers", "general", NULL};
-_Static_assert(sizeof cuda_paths == sizeof paths + sizeof *paths, "a name for each path, in order");
+_Static_assert(sizeof cuda_paths == sizeof paths + sizeof(void *),
+               "a name for each path, in order");
 
 Status cuda_status(cudaError_t error) {
     if (error == cudaSuccess) return STATUS_OK;
