@@ -1,5 +1,4 @@
 /* What only the CUDA back end does, and shapes too large for the double-precision reference. */
-#include "kernels/cuda/hopper/layers_plan.h"
 #include "model/net.h"
 #include "model/walk.h"
 #include "tests/unit.h"
@@ -142,55 +141,6 @@ static void test_streamed_rows_give_the_same_bits(void **state) {
     problem_close(&problem);
 }
 
-/* A cost model makes the plans, so a change to it could leave some kinds of them untested. */
-static void test_cases_reach_every_kind_of_plan(void **state) {
-    (void)state;
-    int heights = 0, without = 0, from_inputs = 0, from_splits = 0, above_products = 0,
-        refilled = 0, gathered = 0;
-    for (const Case *spec = problem_cases; spec->name; spec++) {
-        Problem problem;
-        problem_open(&problem, spec);
-        const LayersPlan plan = plan_layers(&problem.plan);
-        const StripPlan strips = plan.strips;
-        gathered += plan.gathers;
-        heights |= strips.rows;
-        without += !strips.layers && problem.plan.net.layers > 1;
-        from_inputs += strips.layers && !strips.splits;
-        from_splits += strips.splits == STRIP_MAX_SPLITS;
-        above_products += strips.layers && strips.lowest > 0;
-        refilled += strips.tiles - 2 * strips.slots > strips.layer[1].first_tile;
-        assert_true(strips.shared_bytes <= MAX_SHARED_BYTES);
-        problem_close(&problem);
-    }
-    assert_int_equal(heights, 2 * TILE - STRIP_MIN_ROWS);
-    assert_true(without && from_inputs && from_splits && above_products && refilled && gathered);
-}
-
-static void test_plans_a_net_too_large_to_run(void **state) {
-    (void)state;
-    const int widths[] = {4, MAX_WIDTH, 4};
-    Plan plan = {.batch = 1 << 24, .micro_batch = 1 << 24};
-    assert_int_equal(net_layout(&plan.net, widths, 2, ACTIVATION_GELU), STATUS_OK);
-    const LayersPlan layers = plan_layers(&plan);
-    assert_true(forward_product(&layers, 0).tasks > 1 << 24);
-}
-
-static bool gathers(Case spec) {
-    Problem problem;
-    problem_open(&problem, &spec);
-    const bool chosen = plan_layers(&problem.plan).gathers;
-    problem_close(&problem);
-    return chosen;
-}
-
-static void test_gathers_only_where_the_copy_would_dominate(void **state) {
-    (void)state;
-    assert_true(gathers((Case){"narrow", {1000, 16, 2}, 65536, 0, 0}));
-    assert_true(gathers((Case){"large blocks", {1000, 256, 16}, 65536, 0, 0}));
-    assert_false(gathers((Case){"wide above", {512, 256, 1024, 1024, 1024, 10}, 65536, 0, 0}));
-    assert_false(gathers((Case){"few rows", {100000, 16, 2}, 64, 0, 0}));
-}
-
 static void test_out_of_memory_gives_both_sizes(void **state) {
     (void)state;
     need_gpu();
@@ -209,9 +159,6 @@ static void test_out_of_memory_gives_both_sizes(void **state) {
 int main(void) {
     if (setenv("MLPC_CHECK_MEMORY", "1", 0) != 0) return 2;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_cases_reach_every_kind_of_plan),
-        cmocka_unit_test(test_plans_a_net_too_large_to_run),
-        cmocka_unit_test(test_gathers_only_where_the_copy_would_dominate),
         cmocka_unit_test(test_out_of_memory_gives_both_sizes),
         cmocka_unit_test(test_large_blocks_with_ragged_edges),
         cmocka_unit_test(test_nets_deeper_than_one_launch),

@@ -15,13 +15,13 @@ typedef struct {
     int gradient_splits;
 } LayersPlan;
 
-LayersPlan plan_layers(const Plan *);
+C_API LayersPlan plan_layers(const Plan *);
 
 /* These give a launch's shape, and leave its addresses to the caller. A `count` of 0 means that the
  * strips do the work. */
-Products forward_product(const LayersPlan *, int layer);
-Products backward_product(const LayersPlan *, int layer);
+C_API Products forward_product(const LayersPlan *, int layer);
+C_API Products backward_product(const LayersPlan *, int layer);
 /* The weight gradients of up to `most` layers from `first` on. */
-Products gradient_products(const LayersPlan *, int first, int most);
+C_API Products gradient_products(const LayersPlan *, int first, int most);
 
 #endif

@@ -1,0 +1,64 @@
+// The layers path's planner, which needs no GPU.
+#include "kernels/cuda/hopper/layers_plan.h"
+#include "model/net.h"
+
+extern "C" {
+#include "tests/problem.h"
+#include "tests/unit.h"
+}
+
+// A cost model makes the plans, so a change to it could leave some kinds of them untested.
+static void test_cases_reach_every_kind_of_plan(void **) {
+    int heights = 0, without = 0, from_inputs = 0, from_splits = 0, above_products = 0,
+        refilled = 0, gathered = 0;
+    for (const Case *spec = problem_cases; spec->name; spec++) {
+        Problem problem;
+        problem_open(&problem, spec);
+        const LayersPlan plan = plan_layers(&problem.plan);
+        const StripPlan strips = plan.strips;
+        gathered += plan.gathers;
+        heights |= strips.rows;
+        without += !strips.layers && problem.plan.net.layers > 1;
+        from_inputs += strips.layers && !strips.splits;
+        from_splits += strips.splits == STRIP_MAX_SPLITS;
+        above_products += strips.layers && strips.lowest > 0;
+        refilled += strips.tiles - 2 * strips.slots > strips.layer[1].first_tile;
+        assert_true(strips.shared_bytes <= MAX_SHARED_BYTES);
+        problem_close(&problem);
+    }
+    assert_int_equal(heights, 2 * TILE - STRIP_MIN_ROWS);
+    assert_true(without && from_inputs && from_splits && above_products && refilled && gathered);
+}
+
+static void test_plans_a_net_too_large_to_run(void **) {
+    const int widths[] = {4, MAX_WIDTH, 4};
+    Plan plan = {};
+    plan.batch = plan.micro_batch = 1 << 24;
+    assert_int_equal(net_layout(&plan.net, widths, 2, ACTIVATION_GELU), STATUS_OK);
+    const LayersPlan layers = plan_layers(&plan);
+    assert_true(forward_product(&layers, 0).tasks > 1 << 24);
+}
+
+static bool gathers(const Case &spec) {
+    Problem problem;
+    problem_open(&problem, &spec);
+    const bool chosen = plan_layers(&problem.plan).gathers;
+    problem_close(&problem);
+    return chosen;
+}
+
+static void test_gathers_only_where_the_copy_would_dominate(void **) {
+    assert_true((gathers({"narrow", {1000, 16, 2}, 65536, 0, 0})));
+    assert_true((gathers({"large blocks", {1000, 256, 16}, 65536, 0, 0})));
+    assert_false((gathers({"wide above", {512, 256, 1024, 1024, 1024, 10}, 65536, 0, 0})));
+    assert_false((gathers({"few rows", {100000, 16, 2}, 64, 0, 0})));
+}
+
+int main() {
+    const CMUnitTest tests[] = {
+        cmocka_unit_test(test_cases_reach_every_kind_of_plan),
+        cmocka_unit_test(test_plans_a_net_too_large_to_run),
+        cmocka_unit_test(test_gathers_only_where_the_copy_would_dominate),
+    };
+    return cmocka_run_group_tests(tests, nullptr, nullptr) != 0;
+}
