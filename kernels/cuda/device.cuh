@@ -78,6 +78,9 @@ __device__ inline int source_row(const Batch &batch, const Step &step, int row) 
     return step_row(&step, batch.offset + row, batch.data.count);
 }
 
+// Tells the compiler what it cannot always prove, so that it uses the warp's uniform registers.
+__device__ inline int same_in_warp(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+
 // Combines aligned groups of `lanes` lanes. A butterfly gives each of them the same bits.
 template <class T, class Combine>
 __device__ inline T across_lanes(T value, int lanes, Combine combine) {

@@ -15,8 +15,8 @@ __device__ inline GeluCurve gelu_curve(Activation activation) {
 }
 
 __device__ inline Activated fast_gelu(GeluCurve curve, float x) {
-    const float square =
-        __fmul_rz(x, x); // rounding down never reaches infinity, so the slope is finite
+    // Rounding down never reaches infinity, so the slope stays finite.
+    const float square = __fmul_rz(x, x);
     float t;
     asm("tanh.approx.f32 %0, %1;" : "=f"(t) : "f"(x * (curve.linear + curve.cubic * square)));
     return tanh_gate(x, t, curve.linear + 3 * curve.cubic * square);

@@ -12,7 +12,7 @@ __device__ inline uint32_t shared_address(const void *pointer) {
 // For use in loops. The compiler would rather work the address out anew at each use, from a slow
 // special register, and a shuffle hides where it came from.
 __device__ inline uint32_t kept_address(const void *pointer) {
-    return __shfl_sync(ALL_LANES, shared_address(pointer), 0);
+    return same_in_warp(shared_address(pointer));
 }
 
 // The same shared address in another block of the cluster.
@@ -26,8 +26,7 @@ __device__ inline void cluster_sync() {
     asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
 }
 
-// True in one lane. Unlike a test of the lane's number, it tells the compiler that there is only
-// one.
+// True in one lane. Unlike a test of the lane's number, it tells the compiler of that.
 __device__ inline bool one_lane() {
     uint32_t chosen;
     asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"

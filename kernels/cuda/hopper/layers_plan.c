@@ -85,8 +85,7 @@ static int64_t kernel_cycles(Products p) {
     return KERNEL_CYCLES + product_cycles(&p) + tiles * p.splits * PER_TILE / SMS;
 }
 
-/* Fitted to timings of random shapes. Every block loads all the weights, through an L2 they share.
- */
+/* Fitted to timings of random shapes. Every block loads all the weights, through the one L2. */
 static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
     enum { PER_LAYER = 1450, PER_TILE = 210, PER_LOAD = 145, PER_ROW = 23, PER_SUM = 18 };
     const int blocks = all_rows / strips->rows;

@@ -153,21 +153,19 @@ template <int COUNT>
 __device__ __forceinline__ void start_gradient(float (&sum)[COUNT], float (&bias)[4], bool biases,
                                                uint32_t deltas, Operand<TRANSPOSED> inputs,
                                                uint32_t selector) {
-    const auto a = chunked<TRANSPOSED>(deltas), b = inputs;
+    const auto a = chunked<TRANSPOSED>(deltas);
     if (biases)
-        start_products(
-            [&] { multiply_tile(sum, a, b), multiply_tile(bias, a, repeated_block(selector)); });
+        start_products([&] {
+            multiply_tile(sum, a, inputs), multiply_tile(bias, a, repeated_block(selector));
+        });
     else
-        start_products([&] { multiply_tile(sum, a, b); });
+        start_products([&] { multiply_tile(sum, a, inputs); });
 }
 
 // Ordinary stores to shared memory need this before a barrier hands them to the tensor cores.
 __device__ inline void publish_to_tensor_cores() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
-
-// Tells the compiler what it cannot always prove, so that it uses the warp's uniform registers.
-__device__ inline int same_in_warp(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
 __device__ inline int warpgroup_index() { return same_in_warp(threadIdx.x / WARPGROUP); }
 
