@@ -34,6 +34,7 @@ const Case problem_cases[] = {
     {"strips-16", {500, 500, 400, 100, 200, 90, 20}, 1500, REGULARISED | HEAVY, 0},
     {"strips-32", {70, 200, 150, 180, 70}, 3000, WITH_MSE | WITH_RELU | WITH_DROPOUT | HEAVY, 0},
     {"gathered", {1000, 20, 3}, 4300, REGULARISED | HEAVY | QUICK, 0},
+    {"gathered-long", {281, 26, 50}, 16400, WITH_DROPOUT | HEAVY, 0},
     {"gathered-micro", {1030, 2}, 9000, WITH_MSE | HEAVY, 4100},
 
     {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},

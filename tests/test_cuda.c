@@ -73,6 +73,8 @@ static void test_large_blocks_with_ragged_edges(void **state) {
     const Case cases[] = {{"large", {2000, 2000, 2010, 2000}, 4030, REGULARISED, 0},
                           {"medium", {300, 500, 330, 70}, 30011, WITH_MSE | WITH_DROPOUT, 0},
                           {"medium, gathered", {1000, 200, 70, 5}, 17001, WITH_DROPOUT, 0},
+                          {"medium, gathered, split", {9000, 200, 3}, 4090, 0, 0},
+                          {"gathered, gradient whole", {16800, 20, 3}, 4090, WITH_MSE, 0},
                           {"large, split", {4008, 334, 123}, 2048, WITH_DROPOUT, 0},
                           {"medium, split", {2114, 994, 37, 95, 14, 140}, 1024, WITH_MSE, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
@@ -104,7 +106,8 @@ static void test_gradients_layer_by_layer_keep_their_bits(void **state) {
     (void)state;
     need_gpu();
     const Case cases[] = {{"wide", {700, 2000, 1500, 30}, 600, REGULARISED, 300},
-                          {"strips", {700, 2000, 300, 100, 30}, 600, REGULARISED, 300}};
+                          {"strips", {700, 2000, 300, 100, 30}, 600, REGULARISED, 300},
+                          {"gathered", {16800, 20, 3}, 4090, 0, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         Problem problem;
         problem_open(&problem, &cases[i]);

@@ -14,14 +14,18 @@ extern "C" {
 
 constexpr int STEPS = 12, BATCH = 200, INPUTS = 21, OUTPUTS = 3;
 
-struct Lot {
-    float x[BATCH * INPUTS], targets[BATCH * OUTPUTS];
-    int32_t labels[BATCH];
+template <int ROWS_, int WIDTH_>
+struct LotOf {
+    static constexpr int ROWS = ROWS_, WIDTH = WIDTH_;
+    float x[ROWS * WIDTH], targets[ROWS * OUTPUTS];
+    int32_t labels[ROWS];
 };
+using Lot = LotOf<BATCH, INPUTS>;
 
-static __host__ __device__ void make_row(Lot &lot, uint32_t step, int row) {
-    float *x = lot.x + row * INPUTS;
-    for (int i = 0; i < INPUTS; i++) x[i] = random_unit(step + 1, row * INPUTS + i) - 0.5F;
+template <class L>
+static __host__ __device__ void make_row(L &lot, uint32_t step, int row) {
+    float *x = lot.x + row * L::WIDTH;
+    for (int i = 0; i < L::WIDTH; i++) x[i] = random_unit(step + 1, row * L::WIDTH + i) - 0.5F;
     for (int i = 0; i < OUTPUTS; i++) lot.targets[row * OUTPUTS + i] = fabsf(x[i]);
     lot.labels[row] = (x[0] > 0) + (x[1] > 0);
 }
@@ -32,25 +36,27 @@ static __global__ void make_lot(Lot *lot, int step) {
     make_row(*lot, step, threadIdx.x);
 }
 
-static const void *y_of(const Lot *lot, bool classify) {
+template <class L>
+static const void *y_of(const L *lot, bool classify) {
     return classify ? static_cast<const void *>(lot->labels) : lot->targets;
 }
 
 static int rows_in(int step) { return step % 5 == 3 ? BATCH / 3 : BATCH; }
 
-static mlpc_settings *recipe(const char *how, bool classify) {
+static mlpc_settings *recipe(const char *how, bool classify, int batch) {
     char words[256];
     snprintf(words, sizeof words,
              "%s task %s plain yes batch %d steps %d schedule linear lr 0.01 betas 0.9,0.99 clip 1"
              " weight-decay 0.1 dropout 0.1",
-             how, classify ? "classify" : "regress", BATCH, STEPS);
+             how, classify ? "classify" : "regress", batch, STEPS);
     return settings_of(words);
 }
 
+template <class L = Lot>
 static mlpc_learner *learner_for(const char *how, bool classify) {
-    mlpc_settings *settings = recipe(how, classify);
+    mlpc_settings *settings = recipe(how, classify, L::ROWS);
     mlpc_learner *learner = nullptr;
-    OK(mlpc_learner_open(&learner, INPUTS, OUTPUTS, settings));
+    OK(mlpc_learner_open(&learner, L::WIDTH, OUTPUTS, settings));
     mlpc_settings_free(settings);
     return learner;
 }
@@ -99,20 +105,21 @@ static void test_queued_steps_keep_their_order_and_their_bits(void **) {
         for (bool classify : {false, true}) check_queue(*how, classify);
 }
 
+template <class L>
 static void check_against_a_run(const char *how, bool classify) {
-    Lot lot;
-    for (int row = 0; row < BATCH; row++) make_row(lot, 0, row);
-    mlpc_learner *learner = learner_for(how, classify);
+    static L lot; // may outgrow the stack
+    for (int row = 0; row < L::ROWS; row++) make_row(lot, 0, row);
+    mlpc_learner *learner = learner_for<L>(how, classify);
     for (int step = 0; step < STEPS; step++)
-        OK(mlpc_learner_step(learner, lot.x, y_of(&lot, classify), BATCH, nullptr));
+        OK(mlpc_learner_step(learner, lot.x, y_of(&lot, classify), L::ROWS, nullptr));
 
-    const mlpc_array x = {lot.x, MLPC_FLOAT, INPUTS}, labels = {lot.labels, MLPC_INT32, 1},
+    const mlpc_array x = {lot.x, MLPC_FLOAT, L::WIDTH}, labels = {lot.labels, MLPC_INT32, 1},
                      targets = {lot.targets, MLPC_FLOAT, OUTPUTS};
-    mlpc_settings *settings = recipe(how, classify);
+    mlpc_settings *settings = recipe(how, classify, L::ROWS);
     mlpc_data *data = nullptr;
     mlpc_run *run = nullptr;
     mlpc_model *model = nullptr;
-    OK(mlpc_data_from_arrays(&data, BATCH, &x, classify ? &labels : &targets));
+    OK(mlpc_data_from_arrays(&data, L::ROWS, &x, classify ? &labels : &targets));
     OK(mlpc_run_open(&run, data, nullptr, settings));
     OK(mlpc_train(run, nullptr, nullptr));
     OK(mlpc_run_model(run, &model));
@@ -126,7 +133,9 @@ static void check_against_a_run(const char *how, bool classify) {
 static void test_a_learner_equals_a_plain_run(void **) {
     need_gpu();
     for (const char *const *how = gpu_recipes(); *how; how++)
-        for (bool classify : {false, true}) check_against_a_run(*how, classify);
+        for (bool classify : {false, true}) check_against_a_run<Lot>(*how, classify);
+    // Large enough that the first layer's products gather the rows themselves.
+    check_against_a_run<LotOf<4300, 1000>>("device cuda hidden 20", true);
 }
 
 static void check_bad_rows(const char *how) {

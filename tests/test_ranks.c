@@ -316,14 +316,30 @@ static void gpu_ranks_stream_their_rows(void **state) {
     expect_same("one", "many");
 }
 
-/* The ranks' shares give them windows of 3, 3 and 5 steps. */
-static void gpu_ranks_stream_in_unlike_windows(void **state) {
-    (void)state;
-    need_gpu();
+static void write_long_table(void) {
     succeed(
         "awk 'BEGIN { for (r = 0; r <= 8300; r++) { for (c = 0; c < 784; c++)"
         " printf r ? \"%%d,\" : \"x%%d,\", r ? (r * c + r) %% 97 : c; print r ? r %% 7 : \"y\" } }'"
         " > long.csv");
+}
+
+/* The micro-batch is large enough that the first layer's products gather it. */
+static void gpu_ranks_gather_in_their_products(void **state) {
+    (void)state;
+    need_gpu();
+    write_long_table();
+    const char *recipe = "train long.csv --target y --val-split 0 --hidden 16 --batch 8192"
+                         " --micro-batch 5500 --steps 4 --log-every 1 --device cuda --gpu 0";
+    succeed("mlpc %s --out one", recipe);
+    succeed("mlpc %s --gpus 2 --timeout 30 --out many", recipe);
+    expect_same("one", "many");
+}
+
+/* The ranks' shares give them windows of 3, 3 and 5 steps. */
+static void gpu_ranks_stream_in_unlike_windows(void **state) {
+    (void)state;
+    need_gpu();
+    write_long_table();
     const char *recipe = "train long.csv --target y --val-split 0 --hidden 16 --batch 8192"
                          " --micro-batch 1024 --steps 40 --log-every 1 --device cuda --gpu 0";
     succeed("mlpc %s --out one", recipe);
@@ -395,6 +411,7 @@ int main(int argc, char **argv) {
         ranks_test(a_signal_to_one_rank_stops_all),
         ranks_test(gpu_ranks_give_one_ranks_bits),
         ranks_test(gpu_ranks_stream_their_rows),
+        ranks_test(gpu_ranks_gather_in_their_products),
         ranks_test(gpu_ranks_stream_in_unlike_windows),
         ranks_test(gpu_overlap_changes_no_bit),
         ranks_test(gpu_overlap_changes_no_bit_on_the_general_path),
