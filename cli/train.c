@@ -143,14 +143,18 @@ static int conclude(Session *session, const mlpc_progress *progress) {
 
 static bool on_progress(const mlpc_progress *progress, void *context) {
     Session *session = context;
-    if (mlpc_rank(joined_ranks) > 0) return !interrupted;
+    const bool stop = interrupted;
+    if (mlpc_rank(joined_ranks) > 0) return !stop;
     if (progress->finished) {
         display_clear(&session->display);
         session->code = conclude(session, progress);
+    } else if (stop) {
+        display_clear(&session->display);
+        fputs("stopping\n", stderr); /* a large net's checkpoint takes a while */
     } else {
         display_update(&session->display, progress);
     }
-    return !interrupted;
+    return !stop;
 }
 
 static int train(Session *session) {

@@ -119,6 +119,7 @@ static int enter_stopped_run(void **state) {
 static void test_a_signal_saves_the_very_step(void **state) {
     (void)state;
     const double stopped = number_after(succeed("cat stop.log"), "stopped after step");
+    succeed("tail -2 stop.log | grep -qx stopping");
     const char *resumed = succeed("mkdir elsewhere && cd elsewhere &&"
                                   " mlpc train --resume ../run --threads 3 --clip 5e-1");
     assert_true(stopped > 0 && number_after(resumed, "resuming after step") == stopped);
