@@ -25,9 +25,19 @@ FORMULA LossTerm squared_error(float output, float target) {
     return term;
 }
 
+/* The probability wanted of every class, and what the label gets on top. */
+typedef struct {
+    float each, label;
+} Smoothing;
+
+FORMULA Smoothing smoothing_of(float share, int classes) {
+    const Smoothing smoothing = {share / (float)classes, 1 - share};
+    return smoothing;
+}
+
 /* `log_p` is the output's log-softmax: (logit - largest) - log(sum of exp(logit - largest)). */
-FORMULA LossTerm cross_entropy(float log_p, bool is_label, float smoothing, int classes) {
-    const float wanted = smoothing / (float)classes + (is_label ? 1 - smoothing : 0);
+FORMULA LossTerm cross_entropy(float log_p, bool is_label, Smoothing smoothing) {
+    const float wanted = smoothing.each + (is_label ? smoothing.label : 0);
     const LossTerm term = {-wanted * log_p, expf(log_p) - wanted};
     return term;
 }

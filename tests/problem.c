@@ -36,6 +36,10 @@ const Case problem_cases[] = {
     {"gathered", {1000, 20, 3}, 4300, REGULARISED | HEAVY | QUICK, 0},
     {"gathered-long", {281, 26, 50}, 16400, WITH_DROPOUT | HEAVY, 0},
     {"gathered-micro", {1030, 2}, 9000, WITH_MSE | HEAVY, 4100},
+    {"joined", {4000, 20, 4100, 3}, 70, REGULARISED | HEAVY | QUICK, 0},
+    {"many-classes", {20, 30, 4500}, 37, REGULARISED | HEAVY | QUICK, 0},
+    {"long-classes", {20, 100}, 8500, REGULARISED | HEAVY, 0},
+    {"long-outputs", {20, 290}, 3500, WITH_MSE | HEAVY, 0},
 
     {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},
     {"field128", {32, 128, 128, 128, 128, 4}, 20000, WITH_MSE | HEAVY, 0},

@@ -75,6 +75,9 @@ static void test_large_blocks_with_ragged_edges(void **state) {
                           {"medium, gathered", {1000, 200, 70, 5}, 17001, WITH_DROPOUT, 0},
                           {"medium, gathered, split", {9000, 200, 3}, 4090, 0, 0},
                           {"gathered, gradient whole", {16800, 20, 3}, 4090, WITH_MSE, 0},
+                          {"large, classes", {20, 500, 210}, 60001, REGULARISED, 0},
+                          {"large, outputs", {20, 2000, 2010}, 4030, WITH_MSE, 0},
+                          {"medium, gathered, loss", {300, 100}, 33000, REGULARISED, 0},
                           {"large, split", {4008, 334, 123}, 2048, WITH_DROPOUT, 0},
                           {"medium, split", {2114, 994, 37, 95, 14, 140}, 1024, WITH_MSE, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {

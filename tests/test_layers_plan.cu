@@ -1,4 +1,6 @@
 // The layers path's planner, which needs no GPU.
+#include <initializer_list>
+
 #include "kernels/cuda/hopper/layers_plan.h"
 #include "model/net.h"
 
@@ -30,6 +32,24 @@ static void test_cases_reach_every_kind_of_plan(void **) {
     assert_true(without && from_inputs && from_splits && above_products && refilled && gathered);
 }
 
+static void test_cases_reach_every_join_and_wide_loss(void **) {
+    bool joined[JOB_GRADIENT] = {}, wide_loss[2] = {};
+    for (const Case *spec = problem_cases; spec->name; spec++) {
+        Problem problem;
+        problem_open(&problem, spec);
+        const LayersPlan plan = plan_layers(&problem.plan);
+        for (int l = 0; l < plan.net->layers; l++)
+            for (const Products &p : {forward_product(&plan, l), backward_product(&plan, l)}) {
+                joined[p.job] |= p.splits > 1;
+                wide_loss[plan.loss] |= p.job == JOB_LOSS && p.shape > BLOCK_SMALL;
+                assert_true(p.splits <= 1 || !JOB_JOINS(p.job) || p.shape == BLOCK_SMALL);
+            }
+        problem_close(&problem);
+    }
+    assert_true(joined[JOB_FORWARD] && joined[JOB_LOSS] && joined[JOB_BACKWARD]);
+    assert_true(wide_loss[LOSS_MSE] && wide_loss[LOSS_CROSS_ENTROPY]);
+}
+
 static void test_plans_a_net_too_large_to_run(void **) {
     const int widths[] = {4, MAX_WIDTH, 4};
     Plan plan = {};
@@ -57,6 +77,7 @@ static void test_gathers_only_where_the_copy_would_dominate(void **) {
 int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test(test_cases_reach_every_kind_of_plan),
+        cmocka_unit_test(test_cases_reach_every_join_and_wide_loss),
         cmocka_unit_test(test_plans_a_net_too_large_to_run),
         cmocka_unit_test(test_gathers_only_where_the_copy_would_dominate),
     };

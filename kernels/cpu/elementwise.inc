@@ -100,6 +100,7 @@ TARGET static float cross_entropy_row(float *slopes, const float *logits, int cl
     const float log_sum = logf(lane_sum(sums));
 
     /* Every class as if it were not the label, and then the label put right. */
+    const Smoothing wanted = smoothing_of(smoothing, classes);
     float losses[PAD] = {0};
     for (int j = 0; j < classes; j += PAD) {
         const float *logit = logits + j;
@@ -107,15 +108,14 @@ TARGET static float cross_entropy_row(float *slopes, const float *logits, int cl
         EACH_LANE(i) {
             const int real = j + (int)i - classes;
             const float log_p = if_negative(real, logit[i] - largest - log_sum);
-            losses[i] += cross_entropy(log_p, false, smoothing, classes).loss;
-            slope[i] =
-                if_negative(real, scale * cross_entropy(log_p, false, smoothing, classes).slope);
+            losses[i] += cross_entropy(log_p, false, wanted).loss;
+            slope[i] = if_negative(real, scale * cross_entropy(log_p, false, wanted).slope);
         }
     }
     const float log_p = logits[label] - largest - log_sum;
-    const LossTerm term = cross_entropy(log_p, true, smoothing, classes);
+    const LossTerm term = cross_entropy(log_p, true, wanted);
     slopes[label] = scale * term.slope;
-    return lane_sum(losses) - cross_entropy(log_p, false, smoothing, classes).loss + term.loss;
+    return lane_sum(losses) - cross_entropy(log_p, false, wanted).loss + term.loss;
 }
 
 TARGET static float squared_error_row(float *slopes, const float *outputs, const float *targets,

@@ -51,7 +51,8 @@ Objective cuda_objective(const Cuda *cuda, Split split) {
     const Plan *plan = &cuda->backend.plan;
     const Layer *last = &plan->net.layer[plan->net.layers - 1];
     const bool training = split == SPLIT_TRAIN;
-    return (Objective){plan->loss, last->out, last->out_pad, training ? plan->smoothing : 0,
+    return (Objective){plan->loss, last->out, last->out_pad,
+                       smoothing_of(training ? plan->smoothing : 0, last->out),
                        training ? cuda->class_weights : NULL};
 }
 

@@ -71,7 +71,7 @@ typedef struct {
 typedef struct {
     Loss loss;
     int outputs, out_pad;
-    float smoothing;
+    Smoothing smoothing;
     const float *class_weights;
 } Objective;
 

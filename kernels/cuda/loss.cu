@@ -1,59 +1,104 @@
 // The loss of outputs that lie in memory, for any number of them.
 #include "kernels/cuda/loss.cuh"
 
-// At least two rows share a warp, so that together they write whole sectors of a tile.
-static __host__ __device__ int lanes_per_row(int width) {
+constexpr int HALF_WARP = WARP / 2;
+constexpr int HELD = 4; // the eights of outputs that a thread keeps in registers
+
+// A row takes more lanes until they hold all of it, and on from there while the card has room.
+static int lanes_per_row(const Matrix &delta) {
+    constexpr int ENOUGH_THREADS = 1 << 16;
     int lanes = PAD / 8;
-    while (lanes < WARP / 2 && lanes * 8 < width) lanes *= 2;
+    while (lanes < BLOCK / 2 && lanes * 8 < delta.width &&
+           (lanes < HALF_WARP || lanes * 8 * HELD < delta.width ||
+            delta.rows < ENOUGH_THREADS / lanes))
+        lanes *= 2;
     return lanes;
 }
 
-int loss_parts(Matrix delta) { return ceil_div(delta.rows, BLOCK / lanes_per_row(delta.width)); }
+int loss_parts(Matrix delta) { return ceil_div(delta.rows, BLOCK / lanes_per_row(delta)); }
+
+// At least two rows share each warp, so that together they write whole sectors of a tile.
+struct RowInBlock {
+    const unsigned lanes;
+
+    __device__ unsigned in_warp() const { return min(lanes, HALF_WARP); }
+    __device__ unsigned pair() const { return threadIdx.x / (2 * lanes); }
+    __device__ int row() const {
+        return blockIdx.x * (BLOCK / lanes) + 2 * pair() + threadIdx.x / in_warp() % 2;
+    }
+    __device__ int lane() const {
+        return threadIdx.x % (2 * lanes) / WARP * HALF_WARP + threadIdx.x % in_warp();
+    }
+    template <class T, class Combine>
+    __device__ T across(T value, Combine combine) const {
+        __shared__ T of_half[BLOCK / WARP][2];
+        value = across_lanes(value, in_warp(), combine);
+        if (lanes <= HALF_WARP) return value;
+        const unsigned warps = lanes / HALF_WARP, half = threadIdx.x / HALF_WARP % 2;
+        if (threadIdx.x % HALF_WARP == 0) of_half[threadIdx.x / WARP][half] = value;
+        __syncthreads();
+        value = of_half[pair() * warps][half];
+        for (unsigned i = 1; i < warps; i++)
+            value = combine(value, of_half[pair() * warps + i][half]);
+        __syncthreads();
+        return value;
+    }
+};
 
 template <class T>
-struct StoredRow {
+struct StoredRow : RowInBlock {
     const Matrix &delta;
     const float *product, *bias;
-    int row, lanes;
+    int own_row = row(), first = lane() * 8, stride = lanes * 8;
+    int width = own_row < delta.rows ? delta.width : 0;
+    Eight held[HELD] = {};
 
+    __device__ Eight load(int column) const {
+        Eight outputs = load_eight(product + size_t(own_row) * width + column);
+        const Eight shift = load_eight(bias + column);
+        for (int i = 0; i < 8; i++) outputs.at[i] += shift.at[i];
+        return outputs;
+    }
+    __device__ void hold() {
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            if (first + i * stride < width) held[i] = load(first + i * stride);
+    }
     template <class Visit>
     __device__ void each_eight(Visit visit) const {
-        if (row >= delta.rows) return;
-#pragma unroll 4
-        for (int column = threadIdx.x % lanes * 8; column < delta.width; column += lanes * 8) {
-            Eight outputs = load_eight(product + size_t(row) * delta.width + column);
-            const Eight shift = load_eight(bias + column);
-            for (int i = 0; i < 8; i++) outputs.at[i] += shift.at[i];
-            visit(column, outputs);
-        }
+#pragma unroll
+        for (int i = 0; i < HELD; i++)
+            if (first + i * stride < width) visit(first + i * stride, held[i]);
+#pragma unroll 2
+        for (int column = first + HELD * stride; column < width; column += stride)
+            visit(column, load(column));
     }
     template <class Visit>
     __device__ void each(Visit visit) const {
-        each_eight([&](int column, Eight &outputs) {
+        each_eight([&](int column, Eight outputs) {
             for (int i = 0; i < 8; i++) visit(column + i, outputs.at[i]);
         });
     }
     template <class Visit>
     __device__ void replace(Visit visit) const {
-        each_eight([&](int column, Eight &outputs) {
+        each_eight([&](int column, Eight outputs) {
             for (int i = 0; i < 8; i++) outputs.at[i] = visit(column + i, outputs.at[i]);
-            store_eight(eight_at<T>(delta, row, column), outputs);
+            store_eight(eight_at<T>(delta, own_row, column), outputs);
         });
     }
 };
 
 template <class T>
-static __global__ void loss_kernel(Matrix delta, LossPart *parts, const float *product,
-                                   const float *bias, Objective objective, Batch batch) {
-    const int lanes = lanes_per_row(delta.width);
-    const int row = blockIdx.x * (BLOCK / lanes) + threadIdx.x / lanes;
+static __global__ void __launch_bounds__(BLOCK, 3)
+    loss_kernel(Matrix delta, int log_lanes, LossPart *parts, const float *product,
+                const float *bias, Objective objective, Batch batch) {
+    StoredRow<T> row = {{1U << log_lanes}, delta, product, bias};
     const Step step = current_step(batch.step);
-    const Target target = find_target(objective, batch.data, source_row(batch, step, row));
+    const Target target = find_target(objective, batch.data, source_row(batch, step, row.own_row));
     follow_previous_kernel();
+    row.hold();
     LossPart part = {};
-    with_loss(objective, step.rows, [&](auto take) {
-        take(part, StoredRow<T>{delta, product, bias, row, lanes}, target);
-    });
+    with_loss(objective, step.rows, [&](auto take) { take(part, row, target); });
     part = {block_sum(part.loss), block_sum(part.hits)};
     if (threadIdx.x == 0) parts[blockIdx.x] = part;
 }
@@ -62,7 +107,7 @@ cudaError_t launch_loss(Queue queue, Matrix delta, LossPart *parts, const float 
                         const float *bias, Objective objective, Batch batch) {
     return launch(queue, {loss_parts(delta)},
                   delta.format == FORMAT_FP32 ? loss_kernel<float> : loss_kernel<bf16>, delta,
-                  parts, product, bias, objective, batch);
+                  __builtin_ctz(lanes_per_row(delta)), parts, product, bias, objective, batch);
 }
 
 static __global__ void total_loss_kernel(float *total, LossParts parts, StepRef step) {

@@ -1,4 +1,4 @@
-// One row's loss and output gradient, for any way of spreading the row over neighbouring lanes.
+// One row's loss and output gradient, for any way of spreading the row over threads.
 #pragma once
 
 #include "kernels/cuda/device.cuh"
@@ -8,6 +8,13 @@ struct Target {
     const float *values;
     int label;
     float weight;
+
+    __device__ float value(int column) const { return values[column]; }
+};
+
+// For outputs from which the target's values have been taken already.
+struct SubtractedTarget : Target {
+    __device__ float value(int) const { return 0; }
 };
 
 // `y` is the row's label or values.
@@ -26,16 +33,25 @@ __device__ inline Target find_target(const Objective &objective, const DeviceRow
                        source >= 0);
 }
 
-// A row is spread over `row.lanes` lanes. `row.each(f)` calls f(column, output) on this lane's
-// columns, and `row.replace(f)` also stores what f returns as the delta. Both include padding.
-template <class Row>
-__device__ inline LossPart row_squared_error(Row row, const Objective &objective,
+// What a row gets from being spread over neighbouring lanes of one warp.
+template <int LANES>
+struct RowInWarp {
+    static __device__ int lane() { return threadIdx.x % LANES; }
+    template <class T, class Combine>
+    static __device__ T across(T value, Combine combine) {
+        return across_lanes(value, LANES, combine);
+    }
+};
+
+// `row.each(f)` calls f(column, output) on this lane's columns, and `row.replace(f)` also stores
+// what f returns as the delta. Both include padding. `row.across` combines its lanes' values.
+template <class Row, class Target>
+__device__ inline LossPart row_squared_error(const Row &row, const Objective &objective,
                                              const Target &target, float scale) {
     float loss = 0;
     row.replace([&](int column, float output) {
         const bool counts = target.live && column < objective.outputs;
-        const LossTerm term =
-            squared_error(counts ? output : 0, counts ? target.values[column] : 0);
+        const LossTerm term = squared_error(counts ? output : 0, counts ? target.value(column) : 0);
         loss += term.loss;
         return term.slope * scale;
     });
@@ -43,30 +59,30 @@ __device__ inline LossPart row_squared_error(Row row, const Objective &objective
 }
 
 template <class Row>
-__device__ inline LossPart row_cross_entropy(Row row, const Objective &objective,
+__device__ inline LossPart row_cross_entropy(const Row &row, const Objective &objective,
                                              const Target &target, float scale) {
     const int outputs = objective.outputs;
     float largest = -INFINITY, sum = 0, loss = 0;
     row.each([&](int column, float output) {
         largest = fmaxf(largest, column < outputs ? output : -INFINITY);
     });
-    largest = across_lanes(largest, row.lanes, [](float a, float b) { return fmaxf(a, b); });
+    largest = row.across(largest, [](float a, float b) { return fmaxf(a, b); });
     int guess = outputs;
     row.each([&](int column, float output) {
         sum += expf(column < outputs ? output - largest : -INFINITY);
         guess = min(guess, output == largest ? column : outputs);
     });
-    const float log_sum = logf(lanes_sum(sum, row.lanes));
-    guess = across_lanes(guess, row.lanes, [](int a, int b) { return min(a, b); });
+    const float log_sum = logf(row.across(sum, [](float a, float b) { return a + b; }));
+    guess = row.across(guess, [](int a, int b) { return min(a, b); });
     scale *= target.weight;
     row.replace([&](int column, float output) {
-        const LossTerm term = cross_entropy(output - largest - log_sum, column == target.label,
-                                            objective.smoothing, outputs);
+        const LossTerm term =
+            cross_entropy(output - largest - log_sum, column == target.label, objective.smoothing);
         const bool counts = target.live && column < outputs;
         loss += counts ? term.loss : 0;
         return counts ? term.slope * scale : 0;
     });
-    return {loss * scale, target.live && guess == target.label && threadIdx.x % row.lanes == 0};
+    return {loss * scale, target.live && guess == target.label && row.lane() == 0};
 }
 
 // Calls work(take), where take(part, row, target) adds this lane's share of a row's loss to `part`.
@@ -75,11 +91,11 @@ template <class Work>
 __device__ __forceinline__ void with_loss(const Objective &objective, int batch_rows, Work work) {
     const float scale = loss_scale(objective.loss, batch_rows, objective.outputs);
     if (objective.loss == LOSS_MSE)
-        work([&](LossPart &part, auto row, const Target &target) {
+        work([&](LossPart &part, const auto &row, const auto &target) {
             part.loss += row_squared_error(row, objective, target, scale).loss;
         });
     else
-        work([&](LossPart &part, auto row, const Target &target) {
+        work([&](LossPart &part, const auto &row, const Target &target) {
             const LossPart share = row_cross_entropy(row, objective, target, scale);
             part.loss += share.loss, part.hits += share.hits;
         });

@@ -12,7 +12,7 @@ struct Copier {
     const int own_b = blockIdx.x % L::CLUSTER * B_SHARE;
     const char *a, *b;
     size_t a_row, b_row; // bytes in a row of tiles
-    int a_bytes, b_bytes, own_b_bytes, b_column;
+    int a_bytes, b_bytes, own_b_bytes, b_column, depth;
 
     static __device__ size_t row_bytes(unsigned width) {
         return size_t((width + TILE - 1) / TILE) * TILE_BYTES;
@@ -23,7 +23,7 @@ struct Copier {
         return JOB == JOB_GRADIENT ? live * (TILE_BYTES / TILE) : row_bytes(live);
     }
 
-    __device__ Copier(const Task<L, JOB> &task) {
+    __device__ Copier(const Task<L, JOB> &task, bool has_weights) {
         const Product &product = task.product;
         a_row = row_bytes(JOB == JOB_GRADIENT ? product.rows : product.depth);
         b_row = row_bytes(product.columns);
@@ -33,9 +33,15 @@ struct Copier {
         a_bytes = live_bytes(product.rows, task.down, L::DOWN);
         b_bytes = live_bytes(product.columns, task.across, L::ACROSS);
         own_b_bytes = live_bytes(product.columns, task.across + own_b, B_SHARE);
+        depth = product.depth;
         b_column = (task.across + own_b) * TILE;
-        if (task.gathers() && JOB == JOB_GRADIENT) b_bytes = own_b_bytes = 0;
+        if (has_weights || (task.gathers() && JOB == JOB_GRADIENT)) b_bytes = own_b_bytes = 0;
         if (task.gathers() && JOB != JOB_GRADIENT) a_bytes = 0;
+    }
+
+    // What stage k loads of `bytes` in whole tiles of `a`: the last may have fewer terms.
+    __device__ int terms_of(int bytes, int k) const {
+        return JOB == JOB_GRADIENT ? bytes : unsigned(bytes) / TILE * min(TILE, depth - k * TILE);
     }
 
     __device__ void copy_a(int k, const Ring<L> &ring) const {
@@ -45,15 +51,15 @@ struct Copier {
 #pragma unroll
             for (int i = 0; i < L::DOWN; i++)
                 if (i * TILE_BYTES < a_bytes)
-                    copy_bytes<false>(ring.a(i), a + i * a_row + size_t(k) * TILE_BYTES, TILE_BYTES,
-                                      ring.filled());
+                    copy_bytes<false>(ring.a(i), a + i * a_row + size_t(k) * TILE_BYTES,
+                                      terms_of(TILE_BYTES, k), ring.filled());
         }
     }
 
     // Opens the stage too.
     __device__ void copy_b(int k, const Ring<L> &ring, const CUtensorMap &weights) const {
         const Barrier filled = ring.filled();
-        filled.arrive_expecting(a_bytes + b_bytes);
+        filled.arrive_expecting(terms_of(a_bytes, k) + b_bytes);
         if (JOB == JOB_GRADIENT) {
             if (own_b_bytes)
                 copy_bytes<L::PAIRED>(ring.b(own_b), b + k * b_row, own_b_bytes, filled);
@@ -73,13 +79,14 @@ struct Copier {
 template <class L, Job JOB>
 __device__ void copy_operands(const Products &p, const CUtensorMap &weights, Ring<L> ring) {
     const Alarm alarm = {p.stalled, p.layer + 1};
+    const bool keeps_weights = Task<L, JOB>::keeps_weights(p);
     // Past the first layer, the previous kernel did not write the weights: they load while it ends.
     bool starts_early = JOB != JOB_GRADIENT && p.layer > 0;
     if (JOB != JOB_GRADIENT) prefetch_map(weights);
     for (int index = blockIdx.x / L::CLUSTER; index < p.tasks * p.splits;
          index += gridDim.x / L::CLUSTER) {
         const Task<L, JOB> task(p, index);
-        const Copier<L, JOB> copier(task);
+        const Copier<L, JOB> copier(task, keeps_weights && index != blockIdx.x);
         const int early = starts_early ? min(task.first_k + L::STAGES, task.end_k) : task.first_k;
         starts_early = false;
         Ring<L> ahead = ring;
@@ -102,11 +109,12 @@ __device__ void copy_operands(const Products &p, const CUtensorMap &weights, Rin
 template <class L, Job JOB>
 __device__ void gather_operands(const Products &p, const CUtensorMap &weights, Ring<L> ring) {
     const Alarm alarm = {p.stalled, p.layer + 1};
+    const bool keeps_weights = Task<L, JOB>::keeps_weights(p);
     const Step step = current_step(p.batch.step);
     unsigned turn = same_in_warp(threadIdx.x / WARP);
     for (int index = blockIdx.x; index < p.tasks * p.splits; index += gridDim.x) {
         const Task<L, JOB> task(p, index);
-        const Copier<L, JOB> copier(task);
+        const Copier<L, JOB> copier(task, keeps_weights && index != blockIdx.x);
         const int width = JOB == JOB_GRADIENT ? task.product.columns : task.product.depth;
         const bool gathers = task.gathers();
         TileGather rows[L::DOWN];

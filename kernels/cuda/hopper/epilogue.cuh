@@ -13,6 +13,10 @@ struct Part {
 
     __device__ int rows() const { return product.rows - down * TILE; }
     __device__ int columns() const { return product.columns - across * TILE; }
+    template <int COUNT>
+    __device__ void start_first_split_at(float (&sum)[COUNT], const float *bias) const {
+        start_at_bias(sum, bias + across * TILE, split ? 0 : columns());
+    }
     __device__ char *tiles_in(void *matrix) const {
         const size_t tile = size_t(down) * ceil_div(product.columns, TILE) + across;
         return static_cast<char *>(matrix) + tile * TILE_BYTES;
@@ -27,6 +31,16 @@ __device__ inline Pairs *slope_at(char *tiles, int column) {
            lane % 16;
 }
 
+// Calls work(column) for each group of 16 of the first `columns`.
+template <int COUNT, class Work>
+__device__ __forceinline__ void each_group(int columns, Work work) {
+#pragma unroll
+    for (int column = 0; column < 2 * COUNT; column += 16) {
+        if (column > 0 && column >= columns) break;
+        work(column);
+    }
+}
+
 template <Job JOB, int COUNT>
 struct Epilogue;
 
@@ -36,7 +50,7 @@ struct Epilogue<JOB_FORWARD, COUNT> {
 
     __device__ Epilogue(float (&sum)[COUNT], const Products &p, const Part &part,
                         const Step &step) {
-        start_at_bias(sum, p.bias + part.across * TILE, part.columns());
+        part.start_first_split_at(sum, p.bias);
         key = step.dropout_key;
     }
     __device__ void finish(float (&sum)[COUNT], const Products &p, const Part &part) {
@@ -44,13 +58,11 @@ struct Epilogue<JOB_FORWARD, COUNT> {
         with_kind(p.units, [&](auto kind) {
             const Activator activator(kind, p.units, key, p.layer,
                                       p.batch.offset + part.down * TILE);
-#pragma unroll
-            for (int column = 0; column < 2 * COUNT; column += 16) {
-                if (column > 0 && column % TILE == 0 && column >= part.columns()) break;
+            each_group<COUNT>(part.columns(), [&](int column) {
                 const Pairs slope = activator(sum + column / 2, part.across * TILE + column);
                 store_pairs(values, column, pack_pairs(sum + column / 2));
                 if (p.delta) *slope_at(slopes, column) = slope;
-            }
+            });
         });
     }
 };
@@ -73,22 +85,24 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
     static constexpr bool ROOM_AHEAD = COUNT != 64; // registers for slopes beside the product
     Pairs slope[GROUPS];
 
-    __device__ void load_slopes(char *tiles, int first_column) {
+    __device__ void load_slopes(char *tiles, int first_column, int columns) {
 #pragma unroll
-        for (int i = 0; i < GROUPS; i++) slope[i] = *slope_at(tiles, first_column + 16 * i);
+        for (int i = 0; i < GROUPS; i++)
+            slope[i] =
+                first_column + 16 * i < columns ? *slope_at(tiles, first_column + 16 * i) : Pairs{};
     }
     __device__ Epilogue(float (&sum)[COUNT], const Products &p, const Part &part, const Step &) {
         start_at_zero(sum);
         if (part.rows() <= 0) return;
         char *tiles = part.tiles_in(p.out);
-        if (ROOM_AHEAD) load_slopes(tiles, 0);
-        const int bytes = min(2 * COUNT / TILE, ceil_div(part.columns(), TILE)) * TILE_BYTES;
+        if (ROOM_AHEAD) load_slopes(tiles, 0, part.columns());
+        const int bytes = min(2 * COUNT, part.columns()) * (TILE_BYTES / TILE);
         if (COUNT > 32 && threadIdx.x % WARPGROUP == 0)
             asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(tiles), "r"(bytes));
     }
     __device__ void finish(float (&sum)[COUNT], const Products &p, const Part &part) {
         char *tiles = part.tiles_in(p.out);
-        if (!ROOM_AHEAD) load_slopes(tiles, 0);
+        if (!ROOM_AHEAD) load_slopes(tiles, 0, part.columns());
 #pragma unroll
         for (int column = 0; column < 2 * COUNT; column += TILE) {
             Pairs delta[GROUPS];
@@ -96,42 +110,47 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
             for (int i = 0; i < GROUPS; i++)
                 delta[i] = pack_pairs(sum + column / 2 + 8 * i) * slope[i];
             const bool more = column + TILE < min(2 * COUNT, part.columns());
-            if (more) load_slopes(tiles, column + TILE);
+            if (more) load_slopes(tiles, column + TILE, part.columns());
             __syncwarp();
 #pragma unroll
-            for (int i = 0; i < GROUPS; i++) store_pairs(tiles, column + 16 * i, delta[i]);
+            for (int i = 0; i < GROUPS; i++)
+                if (column + 16 * i < part.columns()) store_pairs(tiles, column + 16 * i, delta[i]);
             if (!more) break;
         }
     }
 };
 
-template <>
-struct Epilogue<JOB_LOSS, 32> {
-    Target target[2];
+// The sums start at the bias less the target, so that all targets load at once, into no further
+// registers.
+template <int COUNT>
+struct Epilogue<JOB_LOSS, COUNT> {
+    SubtractedTarget target[2];
     int batch_rows;
 
-    __device__ Epilogue(float (&sum)[32], const Products &p, const Part &part, const Step &step)
+    __device__ Epilogue(float (&sum)[COUNT], const Products &p, const Part &part, const Step &step)
         : batch_rows(step.rows) {
-        start_at_bias(sum, p.bias, p.objective.out_pad);
+        part.start_first_split_at(sum, p.bias);
+        const int subtracted = p.objective.loss == LOSS_MSE && part.split == 0 ? part.columns() : 0;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int row = part.down * TILE + fragment_row() + 8 * half;
-            target[half] = find_target(p.objective, p.batch.data, source_row(p.batch, step, row));
-            if (p.objective.loss == LOSS_MSE)
-                asm volatile("prefetch.global.L1 [%0];" ::"l"(target[half].values));
+            target[half] = {find_target(p.objective, p.batch.data, source_row(p.batch, step, row))};
+            subtract_row(sum, half, target[half].values + part.across * TILE, subtracted);
         }
     }
-    __device__ void finish(float (&sum)[32], const Products &p, const Part &part) {
+    __device__ void finish(float (&sum)[COUNT], const Products &p, const Part &part) {
         LossPart loss = {};
-        if (p.objective.out_pad == PAD)
+        if (COUNT == TILE / 2 && p.objective.out_pad == PAD)
             fragment_loss<PAD / 2>(loss, sum, p.objective, target, batch_rows);
         else
-            fragment_loss<TILE / 2>(loss, sum, p.objective, target, batch_rows);
-#pragma unroll
-        for (int i = 0; p.delta && i < GROUPS; i++)
-            store_pairs(part.tiles_in(p.delta), 16 * i, pack_pairs(sum + 8 * i));
+            fragment_loss<COUNT>(loss, sum, p.objective, target, batch_rows, part.across * TILE);
+        if (p.delta)
+            each_group<COUNT>(part.columns(), [&](int column) {
+                store_pairs(part.tiles_in(p.delta), column, pack_pairs(sum + column / 2));
+            });
         loss = warp_total(loss);
-        if (threadIdx.x % WARP == 0) p.losses[4 * part.down + threadIdx.x / WARP] = loss;
+        const int index = part.down * part.product.tasks_across + part.across * TILE / (2 * COUNT);
+        if (threadIdx.x % WARP == 0) p.losses[4 * index + threadIdx.x / WARP % 4] = loss;
     }
 };
 

@@ -42,6 +42,17 @@ __device__ inline void start_at_bias(float (&sum)[COUNT], const float *bias, int
     }
 }
 
+// Takes the first `width` of `values` from one of this thread's two rows.
+template <int COUNT>
+__device__ inline void subtract_row(float (&sum)[COUNT], int half, const float *values, int width) {
+    const float2 *pairs = reinterpret_cast<const float2 *>(values + fragment_column());
+#pragma unroll
+    for (int j = 0; j < COUNT / 4; j++) {
+        const float2 pair = j / 2 * 16 < width ? pairs[4 * j] : float2{0, 0};
+        sum[4 * j + 2 * half] -= pair.x, sum[4 * j + 2 * half + 1] -= pair.y;
+    }
+}
+
 // Keeps the compiler from working out all that follows from `value` ahead of a loop: those dozens
 // of constants would take the registers that the loop needs.
 __device__ inline int fresh(int value) {
@@ -100,10 +111,9 @@ struct Activator {
 
 // One of this thread's two rows, as the losses take it. Four lanes share a row.
 template <int COUNT, int HALF>
-struct FragmentRow {
+struct FragmentRow : RowInWarp<4> {
     float *sum;
     int first_column;
-    static constexpr int lanes = 4;
 
     template <class Visit>
     __device__ void each(Visit visit) const {
@@ -118,14 +128,14 @@ struct FragmentRow {
 };
 
 // Turns the first COUNT values of `sum` into deltas, and adds their share of the loss to `part`.
-template <int COUNT>
+template <int COUNT, class Target>
 __device__ __forceinline__ void fragment_loss(LossPart &part, float *sum,
                                               const Objective &objective, const Target (&target)[2],
-                                              int batch_rows) {
-    const int column = fresh(fragment_column());
+                                              int batch_rows, int first_column = 0) {
+    const int column = fresh(first_column + fragment_column());
     with_loss(objective, batch_rows, [&](auto take) {
-        take(part, FragmentRow<COUNT, 0>{sum, column}, target[0]);
-        take(part, FragmentRow<COUNT, 1>{sum, column}, target[1]);
+        take(part, FragmentRow<COUNT, 0>{{}, sum, column}, target[0]);
+        take(part, FragmentRow<COUNT, 1>{{}, sum, column}, target[1]);
     });
 }
 

@@ -13,6 +13,8 @@ typedef struct {
     char weights[MAX_LAYERS][sizeof(CUtensorMap)]; /* as bytes: calloc does not align a map */
     float *outputs;                                /* JOB_OUTPUTS', [splits, rows, units] */
     float *partials;                               /* [splits, net.size] of a split gradient */
+    float *shares;                                 /* for the products whose splits join */
+    unsigned *arrivals;
     LossParts losses;
     SquareParts squares;
 } Layers;
@@ -22,6 +24,8 @@ static void queue_products(Cuda *cuda, Products *p, Pass pass) {
     p->batch = cuda_batch(cuda, pass);
     p->units = cuda_units(cuda, pass.split);
     p->objective = cuda_objective(cuda, pass.split);
+    p->shares = own->shares;
+    p->arrivals = own->arrivals;
     p->stalled = &cuda->pinned->stalled;
     CUtensorMap weights;
     memcpy(&weights, own->weights[p->layer], sizeof weights);
@@ -171,30 +175,44 @@ static size_t tile_bytes(const Layers *own, int width) {
     return (size_t)(own->plan.rows / TILE) * (size_t)ceil_div(width, TILE) * TILE_BYTES;
 }
 
-static int count_loss_parts(const Layers *own) {
+static size_t count_loss_parts(const Layers *own) {
     const int rows = own->plan.strips.rows;
-    if (rows) return own->plan.rows / rows * STRIP_LOSS_PARTS(rows);
-    return own->outputs ? loss_parts(last_delta(own)) : own->plan.rows / TILE * 4;
+    if (rows) return (size_t)(own->plan.rows / rows) * STRIP_LOSS_PARTS(rows);
+    const Products top = forward_product(&own->plan, own->plan.net->layers - 1);
+    return top.job == JOB_LOSS ? product_loss_parts(&top) : (size_t)loss_parts(last_delta(own));
+}
+
+static int joined_tiles(Products p) {
+    return p.splits > 1 && JOB_JOINS(p.job) ? p.tasks * p.splits : 0;
+}
+
+static void allocate_joins(Cuda *cuda) {
+    Layers *own = cuda->own;
+    int tiles = 0;
+    for (int l = 0; l < own->plan.net->layers; l++)
+        tiles = max_int(tiles, max_int(joined_tiles(forward_product(&own->plan, l)),
+                                       joined_tiles(backward_product(&own->plan, l))));
+    if (!tiles) return;
+    own->shares = cuda_scratch(cuda, (size_t)tiles * TILE * TILE * sizeof(float));
+    own->arrivals = cuda_zeros(cuda, (size_t)tiles * 4 * sizeof(unsigned));
 }
 
 static void allocate(Cuda *cuda) {
     Layers *own = cuda->own;
     const Net *net = own->plan.net;
     const int last = net->layers - 1, splits = own->plan.gradient_splits;
-    /* The products write whole tiles. The gather and the loss leave the padding as it is. So do
-     * the strips, where only the gradient follows, which reads none of it. */
+    /* Nothing writes the columns that fill up a tile, and only the strips read any: the inputs'. */
     for (int l = 0; l <= last; l++) {
         if (l > 0 || !own->plan.gathers)
             own->input[l] =
                 (l == 0 ? cuda_zeros : cuda_scratch)(cuda, tile_bytes(own, net->layer[l].in_pad));
-        own->delta[l] =
-            (l == last ? cuda_zeros : cuda_scratch)(cuda, tile_bytes(own, net->layer[l].out_pad));
+        own->delta[l] = cuda_scratch(cuda, tile_bytes(own, net->layer[l].out_pad));
         const Products p = forward_product(&own->plan, l);
         if (p.job == JOB_OUTPUTS)
             own->outputs = cuda_scratch(cuda, (size_t)p.splits * sums_in(own, l) * sizeof(float));
     }
-    own->losses.count = count_loss_parts(own);
-    own->losses.part = cuda_scratch(cuda, (size_t)own->losses.count * sizeof(LossPart));
+    const size_t parts = count_loss_parts(own);
+    own->losses = (LossParts){cuda_scratch(cuda, parts * sizeof(LossPart)), (int)parts};
 
     if (splits > 1) {
         own->partials = cuda_scratch(cuda, (size_t)splits * net->size * sizeof(float));
@@ -212,6 +230,7 @@ static Status open_layers(Cuda *cuda) {
     const Net *net = &cuda->backend.plan.net;
     own->plan = plan_layers(&cuda->backend.plan);
     allocate(cuda);
+    allocate_joins(cuda);
     TRY(cuda_allocated(cuda));
     for (int l = 0; l < net->layers; l++) {
         CUtensorMap map;

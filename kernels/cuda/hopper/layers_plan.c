@@ -1,6 +1,6 @@
 #include "kernels/cuda/hopper/layers_plan.h"
 
-enum { SMS = 132, KERNEL_CYCLES = 2900 };
+enum { SMS = 132, KERNEL_CYCLES = 2900, JOIN_CYCLES = 12000, SHARE_CYCLES = 200 };
 enum { MOST_TASKS = 1 << 28 }; /* their results would take terabytes, so such a plan never runs */
 
 static void add_product(Products *p, Product product) {
@@ -21,21 +21,56 @@ static int64_t product_cycles(const Products *p) {
     const int stages = ceil_div(ceil_div(p->product[0].depth, TILE), p->splits);
     const bool waits = p->shape == BLOCK_MEDIUM || p->product[0].gathers;
     const int64_t lonely = waits && rounds == 1 ? 400 : 0;
-    return rounds * (stages * (per_stage[p->shape] + lonely) + per_task[p->shape]);
+    const int64_t join =
+        JOB_JOINS(p->job) && p->splits > 1 ? JOIN_CYCLES + p->splits * SHARE_CYCLES : 0;
+    return rounds * (stages * (per_stage[p->shape] + lonely) + per_task[p->shape]) + join;
 }
 
-static BlockShape largest_block(Job job, bool gathers) {
-    return job == JOB_LOSS ? BLOCK_SMALL : gathers ? BLOCK_MEDIUM : BLOCK_LARGE;
+static BlockShape largest_block(bool gathers) { return gathers ? BLOCK_MEDIUM : BLOCK_LARGE; }
+
+static int64_t result_tiles(const Products *p) {
+    return (int64_t)p->product[0].rows / TILE * ceil_div(p->product[0].columns, TILE);
 }
 
-static Products single_product(Job job, int layer, Product product, int splits) {
+/* A whole kernel, with its results' way through memory. */
+static int64_t kernel_cycles(Products p) {
+    enum { PER_TILE = 800 };
+    if (!p.count) return 0;
+    return KERNEL_CYCLES + product_cycles(&p) + result_tiles(&p) * p.splits * PER_TILE / SMS;
+}
+
+/* Takes the block shape and the splits from `least` upwards. Has no `count` if no shape fits. */
+static Products single_product(Products least, Product product) {
     Products best = {0};
-    for (BlockShape shape = 0; shape <= largest_block(job, product.gathers); shape++) {
-        Products p = {.job = job, .shape = shape, .layer = layer, .splits = splits};
+    for (BlockShape shape = least.shape; shape <= largest_block(product.gathers); shape++) {
+        Products p = least;
+        p.shape = shape;
         add_product(&p, product);
-        if (!best.count || product_cycles(&p) < product_cycles(&best)) best = p;
+        const bool may_join = JOB_JOINS(p.job) && shape == BLOCK_SMALL;
+        const int most = may_join ? min_int(SMS / p.tasks, ceil_div(product.depth, TILE)) : 0;
+        do {
+            if (!best.count || product_cycles(&p) < product_cycles(&best)) best = p;
+        } while (++p.splits <= most);
     }
     return best;
+}
+
+/* The last layer's product and the loss, which takes a kernel of its own after JOB_OUTPUTS. */
+static int64_t top_cycles(Products p) {
+    enum { PER_TILE = 2000 };
+    return kernel_cycles(p) +
+           (p.job == JOB_OUTPUTS ? KERNEL_CYCLES + result_tiles(&p) * PER_TILE / SMS : 0);
+}
+
+static Products top_product(const LayersPlan *plan, Product product) {
+    Products least = {.job = JOB_OUTPUTS, .layer = plan->net->layers - 1, .splits = 1};
+    const Products apart = single_product(least, product);
+    least.job = JOB_LOSS;
+    while (plan->loss != LOSS_MSE && least.shape <= BLOCK_LARGE &&
+           BLOCK_ACROSS(least.shape) * TILE < product.columns)
+        least.shape++;
+    const Products fused = single_product(least, product);
+    return fused.count && top_cycles(fused) <= top_cycles(apart) ? fused : apart;
 }
 
 Products forward_product(const LayersPlan *plan, int l) {
@@ -45,17 +80,18 @@ Products forward_product(const LayersPlan *plan, int l) {
                              .depth = layer->in_pad,
                              .gathers = l == 0 && plan->gathers};
     if (l == plan->strips.lowest && plan->strips.splits)
-        return single_product(JOB_OUTPUTS, l, product, plan->strips.splits);
+        return single_product(
+            (Products){.job = JOB_OUTPUTS, .layer = l, .splits = plan->strips.splits}, product);
     if (l >= plan->strips.lowest) return (Products){0};
-    const Job top = layer->out_pad > TILE ? JOB_OUTPUTS : JOB_LOSS;
-    return single_product(l < plan->net->layers - 1 ? JOB_FORWARD : top, l, product, 1);
+    if (l == plan->net->layers - 1) return top_product(plan, product);
+    return single_product((Products){.job = JOB_FORWARD, .layer = l, .splits = 1}, product);
 }
 
 Products backward_product(const LayersPlan *plan, int l) {
     const Layer *layer = &plan->net->layer[l];
     const Product product = {.rows = plan->rows, .columns = layer->in_pad, .depth = layer->out_pad};
     if (l == 0 || l > plan->strips.lowest) return (Products){0};
-    return single_product(JOB_BACKWARD, l, product, 1);
+    return single_product((Products){.job = JOB_BACKWARD, .layer = l, .splits = 1}, product);
 }
 
 /* The kernel before these writes only the first layer's delta, unless it is the strips'. */
@@ -77,35 +113,30 @@ Products gradient_products(const LayersPlan *plan, int first, int most) {
     return p;
 }
 
-/* A whole kernel, with its results' way through memory. */
-static int64_t kernel_cycles(Products p) {
-    enum { PER_TILE = 800 };
-    if (!p.count) return 0;
-    const int64_t tiles = (int64_t)p.product[0].rows / TILE * ceil_div(p.product[0].columns, TILE);
-    return KERNEL_CYCLES + product_cycles(&p) + tiles * p.splits * PER_TILE / SMS;
-}
-
 /* Fitted to timings of random shapes. Every block loads all the weights, through the one L2. */
 static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
     enum { PER_LAYER = 1450, PER_TILE = 210, PER_LOAD = 145, PER_ROW = 23, PER_SUM = 18 };
+    enum { PER_RESTART = 3000 }; /* only an SM's first block starts beside the previous kernel */
     const int blocks = all_rows / strips->rows;
     int64_t row = (int64_t)strips->splits * strips->layer[0].down * PER_SUM;
     for (int i = 0; i < strips->layers; i++) row += (int64_t)strips->layer[i].down * PER_ROW;
     const int64_t block =
         strips->layers * PER_LAYER + strips->tiles * PER_TILE + strips->rows * row;
     const int64_t loads = (int64_t)blocks * (2 * strips->tiles - strips->slots);
-    return KERNEL_CYCLES + ceil_div(blocks, SMS) * block + loads * PER_LOAD / SMS;
+    const int rounds = ceil_div(blocks, SMS);
+    return KERNEL_CYCLES + rounds * block + (rounds - 1) * (int64_t)PER_RESTART +
+           loads * PER_LOAD / SMS;
 }
 
 /* Forward and back, without the gradients. */
 static int64_t chain_cycles(const LayersPlan *plan) {
-    int64_t cycles = 0;
-    for (int l = 0; l < plan->net->layers; l++)
+    const int last = plan->net->layers - 1;
+    int64_t cycles = plan->strips.layers ? strip_cycles(&plan->strips, plan->rows)
+                                         : top_cycles(forward_product(plan, last));
+    for (int l = 0; l < last; l++)
         cycles +=
-            kernel_cycles(forward_product(plan, l)) + kernel_cycles(backward_product(plan, l));
-    if (plan->strips.layers) return cycles + strip_cycles(&plan->strips, plan->rows);
-    const bool loss_apart = forward_product(plan, plan->net->layers - 1).job == JOB_OUTPUTS;
-    return cycles + (loss_apart ? KERNEL_CYCLES : 0);
+            kernel_cycles(forward_product(plan, l)) + kernel_cycles(backward_product(plan, l + 1));
+    return cycles;
 }
 
 static void choose_strips(LayersPlan *best, const Plan *run) {
@@ -133,7 +164,7 @@ static void choose_gradient(LayersPlan *best) {
     const Net *net = best->net;
     int64_t fewest = INT64_MAX;
     LayersPlan plan = *best;
-    for (plan.gradient_shape = 0; plan.gradient_shape <= largest_block(JOB_GRADIENT, plan.gathers);
+    for (plan.gradient_shape = 0; plan.gradient_shape <= largest_block(plan.gathers);
          plan.gradient_shape++) {
         for (int splits = 1; splits <= min_int(MAX_SPLITS, plan.rows / TILE); splits++) {
             plan.gradient_splits = splits;
@@ -153,6 +184,7 @@ static void choose_gradient(LayersPlan *best) {
 
 static LayersPlan best_plan(const Plan *run, bool gathers) {
     LayersPlan plan = {.net = &run->net,
+                       .loss = run->loss,
                        .rows = ceil_div(run->micro_batch, TILE) * TILE,
                        .gathers = gathers,
                        .strips = {.lowest = run->net.layers}};

@@ -8,6 +8,7 @@
 
 typedef struct {
     const Net *net;
+    Loss loss;
     int rows;     /* of a pass, in whole tiles */
     bool gathers; /* the first layer's products read the data itself, and there is no copy of it */
     StripPlan strips;

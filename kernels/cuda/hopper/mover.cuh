@@ -78,9 +78,7 @@ struct Mover : Strip<ROWS> {
 #pragma unroll 1
         for (int i = last; work.training && i >= 0; i--) {
             const StripLayer &own = this->post().layer[i];
-            // A product below sums over whole tiles of the lowest delta.
-            pass_on(work.delta[i], i == 0 && plan.lowest ? own.down * TILE : own.units, own.delta,
-                    i + 1, BACK);
+            pass_on(work.delta[i], own.units, own.delta, i + 1, BACK);
         }
     }
 };

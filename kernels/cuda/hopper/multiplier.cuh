@@ -6,19 +6,18 @@
 
 // One row of outputs, as the losses take it, SPAN columns at a time. PAD means that is all.
 template <int ROWS, int SPAN>
-struct StripRow {
-    static constexpr int lanes = STRIP_LANES(ROWS);
+struct StripRow : RowInWarp<STRIP_LANES(ROWS)> {
     const float *outputs;
     bf16 *deltas;
     int width;
 
     template <class Visit>
     __device__ void each(Visit visit) const {
-        int unit = threadIdx.x % lanes;
+        int unit = this->lane();
 #pragma unroll 1
         do {
 #pragma unroll
-            for (int i = 0; i < SPAN; i += lanes) visit(unit + i, outputs[unit + i]);
+            for (int i = 0; i < SPAN; i += STRIP_LANES(ROWS)) visit(unit + i, outputs[unit + i]);
         } while (SPAN > PAD && (unit += SPAN) < width);
     }
     template <class Visit>
@@ -226,9 +225,9 @@ struct Multiplier : Strip<ROWS> {
         with_loss(work.objective, step.rows, [&](auto take) {
             __syncthreads();
             if (work.objective.out_pad == PAD)
-                take(part, StripRow<ROWS, PAD>{outputs(layer, row), deltas, PAD}, target);
+                take(part, StripRow<ROWS, PAD>{{}, outputs(layer, row), deltas, PAD}, target);
             else
-                take(part, StripRow<ROWS, 2 * PAD>{outputs(layer, row), deltas, layer.units},
+                take(part, StripRow<ROWS, 2 * PAD>{{}, outputs(layer, row), deltas, layer.units},
                      target);
         });
         publish_to_tensor_cores();

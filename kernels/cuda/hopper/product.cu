@@ -1,7 +1,7 @@
 // A pipelined matrix product. One thread keeps the copy engine filling a ring of stages, while one
 // or two warpgroups multiply what has arrived and then run the job's epilogue.
 #include "kernels/cuda/hopper/copier.cuh"
-#include "kernels/cuda/hopper/epilogue.cuh"
+#include "kernels/cuda/hopper/join.cuh"
 
 template <class L>
 static __device__ void release(const Ring<L> &ring) {
@@ -15,6 +15,7 @@ template <class L, Job JOB>
 static __device__ void multiply_operands(const Products &p, Ring<L> ring, int group) {
     constexpr int COUNT = L::ACROSS * TILE / 2;
     constexpr Reading B = JOB == JOB_BACKWARD ? TRANSPOSED : ALONG_K;
+    const bool keeps_weights = Task<L, JOB>::keeps_weights(p);
     const Step step = current_step(p.batch.step);
     for (int index = blockIdx.x / L::CLUSTER; index < p.tasks * p.splits;
          index += gridDim.x / L::CLUSTER) {
@@ -24,27 +25,46 @@ static __device__ void multiply_operands(const Products &p, Ring<L> ring, int gr
         task.await_operands();
         float sum[COUNT];
         Epilogue<JOB, COUNT> epilogue(sum, p, part, step);
-        Ring<L> previous = ring;
-        pin(sum);
-        if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
-        for (int k = task.first_k; k < task.end_k; k++, ring.advance()) {
-            const uint32_t a = tensor_place(ring.a(group)), b = tensor_place(ring.b(0));
+        Ring<L> previous = ring, of_b = keeps_weights ? Ring<L>{ring.base} : ring;
+        int k = task.first_k;
+        const auto take_stage = [&](auto start) {
+            const uint32_t a = tensor_place(ring.a(group)), b = tensor_place(of_b.b(0));
             ring.filled().wait(ring.lap, {p.stalled, p.layer + 1});
             if (task.gathers()) publish_to_tensor_cores();
-            if constexpr (JOB == JOB_GRADIENT)
-                start_gradient(sum, epilogue.bias, task.across == 0, a,
-                               task.template inputs<TRANSPOSED>(b),
-                               tensor_place(ring.base + L::ONES_AT));
-            else
-                start_products(
-                    [&] { multiply_tile(sum, task.template inputs<ALONG_K>(a), swizzled<B>(b)); });
+            start(a, b);
             await_products<1>();
-            if (k > task.first_k) release(previous);
+            if (k++ > task.first_k) release(previous);
             previous = ring;
+            ring.advance(), of_b.advance();
+        };
+        pin(sum);
+        if constexpr (JOB == JOB_GRADIENT) {
+            pin(epilogue.bias);
+            while (k < task.end_k)
+                take_stage([&](uint32_t a, uint32_t b) {
+                    start_gradient(sum, epilogue.bias, task.across == 0, a,
+                                   task.template inputs<TRANSPOSED>(b),
+                                   tensor_place(ring.base + L::ONES_AT));
+                });
+        } else {
+            const int depth = task.product.depth, end_whole = min(task.end_k, depth / TILE);
+            while (k < end_whole)
+                take_stage([&](uint32_t a, uint32_t b) {
+                    start_products([&] {
+                        multiply_tile(sum, task.template inputs<ALONG_K>(a), swizzled<B>(b));
+                    });
+                });
+            if (k < task.end_k)
+                take_stage([&](uint32_t a, uint32_t b) {
+                    start_terms(sum, task.template inputs<ALONG_K>(a), swizzled<B>(b),
+                                depth % TILE);
+                });
         }
         await_product(sum);
         if constexpr (JOB == JOB_GRADIENT) pin(epilogue.bias);
         release(previous);
+        if constexpr (Task<L, JOB>::JOINS)
+            if (p.splits > 1 && !join_splits(sum, p, part)) continue;
         if (JOB == JOB_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
     }
 }
@@ -101,7 +121,7 @@ static cudaError_t launch_job(Queue queue, const Products &p, const CUtensorMap 
 cudaError_t launch_products(Queue queue, const Products *p, const CUtensorMap *weights) {
     switch (p->job) {
     case JOB_FORWARD: return launch_job<JOB_FORWARD>(queue, *p, *weights);
-    case JOB_LOSS: return launch_shape<BLOCK_SMALL, JOB_LOSS>(queue, *p, *weights);
+    case JOB_LOSS: return launch_job<JOB_LOSS>(queue, *p, *weights);
     case JOB_OUTPUTS: return launch_job<JOB_OUTPUTS>(queue, *p, *weights);
     case JOB_BACKWARD: return launch_job<JOB_BACKWARD>(queue, *p, *weights);
     default: return launch_job<JOB_GRADIENT>(queue, *p, *weights);

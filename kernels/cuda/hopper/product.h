@@ -7,12 +7,15 @@
 #include "kernels/cuda/launch.h"
 
 typedef enum {
-    JOB_FORWARD,  /* out, delta = the value and slope of activate(a weights' + bias) */
-    JOB_LOSS,     /* delta = that of (a weights' + bias), up to TILE wide */
+    JOB_FORWARD, /* out, delta = the value and slope of activate(a weights' + bias) */
+    JOB_LOSS, /* delta = that of (a weights' + bias); cross-entropy needs whole rows in a block */
     JOB_OUTPUTS,  /* floats = a weights' */
     JOB_BACKWARD, /* out = (a weights) x slope, where `out` held the slope */
     JOB_GRADIENT, /* floats = a' b, and the bias gets a's column sums */
 } Job;
+
+/* These need whole sums, so the kernel joins their splits, which only small blocks may have. */
+#define JOB_JOINS(job) ((job) != JOB_OUTPUTS && (job) != JOB_GRADIENT)
 
 /* A block's share of the result, in tiles. Large blocks work in pairs, one above the other. */
 typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE } BlockShape;
@@ -46,7 +49,9 @@ typedef struct {
     float *floats;
     size_t split_stride; /* between the floats of two splits */
     double *squares;     /* [gradient_square_parts], or NULL */
-    LossPart *losses;    /* [4 x tiles of rows] */
+    LossPart *losses;    /* [product_loss_parts] */
+    float *shares;       /* [tasks, splits, TILE x TILE] of splits that join */
+    unsigned *arrivals;  /* [tasks, 4] of the same; zeros before and after */
 
     Batch batch;
     Units units;
@@ -56,6 +61,10 @@ typedef struct {
 
 FORMULA int gradient_square_parts(const Products *p) {
     return p->tasks * BLOCK_CLUSTER(p->shape) * BLOCK_DOWN(p->shape) * 4;
+}
+
+FORMULA size_t product_loss_parts(const Products *p) {
+    return (size_t)(p->product[0].rows / TILE) * (size_t)p->product[0].tasks_across * 4;
 }
 
 /* Describes a layer's bf16 weights to the copy engine. */

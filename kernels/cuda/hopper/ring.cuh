@@ -44,7 +44,8 @@ struct Ring {
 // One block's share of one split, in tiles.
 template <class L, Job JOB>
 struct Task {
-    static constexpr bool SPLITS = JOB == JOB_GRADIENT || JOB == JOB_OUTPUTS;
+    static constexpr bool JOINS = JOB_JOINS(JOB) && L::DOWN == 1;
+    static constexpr bool SPLITS = JOINS || !JOB_JOINS(JOB);
     const Product &product;
     int split, down, across, first_k, end_k, block_index;
 
@@ -67,6 +68,13 @@ struct Task {
         first_k = SPLITS ? depth * split / p.splits : 0;
         end_k = SPLITS ? depth * (split + 1) / p.splits : depth;
         block_index = task * L::CLUSTER + rank;
+    }
+    // Whether all of a block's tasks take the same weights, and these fit in the ring. They then
+    // stay where the first task had them. Otherwise all SMs would queue for the same few lines of
+    // L2.
+    static __device__ bool keeps_weights(const Products &p) {
+        return JOB != JOB_GRADIENT && !L::PAIRED && p.splits == 1 &&
+               p.product[0].depth <= L::STAGES * TILE && gridDim.x % p.product[0].tasks_across == 0;
     }
     __device__ bool gathers() const {
         return L::GATHERS && (JOB != JOB_GRADIENT || product.gathers);

@@ -59,13 +59,9 @@ struct Runner : Team<WIDTH> {
         }
         const auto rows = chunked<ALONG_K>(origin + this->x_cell(number, buffer));
 #pragma unroll
-        for (int tile = 0; tile < TILES; tile++) {
-            const auto first = chunked<ALONG_K>(origin + tile * TILE, WIDTH);
-            int k = 0;
-#pragma unroll 1
-            do start_products([&] { multiply(sums[tile], rows, first, k); });
-            while (16 * ++k < net.layer[0].in_pad);
-        }
+        for (int tile = 0; tile < TILES; tile++)
+            start_terms(sums[tile], rows, chunked<ALONG_K>(origin + tile * TILE, WIDTH),
+                        net.layer[0].in_pad);
     }
 
     // Leaves the inputs of the stage's top layer.

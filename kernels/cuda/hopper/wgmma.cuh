@@ -148,6 +148,16 @@ __device__ inline void await_product(float (&sum)[COUNT]) {
     pin(sum);
 }
 
+// sum += a b over the first `terms`, as one group for each 16 of them.
+template <int COUNT, Reading A, Reading B>
+__device__ __forceinline__ void start_terms(float (&sum)[COUNT], Operand<A> a, Operand<B> b,
+                                            int terms) {
+    int k = 0;
+#pragma unroll 1
+    do start_products([&] { multiply(sum, a, b, k); });
+    while (16 * ++k < terms);
+}
+
 // sum += deltas' inputs over a tile of rows, and with `biases` also bias += deltas' selector.
 template <int COUNT>
 __device__ __forceinline__ void start_gradient(float (&sum)[COUNT], float (&bias)[4], bool biases,
