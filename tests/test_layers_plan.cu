@@ -33,7 +33,7 @@ static void test_cases_reach_every_kind_of_plan(void **) {
 }
 
 static void test_cases_reach_every_join_and_wide_loss(void **) {
-    bool joined[JOB_GRADIENT] = {}, wide_loss[2] = {};
+    bool joined[JOB_GRADIENT] = {}, joined_loss[2] = {}, wide_loss[2] = {};
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
@@ -41,13 +41,15 @@ static void test_cases_reach_every_join_and_wide_loss(void **) {
         for (int l = 0; l < plan.net->layers; l++)
             for (const Products &p : {forward_product(&plan, l), backward_product(&plan, l)}) {
                 joined[p.job] |= p.splits > 1;
+                joined_loss[plan.loss] |= p.job == JOB_LOSS && p.splits > 1;
                 wide_loss[plan.loss] |= p.job == JOB_LOSS && p.shape > BLOCK_SMALL;
                 assert_true(p.splits <= 1 || !JOB_JOINS(p.job) || p.shape == BLOCK_SMALL);
             }
         problem_close(&problem);
     }
-    assert_true(joined[JOB_FORWARD] && joined[JOB_LOSS] && joined[JOB_BACKWARD]);
-    assert_true(wide_loss[LOSS_MSE] && wide_loss[LOSS_CROSS_ENTROPY]);
+    assert_true(joined[JOB_FORWARD] && joined[JOB_BACKWARD]);
+    for (Loss loss : {LOSS_MSE, LOSS_CROSS_ENTROPY})
+        assert_true(joined_loss[loss] && wide_loss[loss]);
 }
 
 static void test_plans_a_net_too_large_to_run(void **) {

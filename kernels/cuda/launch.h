@@ -51,7 +51,8 @@ typedef struct {
 } Matrix;
 
 /* FORMAT_BF16_TILES is what Hopper's tensor cores read: row-major tiles of TILE x TILE, each
- * stored as [TILE / 8 column chunks][TILE rows][8 columns]. */
+ * stored as [TILE / 8 column chunks][TILE rows][8 columns]. The columns that fill up the last tile
+ * may hold anything. */
 enum { TILE = 64, TILE_BYTES = TILE * TILE * 2 };
 
 enum { MAX_SHARED_BYTES = 227 * 1024 }; /* for one block on Hopper */

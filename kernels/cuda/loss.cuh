@@ -45,9 +45,9 @@ struct RowInWarp {
 
 // `row.each(f)` calls f(column, output) on this lane's columns, and `row.replace(f)` also stores
 // what f returns as the delta. Both include padding. `row.across` combines its lanes' values.
-template <class Row, class Target>
+template <class Row, class AnyTarget>
 __device__ inline LossPart row_squared_error(const Row &row, const Objective &objective,
-                                             const Target &target, float scale) {
+                                             const AnyTarget &target, float scale) {
     float loss = 0;
     row.replace([&](int column, float output) {
         const bool counts = target.live && column < objective.outputs;

@@ -23,7 +23,7 @@ struct Copier {
         return JOB == JOB_GRADIENT ? live * (TILE_BYTES / TILE) : row_bytes(live);
     }
 
-    __device__ Copier(const Task<L, JOB> &task, bool has_weights) {
+    __device__ Copier(const Task<L, JOB> &task, bool weights_in_ring) {
         const Product &product = task.product;
         a_row = row_bytes(JOB == JOB_GRADIENT ? product.rows : product.depth);
         b_row = row_bytes(product.columns);
@@ -35,12 +35,12 @@ struct Copier {
         own_b_bytes = live_bytes(product.columns, task.across + own_b, B_SHARE);
         depth = product.depth;
         b_column = (task.across + own_b) * TILE;
-        if (has_weights || (task.gathers() && JOB == JOB_GRADIENT)) b_bytes = own_b_bytes = 0;
+        if (weights_in_ring || (task.gathers() && JOB == JOB_GRADIENT)) b_bytes = own_b_bytes = 0;
         if (task.gathers() && JOB != JOB_GRADIENT) a_bytes = 0;
     }
 
     // What stage k loads of `bytes` in whole tiles of `a`: the last may have fewer terms.
-    __device__ int terms_of(int bytes, int k) const {
+    __device__ int stage_bytes(int bytes, int k) const {
         return JOB == JOB_GRADIENT ? bytes : unsigned(bytes) / TILE * min(TILE, depth - k * TILE);
     }
 
@@ -52,14 +52,14 @@ struct Copier {
             for (int i = 0; i < L::DOWN; i++)
                 if (i * TILE_BYTES < a_bytes)
                     copy_bytes<false>(ring.a(i), a + i * a_row + size_t(k) * TILE_BYTES,
-                                      terms_of(TILE_BYTES, k), ring.filled());
+                                      stage_bytes(TILE_BYTES, k), ring.filled());
         }
     }
 
     // Opens the stage too.
     __device__ void copy_b(int k, const Ring<L> &ring, const CUtensorMap &weights) const {
         const Barrier filled = ring.filled();
-        filled.arrive_expecting(terms_of(a_bytes, k) + b_bytes);
+        filled.arrive_expecting(stage_bytes(a_bytes, k) + b_bytes);
         if (JOB == JOB_GRADIENT) {
             if (own_b_bytes)
                 copy_bytes<L::PAIRED>(ring.b(own_b), b + k * b_row, own_b_bytes, filled);

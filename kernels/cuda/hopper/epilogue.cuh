@@ -120,8 +120,8 @@ struct Epilogue<JOB_BACKWARD, COUNT> {
     }
 };
 
-// The sums start at the bias less the target, so that all targets load at once, into no further
-// registers.
+// For squared error the sums start at the bias less the target, so that all targets load at once,
+// into no further registers.
 template <int COUNT>
 struct Epilogue<JOB_LOSS, COUNT> {
     SubtractedTarget target[2];

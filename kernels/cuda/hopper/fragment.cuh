@@ -128,10 +128,10 @@ struct FragmentRow : RowInWarp<4> {
 };
 
 // Turns the first COUNT values of `sum` into deltas, and adds their share of the loss to `part`.
-template <int COUNT, class Target>
-__device__ __forceinline__ void fragment_loss(LossPart &part, float *sum,
-                                              const Objective &objective, const Target (&target)[2],
-                                              int batch_rows, int first_column = 0) {
+template <int COUNT, class AnyTarget>
+__device__ __forceinline__ void
+fragment_loss(LossPart &part, float *sum, const Objective &objective, const AnyTarget (&target)[2],
+              int batch_rows, int first_column = 0) {
     const int column = fresh(first_column + fragment_column());
     with_loss(objective, batch_rows, [&](auto take) {
         take(part, FragmentRow<COUNT, 0>{{}, sum, column}, target[0]);

@@ -15,13 +15,13 @@ __device__ inline bool join_splits(float (&sum)[COUNT], const Products &p, const
     for (int i = 0; i < FOURS; i++)
         shares[(part.split * FOURS + i) * WARP] = {sum[4 * i], sum[4 * i + 1], sum[4 * i + 2],
                                                    sum[4 * i + 3]};
-    __threadfence();
     __syncwarp();
+    __threadfence();
     const int last = p.splits - 1;
     if (same_in_warp(lane == 0 ? atomicInc(p.arrivals + part.warp_index, last) : 0) != last)
         return false;
-    __syncwarp();
     __threadfence();
+    __syncwarp();
     start_at_zero(sum);
 #pragma unroll 2
     for (int split = 0; split <= last; split++) {

@@ -23,7 +23,7 @@ typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE } BlockShape;
 #define BLOCK_ACROSS(shape) (1 << (shape))
 #define BLOCK_CLUSTER(shape) ((shape) == BLOCK_LARGE ? 2 : 1)
 
-/* One result of `rows` x `columns`, each a sum of `depth` terms. */
+/* One result of `rows` x `columns`, each a sum of `depth` terms, a multiple of 16. */
 typedef struct {
     const void *a, *b; /* FORMAT_BF16_TILES; `b` only for JOB_GRADIENT */
     int rows, columns, depth;

@@ -10,7 +10,7 @@ struct Layout {
     static constexpr bool GATHERS = MAY_GATHER;
     static constexpr int DOWN = BLOCK_DOWN(SHAPE), ACROSS = BLOCK_ACROSS(SHAPE);
     static constexpr int CLUSTER = BLOCK_CLUSTER(SHAPE);
-    static constexpr bool PAIRED = CLUSTER > 1;
+    static constexpr bool SMALL = SHAPE == BLOCK_SMALL, PAIRED = CLUSTER > 1;
     // Two smaller blocks share an SM, so that one's epilogue runs beside the other's product.
     static constexpr int BLOCKS_PER_SM = PAIRED ? 1 : 2;
     // Registers move between whole warpgroups, and large blocks need those of the copier.
@@ -44,7 +44,7 @@ struct Ring {
 // One block's share of one split, in tiles.
 template <class L, Job JOB>
 struct Task {
-    static constexpr bool JOINS = JOB_JOINS(JOB) && L::DOWN == 1;
+    static constexpr bool JOINS = JOB_JOINS(JOB) && L::SMALL;
     static constexpr bool SPLITS = JOINS || !JOB_JOINS(JOB);
     const Product &product;
     int split, down, across, first_k, end_k, block_index;
