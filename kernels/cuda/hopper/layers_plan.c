@@ -33,19 +33,21 @@ static int64_t result_tiles(const Products *p) {
 }
 
 /* A whole kernel, with its results' way through memory. */
-static int64_t kernel_cycles(Products p) {
+static int64_t kernel_cycles(const Products *p) {
     enum { PER_TILE = 800 };
-    if (!p.count) return 0;
-    return KERNEL_CYCLES + product_cycles(&p) + result_tiles(&p) * p.splits * PER_TILE / SMS;
+    if (!p->count) return 0;
+    return KERNEL_CYCLES + product_cycles(p) + result_tiles(p) * p->splits * PER_TILE / SMS;
 }
 
-/* Takes the block shape and the splits from `least` upwards. Has no `count` if no shape fits. */
-static Products single_product(Products least, Product product) {
+/* Picks the block shape, and any splits that join. Has no `count` if no shape fits. */
+static Products single_product(const LayersPlan *plan, Products launch, Product product) {
+    const bool whole_rows = launch.job == JOB_LOSS && plan->loss == LOSS_CROSS_ENTROPY;
     Products best = {0};
-    for (BlockShape shape = least.shape; shape <= largest_block(product.gathers); shape++) {
-        Products p = least;
+    for (BlockShape shape = 0; shape <= largest_block(product.gathers); shape++) {
+        Products p = launch;
         p.shape = shape;
         add_product(&p, product);
+        if (whole_rows && p.product[0].tasks_across > 1) continue;
         const bool may_join = JOB_JOINS(p.job) && shape == BLOCK_SMALL;
         const int most = may_join ? min_int(SMS / p.tasks, ceil_div(product.depth, TILE)) : 0;
         do {
@@ -56,21 +58,18 @@ static Products single_product(Products least, Product product) {
 }
 
 /* The last layer's product and the loss, which takes a kernel of its own after JOB_OUTPUTS. */
-static int64_t top_cycles(Products p) {
+static int64_t top_cycles(const Products *p) {
     enum { PER_TILE = 2000 };
     return kernel_cycles(p) +
-           (p.job == JOB_OUTPUTS ? KERNEL_CYCLES + result_tiles(&p) * PER_TILE / SMS : 0);
+           (p->job == JOB_OUTPUTS ? KERNEL_CYCLES + result_tiles(p) * PER_TILE / SMS : 0);
 }
 
 static Products top_product(const LayersPlan *plan, Product product) {
-    Products least = {.job = JOB_OUTPUTS, .layer = plan->net->layers - 1, .splits = 1};
-    const Products apart = single_product(least, product);
-    least.job = JOB_LOSS;
-    while (plan->loss != LOSS_MSE && least.shape <= BLOCK_LARGE &&
-           BLOCK_ACROSS(least.shape) * TILE < product.columns)
-        least.shape++;
-    const Products fused = single_product(least, product);
-    return fused.count && top_cycles(fused) <= top_cycles(apart) ? fused : apart;
+    Products launch = {.job = JOB_OUTPUTS, .layer = plan->net->layers - 1, .splits = 1};
+    const Products apart = single_product(plan, launch, product);
+    launch.job = JOB_LOSS;
+    const Products fused = single_product(plan, launch, product);
+    return fused.count && top_cycles(&fused) <= top_cycles(&apart) ? fused : apart;
 }
 
 Products forward_product(const LayersPlan *plan, int l) {
@@ -81,17 +80,18 @@ Products forward_product(const LayersPlan *plan, int l) {
                              .gathers = l == 0 && plan->gathers};
     if (l == plan->strips.lowest && plan->strips.splits)
         return single_product(
-            (Products){.job = JOB_OUTPUTS, .layer = l, .splits = plan->strips.splits}, product);
+            plan, (Products){.job = JOB_OUTPUTS, .layer = l, .splits = plan->strips.splits},
+            product);
     if (l >= plan->strips.lowest) return (Products){0};
     if (l == plan->net->layers - 1) return top_product(plan, product);
-    return single_product((Products){.job = JOB_FORWARD, .layer = l, .splits = 1}, product);
+    return single_product(plan, (Products){.job = JOB_FORWARD, .layer = l, .splits = 1}, product);
 }
 
 Products backward_product(const LayersPlan *plan, int l) {
     const Layer *layer = &plan->net->layer[l];
     const Product product = {.rows = plan->rows, .columns = layer->in_pad, .depth = layer->out_pad};
     if (l == 0 || l > plan->strips.lowest) return (Products){0};
-    return single_product((Products){.job = JOB_BACKWARD, .layer = l, .splits = 1}, product);
+    return single_product(plan, (Products){.job = JOB_BACKWARD, .layer = l, .splits = 1}, product);
 }
 
 /* The kernel before these writes only the first layer's delta, unless it is the strips'. */
@@ -131,11 +131,13 @@ static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
 /* Forward and back, without the gradients. */
 static int64_t chain_cycles(const LayersPlan *plan) {
     const int last = plan->net->layers - 1;
-    int64_t cycles = plan->strips.layers ? strip_cycles(&plan->strips, plan->rows)
-                                         : top_cycles(forward_product(plan, last));
-    for (int l = 0; l < last; l++)
-        cycles +=
-            kernel_cycles(forward_product(plan, l)) + kernel_cycles(backward_product(plan, l + 1));
+    const Products top = forward_product(plan, last);
+    int64_t cycles =
+        plan->strips.layers ? strip_cycles(&plan->strips, plan->rows) : top_cycles(&top);
+    for (int l = 0; l < last; l++) {
+        const Products up = forward_product(plan, l), back = backward_product(plan, l + 1);
+        cycles += kernel_cycles(&up) + kernel_cycles(&back);
+    }
     return cycles;
 }
 
