@@ -7,11 +7,11 @@
  * Where ranks share a run, each goes through this same loop with the same losses, and only the
  * first has a folder. They need agree only on what clocks and callbacks decide.
  *
- * model/walk.c has what one step does; api/run_open.c has all that comes before the first. */
-#include "api/run.h"
+ * model/walk.c has what one step does; train/open.c has all that comes before the first. */
 #include "base/clock.h"
 #include "base/grow.h"
 #include "model/walk.h"
+#include "train/run.h"
 
 /* Long enough to hide a GPU's launch, short enough for Ctrl-C and a progress bar. */
 static const double CALL_SECONDS = 0.1;

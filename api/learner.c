@@ -1,11 +1,11 @@
 /* Steps on batches that the caller supplies. */
 #include <string.h>
 
-#include "api/engine.h"
 #include "api/model.h"
 #include "base/grow.h"
 #include "model/net.h"
 #include "model/walk.h"
+#include "train/engine.h"
 
 struct mlpc_learner {
     Settings *settings;

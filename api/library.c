@@ -1,9 +1,9 @@
 /* The calls that need no file of their own. */
 #include <string.h>
 
-#include "api/engine.h"
 #include "api/model.h"
 #include "base/file.h"
+#include "train/engine.h"
 
 #define SAME(name) ((int)MLPC_##name == (int)STATUS_##name)
 _Static_assert(SAME(OK) && SAME(USAGE) && SAME(DATA) && SAME(IO) && SAME(MEMORY) && SAME(DEVICE) &&

@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "api/engine.h"
-#include "api/folder.h"
 #include "base/file.h"
 #include "base/grow.h"
-#include "model/export.h"
+#include "model/file/export.h"
 #include "model/net.h"
+#include "train/engine.h"
+#include "train/folder.h"
 
 void mlpc_model_free(mlpc_model *model) {
     if (!model) return;

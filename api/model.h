@@ -3,7 +3,7 @@
 #define MLPC_API_MODEL_H
 
 #include "api/settings.h"
-#include "data/examples.h"
+#include "data/encode/examples.h"
 #include "kernels/cpu/predict.h"
 #include "kernels/lanes.h"
 #include "model/model.h"

@@ -3,8 +3,8 @@
 #include <zlib.h>
 
 #include "api/options.h"
-#include "api/run.h"
 #include "base/grow.h"
+#include "train/run.h"
 
 static Status new_ranks(Ranks **ranks, const Settings *settings, mlpc_watch watch) {
     TRY(NEW(*ranks, 1));

@@ -1,10 +1,10 @@
 /* Prediction and scoring over a data set or a streamed file. */
 #include <omp.h>
 
-#include "api/engine.h"
 #include "api/tile.h"
 #include "base/floats.h"
 #include "base/grow.h"
+#include "train/engine.h"
 
 enum { BATCH_VALUES = 1 << 22, OVERFLOWED = -2 /* in place of a class */ };
 

@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "comm/reduce.h"
-#include "data/dataset.h"
+#include "data/read/dataset.h"
 #include "kernels/backend.h"
 #include "mlpc.h"
 #include "optim/optim.h"

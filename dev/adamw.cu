@@ -19,7 +19,7 @@ struct Training {
     StepRef step;
 };
 
-// PyTorch's rule in double, with nothing taken from kernels/update.h.
+// PyTorch's rule in double, with nothing taken from optim/update.h.
 struct Reference {
     const float *value, *mean, *square, *gradient;
     double clip, typical; // the factor on the gradient, and a clipped element's size

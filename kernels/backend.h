@@ -6,9 +6,9 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "kernels/activation.h"
-#include "kernels/loss.h"
-#include "kernels/update.h"
+#include "model/activation.h"
+#include "model/objective.h"
+#include "optim/update.h"
 
 enum {
     MAX_LAYERS = 64,

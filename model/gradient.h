@@ -2,7 +2,7 @@
 #ifndef MLPC_MODEL_GRADIENT_H
 #define MLPC_MODEL_GRADIENT_H
 
-#include "data/encoding.h"
+#include "data/encode/encoding.h"
 
 /* From the gradient by what encoding_decode gave to the gradient by the net's outputs. */
 void decode_backward(const Encoding *encoding, float *d_outputs /* [outputs] */,

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/grow.h"
-#include "model/checkpoint.h"
 #include "model/net.h"
+#include "train/checkpoint.h"
 
 /* No checksum, so that other tools may change the weights and keep the metadata. */
 static const Format format = {.name = "mlpc_model", .version = 1};

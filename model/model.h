@@ -2,8 +2,8 @@
 #ifndef MLPC_MODEL_MODEL_H
 #define MLPC_MODEL_MODEL_H
 
-#include "data/encoding.h"
-#include "model/safetensors.h"
+#include "data/encode/encoding.h"
+#include "model/file/safetensors.h"
 
 typedef struct {
     Net net;

@@ -1,11 +1,11 @@
-/* The learning rate at each step, and the coefficients that kernels/update.h applies. Both are
+/* The learning rate at each step, and the coefficients that optim/update.h applies. Both are
  * pure functions of the step's number, so a resumed run works out the same ones. */
 #ifndef MLPC_OPTIM_OPTIM_H
 #define MLPC_OPTIM_OPTIM_H
 
 #include <stdint.h>
 
-#include "kernels/update.h"
+#include "optim/update.h"
 
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_LINEAR } Schedule;
 

@@ -2,7 +2,7 @@
 #ifndef MLPC_TESTS_SAMPLE_H
 #define MLPC_TESTS_SAMPLE_H
 
-#include "data/training.h"
+#include "data/encode/training.h"
 
 typedef struct {
     int descriptor;

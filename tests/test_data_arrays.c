@@ -5,7 +5,7 @@
 #include "tests/sample_checks.h"
 
 #include "base/random.h"
-#include "data/table.h"
+#include "data/read/table.h"
 
 static void assert_reads_as(const Text *file, int columns, const char *expected) {
     Encoding *identity = NULL;

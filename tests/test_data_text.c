@@ -4,7 +4,7 @@
 #include "tests/sample_checks.h"
 
 #include "base/random.h"
-#include "data/spelling.h"
+#include "data/read/spelling.h"
 #include "tests/shell.h"
 
 static const char PLAIN[] = "size,colour,y\n1.5,red,a\n-1200,blue,b\n,red,a\n3,blue,b\n";

@@ -4,8 +4,8 @@
 
 #include "base/random.h"
 #include "mlpc.h"
-#include "model/checkpoint.h"
 #include "tests/shell.h"
+#include "train/checkpoint.h"
 
 #define COPY_FIXTURES "cp \"$REPO\"/tests/fixtures/v1/* ."
 

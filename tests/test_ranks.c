@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "model/checkpoint.h"
 #include "tests/shell.h"
+#include "train/checkpoint.h"
 
 #include "tests/gpu.h"
 

@@ -1,4 +1,4 @@
-/* gelu_erf of kernels/activation.h at a third of the cost of vector calls to erff and expf: value
+/* gelu_erf of model/activation.h at a third of the cost of vector calls to erff and expf: value
  * and slope share one exponential, and no input takes a slow branch. The slope is within 3e-7 of
  * exact, and the value within 3e-7 |x|. The coefficients are minimax fits. */
 

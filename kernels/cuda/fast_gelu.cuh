@@ -2,7 +2,7 @@
 // net's matrix products. tests/test_cuda_device.cu bounds the error over every finite bf16 input.
 #pragma once
 
-#include "kernels/activation.h"
+#include "model/activation.h"
 
 struct GeluCurve {
     float linear, cubic;

@@ -5,8 +5,8 @@
 #include <zlib.h>
 
 #include "api/settings.h"
-#include "model/checkpoint.h"
 #include "tests/fuzz/fuzz.h"
+#include "train/checkpoint.h"
 
 /* Mends the header's length and the checksum, or hardly a mutation would get past them. */
 static void mend(char *bytes, size_t size) {

@@ -1,0 +1,333 @@
+/* Which columns are inputs and which are targets, and what the task is. */
+#include "base/grow.h"
+#include "data/encode/typing.h"
+#include "data/read/spelling.h"
+
+enum {
+    FEW_CLASSES = 20,    /* so many different whole numbers are classes wherever they are */
+    MANY_CLASSES = 1000, /* and so many, if they count up and all are common */
+    MAX_NOTES = 20,
+};
+
+/* The first three are the ColumnType that the user asked for. */
+typedef enum { ROLE_GUESS = COLUMN_TYPES, ROLE_IGNORED, ROLE_TARGET } Role;
+
+typedef struct {
+    Encoding *encoding;
+    const Dataset *dataset;
+    const DataOptions *options;
+    Text *notes;
+    int positions, notes_left;
+    int *roles;   /* [positions] */
+    int *targets; /* positions, in the user's order */
+    int target_count;
+    Profile *profiles[2]; /* of the main table and the labels, where they are text */
+} Chooser;
+
+static const char *name_at(const Chooser *chooser, int position, NumberText *buffer) {
+    const Place place = dataset_place(chooser->dataset, position);
+    const Table *table = place.table;
+    if (table->names.count) return words_text(&table->names, place.index);
+    *buffer = table == &chooser->dataset->labels ? label_name(place.index, table->columns)
+                                                 : number_text(place.index + !table->row_ends);
+    return buffer->chars;
+}
+
+static Status judge(const Chooser *chooser, int position, Verdict *verdict) {
+    const Place place = dataset_place(chooser->dataset, position);
+    *verdict = (Verdict){COLUMN_NUMBER, NULL, -1};
+    if (!place.table->text) return STATUS_OK;
+    const Profile *profiles = chooser->profiles[place.table == &chooser->dataset->labels];
+    NumberText buffer;
+    return judge_column(verdict, place, name_at(chooser, position, &buffer),
+                        &profiles[place.index]);
+}
+
+/* The column's index in the table, or -1. */
+static int find_column(const Table *table, const char *text) {
+    const int named = table_find(table, text, 0);
+    if (named >= 0 || text[strspn(text, "0123456789")] != 0) return named;
+    const long index = strtol(text, NULL, 10) - !table->row_ends;
+    return index >= table->first_column && index < table->columns ? (int)index : -1;
+}
+
+static Status no_such_column(const Table *table, const char *flag, const char *text) {
+    enum { MOST = 30 };
+    Text names = {0};
+    if (table->names.count == 0) text_add(&names, "%s", table->text ? ", and no header" : "");
+    for (int32_t i = 0; i < table->names.count && i <= MOST; i++)
+        text_add(&names, "%s%.40s", i ? ", " : ": ",
+                 i < MOST ? words_text(&table->names, i) : "...");
+    error_set("%s: %s has no column '%s'; it has %d%s", flag, table->name, text,
+              table->columns - table->first_column, names.failed ? "" : names.chars);
+    text_free(&names);
+    return STATUS_USAGE;
+}
+
+static Status assign_one(Chooser *chooser, const Table *table, const char *flag, const char *text,
+                         int role) {
+    const bool labels = table == &chooser->dataset->labels;
+    /* Labels without a header go by label_name, which ends in their number if they are several. */
+    const bool by_label = labels && !table->names.count && strncmp(text, "label", 5) == 0;
+    const int index = find_column(table, !by_label ? text : text[5] ? text + 5 : "1");
+    if (index < 0) return no_such_column(table, flag, text);
+    const int position = index + (labels ? chooser->encoding->file_columns : -table->first_column);
+    if (chooser->roles[position] != ROLE_GUESS)
+        return fail(STATUS_USAGE, "%s: column '%s' is listed twice, or by another flag too%s", flag,
+                    text, chooser->roles[position] == ROLE_TARGET ? "; --task types a target" : "");
+    chooser->roles[position] = role;
+    if (role == ROLE_TARGET) chooser->targets[chooser->target_count++] = position;
+    return STATUS_OK;
+}
+
+static Status assign(Chooser *chooser, const Table *table, const char *flag, const char *list,
+                     int role) {
+    if (!list) return STATUS_OK;
+    if (words_find(&table->names, list) >= 0) return assign_one(chooser, table, flag, list, role);
+    Words items = {0};
+    Status status = words_add_list(&items, list);
+    for (int32_t i = 0; i < items.count && !status; i++)
+        status = assign_one(chooser, table, flag, words_text(&items, i), role);
+    words_free(&items);
+    return status;
+}
+
+/* A labels file's columns but its IDs, or else the last column that holds anything. */
+static Status default_targets(Chooser *chooser) {
+    const int in_file = chooser->encoding->file_columns;
+    const Table *main = &chooser->dataset->main;
+    Verdict verdict;
+    for (int position = in_file; position < chooser->positions; position++) {
+        TRY(judge(chooser, position, &verdict));
+        if (!verdict.unusable || chooser->dataset->labels.columns == 1)
+            chooser->targets[chooser->target_count++] = position;
+    }
+    if (in_file == chooser->positions && main->images)
+        return fail(STATUS_USAGE, "%s has no targets; name their file with --labels", main->name);
+    for (int position = in_file - 1; in_file == chooser->positions && position >= 0; position--) {
+        TRY(judge(chooser, position, &verdict));
+        if (chooser->roles[position] == ROLE_IGNORED ||
+            (verdict.unusable && strcmp(verdict.unusable, "empty") == 0))
+            continue;
+        chooser->targets[chooser->target_count++] = position;
+        break;
+    }
+    if (chooser->target_count == 0)
+        return fail(STATUS_USAGE, "%s: no column looks like a target; name it with --target",
+                    main->name);
+    for (int i = 0; i < chooser->target_count; i++)
+        chooser->roles[chooser->targets[i]] = ROLE_TARGET;
+    return STATUS_OK;
+}
+
+static Status assign_roles(Chooser *chooser) {
+    const DataOptions *options = chooser->options;
+    const Table *main = &chooser->dataset->main;
+    const Table *labels = &chooser->dataset->labels;
+    TRY(NEW(chooser->roles, chooser->positions));
+    TRY(NEW(chooser->targets, chooser->positions));
+    for (int i = 0; i < chooser->positions; i++) chooser->roles[i] = ROLE_GUESS;
+    TRY(assign(chooser, labels->columns ? labels : main, "--target", options->target, ROLE_TARGET));
+    TRY(assign(chooser, main, "--ignore", options->ignore, ROLE_IGNORED));
+    TRY(assign(chooser, main, "--number", options->numbers, COLUMN_NUMBER));
+    TRY(assign(chooser, main, "--category", options->categories, COLUMN_CATEGORY));
+    TRY(assign(chooser, main, "--date", options->dates, COLUMN_DATE));
+    return chooser->target_count ? STATUS_OK : default_targets(chooser);
+}
+
+static Status add_column(const Chooser *chooser, Column *column, int position, ColumnType type) {
+    const Place place = dataset_place(chooser->dataset, position);
+    NumberText buffer;
+    *column = (Column){.position = position, .type = type, .code.scale = 1};
+    TRY(copy_string(&column->name, name_at(chooser, position, &buffer)));
+    if (type != COLUMN_DATE || !place.table->text) return STATUS_OK;
+    column->dates = chooser->dataset->dates;
+    return column->dates ? STATUS_OK : find_date_order(place, column->name, &column->dates);
+}
+
+static void note_verdict(Chooser *chooser, int position, const Verdict *verdict) {
+    if ((!verdict->unusable && verdict->odd_word < 0) || chooser->notes_left-- < 0) return;
+    NumberText buffer;
+    const char *name = name_at(chooser, position, &buffer);
+    const Place place = dataset_place(chooser->dataset, position);
+    const Words *words = &place.table->text[place.index].words;
+    if (chooser->notes_left < 0) {
+        text_add(chooser->notes, "more columns were left out or are not numbers\n");
+        return;
+    }
+    if (verdict->odd_word >= 0)
+        text_add(chooser->notes, "%s:%ld: column %s is not read as numbers, for it holds '%.60s'\n",
+                 place.table->name, (long)words->word[verdict->odd_word].line, name,
+                 words_text(words, verdict->odd_word));
+    if (verdict->unusable)
+        text_add(chooser->notes, "left out column %s: it is %s (--%s keeps it)\n", name,
+                 verdict->unusable, COLUMN_TYPE_NAMES[verdict->type]);
+}
+
+static Status choose_features(Chooser *chooser) {
+    Encoding *encoding = chooser->encoding;
+    int candidates = 0;
+    for (int i = 0; i < encoding->file_columns; i++) candidates += chooser->roles[i] <= ROLE_GUESS;
+    TRY(NEW(encoding->feature, candidates));
+    for (int position = 0; position < encoding->file_columns; position++) {
+        const int role = chooser->roles[position];
+        if (role > ROLE_GUESS) continue;
+        Verdict verdict = {(ColumnType)role, NULL, -1};
+        if (role == ROLE_GUESS) TRY(judge(chooser, position, &verdict));
+        /* A count is a coordinate when it stands alone, or when the user says what it is for. */
+        if (verdict.type == COLUMN_NUMBER && verdict.unusable &&
+            strcmp(verdict.unusable, "empty") != 0 &&
+            (candidates == 1 || chooser->options->fourier || chooser->options->unscaled))
+            verdict.unusable = NULL;
+        note_verdict(chooser, position, &verdict);
+        if (!verdict.unusable)
+            TRY(add_column(chooser, &encoding->feature[encoding->features++], position,
+                           verdict.type));
+    }
+    if (encoding->features > 0) return STATUS_OK;
+    return fail(STATUS_DATA, "%s: no column is left as an input%s", chooser->dataset->main.name,
+                encoding->file_columns == 1 ? ", for the file has only one" : "");
+}
+
+/* Whole numbers are classes when they are few and recur, or when they count up from 0 or 1 with
+ * none of them rare: ages and ratings have rare values, and labels do not. */
+static bool looks_like_classes(const Distinct *values, int32_t count, bool apart) {
+    int64_t rows = 0;
+    int32_t rarest = INT32_MAX;
+    for (int32_t i = 0; i < count; i++) {
+        if (values[i].cell != floor(values[i].cell)) return false;
+        rows += values[i].uses;
+        if (values[i].uses < rarest) rarest = values[i].uses;
+    }
+    const bool counts_up = (values[0].cell == 0 || values[0].cell == 1) &&
+                           values[count - 1].cell - values[0].cell < count;
+    if (count <= 2) return rows > count || counts_up || values[0].cell == -1;
+    if (count <= FEW_CLASSES) return rows >= (counts_up ? count + 1 : 4 * count);
+    return counts_up && count <= MANY_CLASSES && rows >= 2 * (int64_t)count &&
+           (apart || 4 * (int64_t)rarest * count >= rows);
+}
+
+static Status set_classes(const Chooser *chooser, Place place, const Distinct *values,
+                          int32_t count) {
+    Column *target = chooser->encoding->target;
+    const int outputs = chooser->options->outputs;
+    bool are_outputs = outputs > 1;
+    for (int32_t i = 0; i < count; i++)
+        are_outputs &= values[i].cell >= 0 && values[i].cell < outputs &&
+                       values[i].cell == floor(values[i].cell);
+    if (are_outputs) return column_number_classes(target, outputs);
+    if (count < 2 || count > MAX_CLASSES)
+        return fail(STATUS_DATA, "%s: the target %s has %d class%s; a classifier takes 2 to %d",
+                    place.table->name, target->name, count, count == 1 ? "" : "es", MAX_CLASSES);
+    if (chooser->options->task == TASK_AUTO && count > FEW_CLASSES && count > place.table->rows / 2)
+        return fail(STATUS_DATA,
+                    "%s: the target %s is text that differs in most rows; name another with "
+                    "--target, or insist with --task classify",
+                    place.table->name, target->name);
+    target->type = COLUMN_CATEGORY;
+    return name_categories(target, place, values, count);
+}
+
+/* `values` are the first target's. */
+static Status settle_task(Chooser *chooser, Place place, Distinct *values, int32_t all) {
+    Encoding *encoding = chooser->encoding;
+    Verdict verdict;
+    TRY(judge(chooser, encoding->target->position, &verdict));
+    const bool words = verdict.type != COLUMN_NUMBER;
+    const Words *texts = place.table->text ? &place.table->text[place.index].words : NULL;
+    /* The numbers come first in `values`. */
+    if (encoding->task == TASK_AUTO && texts && verdict.odd_word >= 0 &&
+        (has_fractions(place) || (all > FEW_CLASSES && !isnan(values[FEW_CLASSES].cell))))
+        return fail(STATUS_DATA,
+                    "%s:%ld: the target %s mixes numbers with words such as '%.60s'; correct them, "
+                    "list them under --missing, or insist with --task classify",
+                    place.table->name, (long)texts->word[verdict.odd_word].line,
+                    encoding->target->name, words_text(texts, verdict.odd_word));
+    int32_t count = 0;
+    for (int32_t i = 0; i < all; i++) {
+        const int32_t word = isnan(values[i].cell) ? word_of_cell(values[i].cell) : -1;
+        const bool is_class = word >= 0 && texts &&
+                              (words || (encoding->task == TASK_CLASSIFY &&
+                                         !spells_no_number(words_text(texts, word))));
+        if (!isnan(values[i].cell) || is_class) values[count++] = values[i];
+    }
+    if (count == 0)
+        return fail(STATUS_DATA, "%s: the target %s is missing in every row", place.table->name,
+                    encoding->target->name);
+    if (encoding->task == TASK_AUTO) {
+        const int outputs = chooser->options->outputs;
+        const bool apart = place.table == &chooser->dataset->labels;
+        const bool classes =
+            outputs ? outputs > 1 : words || looks_like_classes(values, count, apart);
+        encoding->task = classes ? TASK_CLASSIFY : TASK_REGRESS;
+        text_add(chooser->notes,
+                 "task: %s, guessed from the target's %d different value%s (--task changes it)\n",
+                 classes ? "classify" : "regress", count, count == 1 ? "" : "s");
+    }
+    if (encoding->task == TASK_CLASSIFY && !words && texts) {
+        /* A stray word among numbered classes is a slip, and reading them as numbers reports it. */
+        Lookup lookup;
+        const Status status = lookup_open(&lookup, chooser->dataset, place, encoding->target);
+        lookup_free(&lookup);
+        if (chooser->options->task == TASK_AUTO || count <= FEW_CLASSES) TRY(status);
+    }
+    return encoding->task == TASK_CLASSIFY ? set_classes(chooser, place, values, count) : STATUS_OK;
+}
+
+static Status choose_targets(Chooser *chooser) {
+    Encoding *encoding = chooser->encoding;
+    TRY(NEW(encoding->target, chooser->target_count));
+    for (int i = 0; i < chooser->target_count; i++)
+        TRY(add_column(chooser, &encoding->target[encoding->targets++], chooser->targets[i],
+                       COLUMN_NUMBER));
+    encoding->task = chooser->options->task;
+    if (encoding->targets > 1 && encoding->task == TASK_CLASSIFY)
+        return fail(STATUS_USAGE, "a classifier takes one column of labels, not %d",
+                    encoding->targets);
+    if (encoding->targets > 1 && encoding->task == TASK_AUTO) {
+        encoding->task = TASK_REGRESS;
+        text_add(chooser->notes, "task: regress, for there are %d targets\n", encoding->targets);
+    }
+    if (encoding->task == TASK_REGRESS) return STATUS_OK;
+    const Place place = dataset_place(chooser->dataset, encoding->target->position);
+    const Table *table = place.table;
+    if (encoding->task == TASK_AUTO && has_fractions(place) &&
+        (!table->text || table->text[place.index].words.count == 0)) {
+        encoding->task = TASK_REGRESS;
+        text_add(chooser->notes, "task: regress, for the target has fractions\n");
+        return STATUS_OK;
+    }
+    Distinct *values = NULL;
+    int32_t count = 0;
+    Status status = find_distinct(&values, &count, place, (Subset){NULL, place.table->rows});
+    if (!status) status = settle_task(chooser, place, values, count);
+    free(values);
+    return status;
+}
+
+static Status choose(Chooser *chooser) {
+    const Dataset *dataset = chooser->dataset;
+    Encoding *encoding = chooser->encoding;
+    encoding->file_columns = chooser->positions - dataset->labels.columns;
+    encoding->named = dataset->main.names.count > 0;
+    encoding->decimal = dataset->decimal;
+    TRY(copy_string(&encoding->missing, dataset->missing));
+    if (dataset->labels.text) TRY(profile_table(&chooser->profiles[1], &dataset->labels));
+    if (dataset->main.text) TRY(profile_table(&chooser->profiles[0], &dataset->main));
+    TRY(refuse_totals(&dataset->main));
+    TRY(assign_roles(chooser));
+    TRY(choose_features(chooser));
+    return choose_targets(chooser);
+}
+
+Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOptions *options,
+                      Text *notes) {
+    Chooser chooser = {
+        encoding, dataset, options, notes, dataset_positions(dataset), .notes_left = MAX_NOTES};
+    const Status status = choose(&chooser);
+    free(chooser.roles);
+    free(chooser.targets);
+    free(chooser.profiles[0]);
+    free(chooser.profiles[1]);
+    return status;
+}

@@ -1,0 +1,171 @@
+#include "data/encode/encoding.h"
+
+#include <string.h>
+
+#include "base/grow.h"
+
+enum { MAX_DESCRIBED = 40, MAX_NAME_WIDTH = 32 };
+
+const char *const COLUMN_TYPE_NAMES[COLUMN_TYPES] = {"number", "category", "date"};
+
+static Status plain_column(Column *column, int position, const char *name) {
+    *column = (Column){.position = position, .code.scale = 1};
+    return copy_string(&column->name, name);
+}
+
+static Status fill_identity(Encoding *encoding, int inputs, int outputs) {
+    const int targets = encoding->task == TASK_CLASSIFY ? 1 : outputs;
+    TRY(NEW(encoding->feature, inputs));
+    TRY(NEW(encoding->target, targets));
+    encoding->features = encoding->file_columns = inputs;
+    encoding->targets = targets;
+    for (int i = 0; i < inputs; i++)
+        TRY(plain_column(&encoding->feature[i], i, number_text(i + 1).chars));
+    for (int i = 0; i < targets; i++)
+        TRY(plain_column(&encoding->target[i], inputs + i, label_name(i, targets).chars));
+    if (encoding->task == TASK_CLASSIFY) TRY(column_number_classes(encoding->target, outputs));
+    return encoding_count(encoding);
+}
+
+NumberText label_name(int index, int labels) {
+    NumberText name = {"label"};
+    if (labels > 1) (void)snprintf(name.chars, sizeof name.chars, "label%d", index + 1);
+    return name;
+}
+
+Status column_number_classes(Column *column, int classes) {
+    TRY(NEW(column->categories, classes));
+    column->type = COLUMN_CATEGORY;
+    column->code.categories = classes;
+    for (int i = 0; i < classes; i++)
+        TRY(copy_string(&column->categories[i], number_text(i).chars));
+    return STATUS_OK;
+}
+
+Status encoding_identity(Encoding **encoding, int inputs, int outputs, Task task) {
+    TRY(NEW(*encoding, 1));
+    (*encoding)->task = task == TASK_CLASSIFY ? task : TASK_REGRESS;
+    (*encoding)->decimal = '.';
+    const Status status = fill_identity(*encoding, inputs, outputs);
+    if (!status) return STATUS_OK;
+    encoding_free(*encoding);
+    *encoding = NULL;
+    return status;
+}
+
+Status encoding_count(Encoding *encoding) {
+    int64_t inputs = 0;
+    for (int i = 0; i < encoding->features; i++) inputs += code_width(&encoding->feature[i].code);
+    if (inputs > MAX_COLUMNS)
+        return fail(STATUS_DATA, "the columns encode to %ld inputs, and the limit is %d",
+                    (long)inputs, MAX_COLUMNS);
+    encoding->inputs = (int)inputs;
+    encoding->outputs =
+        encoding->task == TASK_CLASSIFY ? encoding->target->code.categories : encoding->targets;
+    return STATUS_OK;
+}
+
+Status code_set_edges(Code *code, const double *edges, int bins) {
+    double *table = NULL;
+    TRY(NEW(table, 2 * bins + 1));
+    memcpy(table, edges, (size_t)(bins + 1) * sizeof *table);
+    for (int i = 0; i < bins; i++) table[bins + 1 + i] = 1 / (edges[i + 1] - edges[i]);
+    code->edges = table;
+    code->bins = bins;
+    return STATUS_OK;
+}
+
+static void free_columns(Column *columns, int count) {
+    for (int i = 0; i < count; i++) {
+        Column *column = &columns[i];
+        for (int k = 0; k < column->code.categories; k++) free(column->categories[k]);
+        free((void *)column->categories);
+        free((void *)column->code.edges);
+        free((void *)column->code.turns);
+        free(column->name);
+    }
+    free(columns);
+}
+
+void encoding_free(Encoding *encoding) {
+    if (!encoding) return;
+    free_columns(encoding->feature, encoding->features);
+    free_columns(encoding->target, encoding->targets);
+    free(encoding->missing);
+    free(encoding);
+}
+
+void encoding_apply(const Encoding *encoding, float *x, const double *values) {
+    for (int i = 0; i < encoding->features; i++) {
+        code_apply(x, values[i], &encoding->feature[i].code);
+        x += code_width(&encoding->feature[i].code);
+    }
+}
+
+int encoding_decode(const Encoding *encoding, double *decoded, const float *outputs) {
+    const bool classify = encoding->task == TASK_CLASSIFY;
+    for (int i = 0; i < encoding->outputs; i++)
+        decoded[i] = classify ? outputs[i] : code_unscaled(outputs[i], &encoding->target[i].code);
+    return classify ? code_softmax(decoded, encoding->outputs) : -1;
+}
+
+const char *encoding_output_name(const Encoding *encoding, int output) {
+    return encoding->task == TASK_CLASSIFY ? encoding->target->categories[output]
+                                           : encoding->target[output].name;
+}
+
+static void describe_names(Text *text, const Encoding *encoding, const Column *categories) {
+    enum { MOST = 10 };
+    const int count = categories ? categories->code.categories : encoding->targets;
+    for (int i = 0; i < count && i < MOST; i++) {
+        const char *name = categories ? categories->categories[i] : encoding->target[i].name;
+        text_add(text, "%s%s", i ? ", " : "", name);
+    }
+    text_add(text, "%s\n", count > MOST ? ", ..." : "");
+}
+
+static void describe_feature(Text *text, const Column *column, int width) {
+    const Code *code = &column->code;
+    text_add(text, "  %-*s  %-8s  ", width, column->name, COLUMN_TYPE_NAMES[column->type]);
+    if (code->categories)
+        text_add(text, "one-hot of %d", code->categories);
+    else if (code->scale == 0)
+        text_add(text, "constant, no effect");
+    else
+        text_add(text, "%s",
+                 code->center == 0 && code->scale == 1 && !code->clip ? "as it is" : "scaled");
+    if (code->bins) text_add(text, ", %d bins", code->bins);
+    if (code->waves) text_add(text, ", %d waves", code->waves);
+    if (code->flag) text_add(text, ", missing flag");
+    text_add(text, "\n");
+}
+
+void encoding_describe(const Encoding *encoding, Text *text) {
+    int width = 0;
+    int types[COLUMN_TYPES] = {0};
+    for (int i = 0; i < encoding->features; i++) {
+        const int length = (int)strnlen(encoding->feature[i].name, MAX_NAME_WIDTH);
+        if (length > width) width = length;
+        types[encoding->feature[i].type]++;
+    }
+    text_add(text, "%d column%s, %d input%s\n", encoding->features,
+             encoding->features == 1 ? "" : "s", encoding->inputs,
+             encoding->inputs == 1 ? "" : "s");
+    /* A long list shows only the columns that are not numbers, and an array's shows none. */
+    const bool all = encoding->features <= MAX_DESCRIBED &&
+                     (encoding->named || encoding->inputs > encoding->features);
+    int shown = 0;
+    for (int i = 0; i < encoding->features && shown < MAX_DESCRIBED; i++) {
+        if (!all && encoding->feature[i].type == COLUMN_NUMBER) continue;
+        describe_feature(text, &encoding->feature[i], width);
+        shown++;
+    }
+    if (shown > 0 && shown < encoding->features)
+        text_add(text, "  and %d more, of which %d are numbers\n", encoding->features - shown,
+                 types[COLUMN_NUMBER]);
+    if (encoding->task == TASK_CLASSIFY)
+        text_add(text, "target %s, %d classes: ", encoding->target->name, encoding->outputs);
+    else
+        text_add(text, "target%s ", encoding->targets == 1 ? "" : "s");
+    describe_names(text, encoding, encoding->task == TASK_CLASSIFY ? encoding->target : NULL);
+}

@@ -1,0 +1,215 @@
+/* docs/export.md describes this form. Keys that hold their default are left out. */
+#include <string.h>
+
+#include "base/grow.h"
+#include "data/encode/encoding.h"
+#include "data/read/spelling.h"
+
+static const char *const TASK_NAMES[] = {"", "classify", "regress"};
+static const char *const ORDER_NAMES[] = {"", "dmy", "mdy"};
+
+/* Jansson's setters take a NULL for a failure, so one flag collects them all. */
+static json_t *unless_failed(json_t *json, int failed) {
+    if (failed) json_decref(json);
+    return failed ? NULL : json;
+}
+
+static json_t *reals_to_json(const double *values, int count) {
+    json_t *array = json_array();
+    int failed = 0;
+    for (int i = 0; i < count; i++) failed |= json_array_append_new(array, json_real(values[i]));
+    return unless_failed(array, failed);
+}
+
+static json_t *categories_to_json(const Column *column) {
+    json_t *array = json_array();
+    int failed = 0;
+    for (int i = 0; i < column->code.categories; i++)
+        failed |= json_array_append_new(array, json_string(column->categories[i]));
+    return unless_failed(array, failed);
+}
+
+static json_t *column_to_json(const Column *column) {
+    const Code *code = &column->code;
+    json_t *json = json_pack("{ss si ss}", "name", column->name, "position", column->position,
+                             "type", COLUMN_TYPE_NAMES[column->type]);
+    if (code->categories)
+        return unless_failed(json,
+                             json_object_set_new(json, "categories", categories_to_json(column)));
+    int failed = json_object_set_new(json, "center", json_real(code->center));
+    failed |= json_object_set_new(json, "scale", json_real(code->scale));
+    if (code->clip) failed |= json_object_set_new(json, "clip", json_true());
+    if (code->flag) failed |= json_object_set_new(json, "flag", json_true());
+    if (code->bins)
+        failed |= json_object_set_new(json, "edges", reals_to_json(code->edges, code->bins + 1));
+    if (code->waves)
+        failed |= json_object_set_new(json, "turns", reals_to_json(code->turns, code->waves));
+    if (column->dates)
+        failed |= json_object_set_new(json, "order", json_string(ORDER_NAMES[column->dates]));
+    return unless_failed(json, failed);
+}
+
+static json_t *columns_to_json(const Column *columns, int count) {
+    json_t *array = json_array();
+    int failed = 0;
+    for (int i = 0; i < count; i++)
+        failed |= json_array_append_new(array, column_to_json(&columns[i]));
+    return unless_failed(array, failed);
+}
+
+json_t *encoding_to_json(const Encoding *encoding) {
+    return json_pack("{ss si sb ss# ss* so so}", "task", TASK_NAMES[encoding->task], "columns",
+                     encoding->file_columns, "header", encoding->named, "decimal",
+                     &encoding->decimal, 1, "missing", encoding->missing, "features",
+                     columns_to_json(encoding->feature, encoding->features), "targets",
+                     columns_to_json(encoding->target, encoding->targets));
+}
+
+#define invalid(what) fail(STATUS_DATA, "the model's encoding is not valid: %s", what)
+
+static int index_of(const char *name, const char *const names[3]) {
+    for (int i = 0; i < 3; i++)
+        if (strcmp(name, names[i]) == 0) return i;
+    return -1;
+}
+
+static Status reals_from_json(double *values, int *count, const json_t *array, int most) {
+    if (!json_is_array(array) || json_array_size(array) > (size_t)most)
+        return invalid("edges or turns are not a short array");
+    *count = (int)json_array_size(array);
+    for (int i = 0; i < *count; i++) {
+        const json_t *number = json_array_get(array, (size_t)i);
+        values[i] = json_number_value(number);
+        if (!json_is_number(number) || fabs(values[i]) > MAX_MAGNITUDE)
+            return invalid("an edge or a turn is not a number in range");
+    }
+    return STATUS_OK;
+}
+
+static Status edges_from_json(Code *code, const json_t *array) {
+    double edges[MAX_BINS + 1];
+    int count = 0;
+    TRY(reals_from_json(edges, &count, array, MAX_BINS + 1));
+    if (count < 2) return invalid("bins need two edges");
+    for (int i = 1; i < count; i++)
+        if (!(edges[i] - edges[i - 1] >= 1 / MAX_MAGNITUDE)) return invalid("edges do not rise");
+    return code_set_edges(code, edges, count - 1);
+}
+
+static Status turns_from_json(Code *code, const json_t *array) {
+    double *turns = NULL;
+    TRY(NEW(turns, MAX_FOURIER));
+    code->turns = turns;
+    return reals_from_json(turns, &code->waves, array, MAX_FOURIER);
+}
+
+static Status categories_from_json(Column *column, const json_t *array) {
+    const size_t count = json_array_size(array);
+    if (count < 1 || count > MAX_CLASSES) return invalid("a column has no categories, or too many");
+    TRY(NEW(column->categories, count));
+    column->code.categories = (int)count;
+    for (size_t i = 0; i < count; i++) {
+        const char *name = json_string_value(json_array_get(array, i));
+        if (!name) return invalid("a category is not a string");
+        TRY(copy_string(&column->categories[i], name));
+    }
+    column->code.flag = !*column->categories[0];
+    return STATUS_OK;
+}
+
+static Status column_from_json(Column *column, json_t *json, int positions) {
+    Code *code = &column->code;
+    const char *name = NULL;
+    const char *type = NULL;
+    const char *order = "";
+    json_int_t position = 0;
+    json_t *categories = NULL;
+    json_t *edges = NULL;
+    json_t *turns = NULL;
+    json_error_t error;
+    if (json_unpack_ex(json, &error, JSON_STRICT, "{ss sI ss s?o s?F s?F s?b s?b s?o s?o s?s}",
+                       "name", &name, "position", &position, "type", &type, "categories",
+                       &categories, "center", &code->center, "scale", &code->scale, "clip",
+                       &code->clip, "flag", &code->flag, "edges", &edges, "turns", &turns, "order",
+                       &order) != 0)
+        return invalid(error.text);
+    if (position < 0 || position >= positions) return invalid("a position is out of range");
+    if (index_of(type, COLUMN_TYPE_NAMES) < 0 || index_of(order, ORDER_NAMES) < 0)
+        return invalid("a column's type or date order is unknown");
+    column->position = (int)position;
+    column->type = (ColumnType)index_of(type, COLUMN_TYPE_NAMES);
+    column->dates = (DateOrder)index_of(order, ORDER_NAMES);
+    TRY(copy_string(&column->name, name));
+    if (column->type == COLUMN_CATEGORY) return categories_from_json(column, categories);
+    if (!json_object_get(json, "scale")) return invalid("a number has no scale");
+    if (edges) TRY(edges_from_json(code, edges));
+    return turns ? turns_from_json(code, turns) : STATUS_OK;
+}
+
+static Status columns_from_json(Column **columns, int *count, json_t *array, int positions) {
+    const size_t size = json_array_size(array);
+    if (size < 1 || size > MAX_COLUMNS) return invalid("it has no columns, or too many");
+    TRY(NEW(*columns, size));
+    *count = (int)size;
+    for (size_t i = 0; i < size; i++)
+        TRY(column_from_json(&(*columns)[i], json_array_get(array, i), positions));
+    return STATUS_OK;
+}
+
+/* Matching columns by position relies on each having its own. */
+static Status check_columns(const Encoding *encoding) {
+    const bool classify = encoding->task == TASK_CLASSIFY;
+    for (int i = 0; i < encoding->targets; i++)
+        if (encoding->target[i].type != (classify ? COLUMN_CATEGORY : COLUMN_NUMBER) ||
+            (classify ? i > 0 : code_width(&encoding->target[i].code) > 1))
+            return invalid("the targets do not suit the task");
+    bool *taken = NULL;
+    TRY(NEW(taken, encoding->file_columns));
+    bool shared = false;
+    for (int i = -encoding->targets; i < encoding->features; i++) {
+        const int position = (i < 0 ? encoding->target[-1 - i] : encoding->feature[i]).position;
+        if (position >= encoding->file_columns) continue;
+        shared |= taken[position];
+        taken[position] = true;
+    }
+    free(taken);
+    return shared ? invalid("two columns share a position") : STATUS_OK;
+}
+
+static Status fill_from_json(Encoding *encoding, json_t *json) {
+    const char *task = NULL;
+    const char *decimal = NULL;
+    const char *missing = NULL;
+    json_int_t columns = 0;
+    int named = 0;
+    json_t *features = NULL;
+    json_t *targets = NULL;
+    json_error_t error;
+    if (json_unpack_ex(json, &error, JSON_STRICT, "{ss sI sb ss s?s so so}", "task", &task,
+                       "columns", &columns, "header", &named, "decimal", &decimal, "missing",
+                       &missing, "features", &features, "targets", &targets) != 0)
+        return invalid(error.text);
+    if (index_of(task, TASK_NAMES) < 1) return invalid("the task is unknown");
+    if (columns < 1 || columns > MAX_COLUMNS)
+        return invalid("the count of columns is out of range");
+    if (strcmp(decimal, ".") != 0 && strcmp(decimal, ",") != 0)
+        return invalid("the decimal mark is unknown");
+    encoding->task = (Task)index_of(task, TASK_NAMES);
+    encoding->file_columns = (int)columns;
+    encoding->named = named;
+    encoding->decimal = *decimal;
+    TRY(copy_string(&encoding->missing, missing));
+    TRY(columns_from_json(&encoding->feature, &encoding->features, features, (int)columns));
+    TRY(columns_from_json(&encoding->target, &encoding->targets, targets, 2 * MAX_COLUMNS));
+    TRY(check_columns(encoding));
+    return encoding_count(encoding);
+}
+
+Status encoding_from_json(Encoding **encoding, const json_t *json) {
+    TRY(NEW(*encoding, 1));
+    const Status status = fill_from_json(*encoding, (json_t *)json);
+    if (!status) return STATUS_OK;
+    encoding_free(*encoding);
+    *encoding = NULL;
+    return status;
+}

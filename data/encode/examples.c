@@ -1,0 +1,391 @@
+#include "data/encode/examples.h"
+
+#include "base/grow.h"
+#include "data/encode/match.h"
+#include "data/encode/typing.h"
+#include "data/read/reader.h"
+
+enum { MAX_RUN = 512, ROWS_AHEAD = 8, BYTES_AHEAD = 8192, MAX_FEATURE_NOTES = 20 };
+
+/* The inputs or the targets. Plain numbers in neighbouring columns form a run, which is encoded as
+ * a vector. */
+typedef struct {
+    int count; /* a copy, so that the encoding may be freed first */
+    const Column *column;
+    Lookup *lookup;
+    int *run; /* the length of the run that starts at a column; 0 if the column is not plain */
+    double *center, *scale;
+} Side;
+
+struct Examples {
+    const Dataset *dataset;
+    const Encoding *encoding;
+    Side inputs, targets; /* no targets under WANT_INPUTS */
+    int32_t count;
+    int32_t *rows; /* [count], in the data set; NULL when they are all of its rows */
+};
+
+typedef struct {
+    int64_t missing, unseen;
+    char *example;
+} Misfits;
+
+/* What did not fit, summed over the pieces of a file. */
+typedef struct {
+    char *file;
+    bool by_position;
+    int64_t no_target, unknown_indices;
+    Misfits *feature;
+} Tally;
+
+static int32_t source_row(const Examples *examples, int32_t row) {
+    return examples->rows ? examples->rows[row] : row;
+}
+
+static int padded(int width) { return (width + PAD - 1) / PAD * PAD; }
+
+/* Shuffled rows are each a cache miss, which the processor cannot foresee. Before row `at`, this
+ * asks for those up to a little past it, into the second-level cache, and returns the new count.
+ * GCC drops a call that only prefetches, so this must be inlined first. */
+FORMULA int prefetch_rows(const Examples *examples, const Table *table, const int32_t *rows, int n,
+                          int at, int fetched) {
+    enum { LINE = 64, SECOND_LEVEL = 2 };
+    const size_t bytes = (size_t)table->columns * cell_bytes(table->type);
+    if (table->row_ends || bytes > BYTES_AHEAD) return n;
+    for (; fetched < n && fetched - at <= ROWS_AHEAD && (fetched - at) * bytes <= BYTES_AHEAD;
+         fetched++) {
+        const char *first =
+            (const char *)table->cells + source_row(examples, rows[fetched]) * bytes;
+        for (size_t i = 0; i < bytes; i += LINE) __builtin_prefetch(first + i, 0, SECOND_LEVEL);
+        __builtin_prefetch(first + bytes - 1, 0, SECOND_LEVEL);
+    }
+    return fetched;
+}
+
+#define SCALE_RUN(value)                                                                           \
+    _Pragma("omp simd") for (int i = 0; i < length; i++) x[i] =                                    \
+        (float)code_scaled(value, center[i], scale[i])
+
+FORMULA void encode_run(const Side *side, int first, int32_t row, float *x) {
+    const Place place = side->lookup[first].place;
+    const Table *table = place.table;
+    const int length = side->run[first];
+    const double *center = side->center + first;
+    const double *scale = side->scale + first;
+    if (table->type == CELL_F32) {
+        const float *cells =
+            (const float *)table->cells + (size_t)row * table->columns + place.index;
+        SCALE_RUN(cells[i]);
+        return;
+    }
+    double cells[MAX_RUN];
+    table_read(table, row, place.index, length, cells);
+    for (int i = 0; table->text && i < length; i++)
+        if (isnan(cells[i])) cells[i] = center[i];
+    SCALE_RUN(cells[i]);
+}
+
+WIDE static void encode_side(const Examples *examples, const Side *side, const int32_t *rows, int n,
+                             float *x, int width) {
+    const Table *table = side->lookup->place.table;
+    for (int at = 0, fetched = 0; at < n; at++) {
+        fetched = prefetch_rows(examples, table, rows, n, at, fetched);
+        const int32_t row = source_row(examples, rows[at]);
+        for (int i = 0; i < side->count;) {
+            const int run = side->run[i];
+            const Code *code = &side->column[i].code;
+            if (run)
+                encode_run(side, i, row, x);
+            else
+                code_apply(x, lookup_value(&side->lookup[i], row), code);
+            x += run ? run : code_width(code);
+            i += run ? run : 1;
+        }
+        for (int i = width; i < padded(width); i++) *x++ = 0;
+    }
+}
+
+static void fill_targets(const Examples *examples, const int32_t *rows, int n, void *y) {
+    const Encoding *encoding = examples->encoding;
+    if (!y || examples->targets.count == 0) return;
+    if (encoding->task == TASK_REGRESS)
+        encode_side(examples, &examples->targets, rows, n, y, encoding->targets);
+    else
+        for (int i = 0; i < n; i++) ((int32_t *)y)[i] = examples_label(examples, rows[i]);
+}
+
+/* Where each row is in the data set is a cache miss too, and the row's own must wait for it. */
+FORMULA void prefetch_places(const Examples *examples, const int32_t *rows, int n) {
+    for (int i = 0; examples->rows && i < n; i++) __builtin_prefetch(&examples->rows[rows[i]]);
+}
+
+static void fill(const void *source, const int32_t *rows, int n, float *x, void *y) {
+    const Examples *examples = source;
+    prefetch_places(examples, rows, n);
+    encode_side(examples, &examples->inputs, rows, n, x, examples->encoding->inputs);
+    fill_targets(examples, rows, n, y);
+}
+
+static void fill_bytes(const void *source, const int32_t *rows, int n, uint8_t *x, void *y) {
+    const Examples *examples = source;
+    const Table *table = &examples->dataset->main;
+    const size_t width = (size_t)table->columns;
+    prefetch_places(examples, rows, n);
+    for (int at = 0, fetched = 0; x && at < n; at++) {
+        fetched = prefetch_rows(examples, table, rows, n, at, fetched);
+        memcpy(x + at * width, (const char *)table->cells + source_row(examples, rows[at]) * width,
+               width);
+    }
+    fill_targets(examples, rows, n, y);
+}
+
+static void describe_bytes(const void *source, int32_t *columns, float *levels) {
+    const Examples *examples = source;
+    const Side *side = &examples->inputs;
+    const bool is_signed = examples->dataset->main.type == CELL_I8;
+    const size_t width = (size_t)padded(examples->encoding->inputs);
+    for (int i = 0; i < side->count; i++) {
+        const Lookup *lookup = &side->lookup[i];
+        const Code *code = &side->column[i].code;
+        for (int byte = 0; byte < BYTE_LEVELS; byte++) {
+            const double cell = is_signed ? (int8_t)byte : byte;
+            code_apply(levels + byte * width,
+                       lookup->numbers ? lookup_category(lookup, cell) : cell, code);
+        }
+        for (int k = 0; k < code_width(code); k++, levels++) *columns++ = lookup->place.index;
+    }
+}
+
+Rows examples_rows(const Examples *examples) {
+    const Table *table = &examples->dataset->main;
+    const int width = cell_bytes(table->type) == 1 ? table->columns : 0;
+    return (Rows){examples->count, examples, fill, {width, describe_bytes, fill_bytes}};
+}
+
+int examples_label(const Examples *examples, int32_t row) {
+    return (int)lookup_value(examples->targets.lookup, source_row(examples, row));
+}
+
+void examples_targets(const Examples *examples, int32_t row, double *targets) {
+    for (int i = 0; i < examples->encoding->targets; i++)
+        targets[i] = lookup_value(&examples->targets.lookup[i], source_row(examples, row));
+}
+
+static Status bind_side(Side *side, const Examples *examples, const Column *columns, int count,
+                        Status (*match)(Place *, const Dataset *, const Encoding *, int)) {
+    TRY(NEW(side->lookup, count));
+    side->column = columns;
+    side->count = count;
+    for (int i = 0; i < count; i++) {
+        Place place;
+        TRY(match(&place, examples->dataset, examples->encoding, i));
+        TRY(lookup_open(&side->lookup[i], examples->dataset, place, &columns[i]));
+    }
+    TRY(NEW(side->run, count));
+    TRY(NEW(side->center, count));
+    TRY(NEW(side->scale, count));
+    for (int i = count - 1; i >= 0; i--) {
+        const Code *code = &columns[i].code;
+        side->center[i] = code->center;
+        side->scale[i] = code->scale;
+        if (columns[i].type != COLUMN_NUMBER || code->clip || code_width(code) > 1) continue;
+        const bool joins = i + 1 < count && side->run[i + 1] < MAX_RUN &&
+                           side->lookup[i + 1].place.index == side->lookup[i].place.index + 1;
+        side->run[i] = 1 + (joins ? side->run[i + 1] : 0);
+    }
+    return STATUS_OK;
+}
+
+static void side_free(Side *side) {
+    for (int i = 0; i < side->count; i++) lookup_free(&side->lookup[i]);
+    free(side->lookup);
+    free(side->run);
+    free(side->center);
+    free(side->scale);
+}
+
+static Status refuse_label(const Examples *examples, int32_t row) {
+    const Column *column = examples->encoding->target;
+    const Place place = examples->targets.lookup->place;
+    Text known = {0};
+    for (int i = 0; i < column->code.categories && i < 10; i++)
+        text_add(&known, "%s%.40s", i ? ", " : "", column->categories[i]);
+    NumberText buffer;
+    error_set("%s: the label '%.60s' is not one of the model's classes: %s%s", place.table->name,
+              place_text(place, row, &buffer), known.failed ? "" : known.chars,
+              column->code.categories > 10 ? ", ..." : "");
+    text_free(&known);
+    return STATUS_DATA;
+}
+
+static Status bind_targets(Examples *examples) {
+    const Encoding *encoding = examples->encoding;
+    TRY(refuse_totals(&examples->dataset->main));
+    TRY(bind_side(&examples->targets, examples, encoding->target, encoding->targets, match_target));
+    TRY(NEW(examples->rows, examples->count));
+    const bool classify = encoding->task == TASK_CLASSIFY;
+    const int in_doubt = classify || examples->targets.lookup->words ? encoding->targets : 0;
+    const int32_t all = examples->count;
+    examples->count = 0;
+    for (int32_t row = 0; row < all; row++) {
+        bool known = true;
+        for (int i = 0; i < in_doubt; i++) {
+            const double value = lookup_value(&examples->targets.lookup[i], row);
+            if (classify && value == UNSEEN) return refuse_label(examples, row);
+            known &= !isnan(value);
+        }
+        if (known) examples->rows[examples->count++] = row;
+    }
+    return STATUS_OK;
+}
+
+static void count_unknown_indices(Tally *tally, const Examples *examples) {
+    const Table *table = &examples->dataset->main;
+    const Encoding *encoding = examples->encoding;
+    const int first = examples->inputs.lookup->place.index - encoding->feature->position;
+    for (size_t i = 0; i < table->row_ends[table->rows - 1]; i++)
+        tally->unknown_indices +=
+            table->indices[i] < first || table->indices[i] >= first + encoding->file_columns;
+}
+
+static Status add_misfits(Misfits *misfits, double value, int64_t cells, const char *text) {
+    if (isnan(value)) misfits->missing += cells;
+    if (!text || value != UNSEEN) return STATUS_OK;
+    misfits->unseen += cells;
+    return misfits->example ? STATUS_OK : copy_string(&misfits->example, text);
+}
+
+static Status count_misfits(Misfits *misfits, const Lookup *lookup) {
+    const Table *table = lookup->place.table;
+    const ColumnText *text = table->text ? &table->text[lookup->place.index] : NULL;
+    if (text) TRY(add_misfits(misfits, lookup->words[0], text->gaps, NULL));
+    for (int32_t i = 0; text && i < text->words.count; i++)
+        TRY(add_misfits(misfits, lookup->words[i + 1], text->words.word[i].uses,
+                        lookup->numbers ? words_text(&text->words, i) : NULL));
+    if (!lookup->numbers || (text && text->non_numbers == table->rows)) return STATUS_OK;
+    for (int32_t row = 0; row < table->rows; row++) {
+        const double cell = table_cell(table, row, lookup->place.index);
+        if (!isnan(cell) && lookup_category(lookup, cell) == UNSEEN)
+            TRY(add_misfits(misfits, UNSEEN, 1, misfits->example ? "" : number_text(cell).chars));
+    }
+    return STATUS_OK;
+}
+
+static Status tally_add(Tally *tally, const Examples *examples) {
+    const Table *table = &examples->dataset->main;
+    const Encoding *encoding = examples->encoding;
+    if (!tally->file) TRY(copy_string(&tally->file, table->name));
+    if (!tally->feature) TRY(NEW(tally->feature, encoding->features));
+    tally->by_position = encoding->named && table->text && table->names.count == 0;
+    tally->no_target += table->rows - examples->count;
+    if (table->row_ends) count_unknown_indices(tally, examples);
+    for (int i = 0; i < encoding->features; i++)
+        TRY(count_misfits(&tally->feature[i], &examples->inputs.lookup[i]));
+    return STATUS_OK;
+}
+
+static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
+
+static void tally_report(const Tally *tally, const Encoding *encoding, Text *notes) {
+    if (tally->by_position)
+        text_add(notes, "%s has no header, so its columns were matched by position\n", tally->file);
+    if (tally->no_target)
+        text_add(notes, "%s: left out %ld row%s with a missing target\n", tally->file,
+                 (long)tally->no_target, plural(tally->no_target));
+    if (tally->unknown_indices)
+        text_add(notes, "%s: ignored %ld value%s at indices that the model does not have\n",
+                 tally->file, (long)tally->unknown_indices, plural(tally->unknown_indices));
+    int64_t missing = 0;
+    for (int i = 0, lines = 0; i < encoding->features; i++) {
+        const int64_t unseen = tally->feature[i].unseen;
+        missing += tally->feature[i].missing;
+        if (unseen && lines++ < MAX_FEATURE_NOTES)
+            text_add(notes,
+                     "%s: column %s has %ld cell%s of an unseen or rare category, such as "
+                     "'%.60s'\n",
+                     tally->file, encoding->feature[i].name, (long)unseen, plural(unseen),
+                     tally->feature[i].example);
+    }
+    if (missing)
+        text_add(notes, "%s: filled %ld missing cell%s\n", tally->file, (long)missing,
+                 plural(missing));
+}
+
+static Status tally_finish(Tally *tally, const Encoding *encoding, Status status, Text *notes) {
+    if (!status && tally->feature) tally_report(tally, encoding, notes);
+    for (int i = 0; tally->feature && i < encoding->features; i++) free(tally->feature[i].example);
+    free(tally->feature);
+    free(tally->file);
+    return status;
+}
+
+/* Leaves the examples to be freed in any case. They may have no rows. */
+static Status make_examples(Examples **made, const Dataset *dataset, const Encoding *encoding,
+                            Want want) {
+    TRY(NEW(*made, 1));
+    **made = (Examples){dataset, encoding, .count = dataset->main.rows};
+    TRY(bind_side(&(*made)->inputs, *made, encoding->feature, encoding->features, match_feature));
+    return want == WANT_TARGETS ? bind_targets(*made) : STATUS_OK;
+}
+
+static Status no_targets(const char *file) {
+    return fail(STATUS_DATA, "%s: every row's target is missing", file);
+}
+
+Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding *encoding,
+                     Want want, Text *notes) {
+    Tally tally = {0};
+    Status status = make_examples(examples, dataset, encoding, want);
+    if (!status && (*examples)->count == 0) status = no_targets(dataset->main.name);
+    if (!status && notes) status = tally_add(&tally, *examples);
+    if (status) {
+        examples_free(*examples);
+        *examples = NULL;
+    }
+    return tally_finish(&tally, encoding, status, notes);
+}
+
+void examples_keep(Examples *examples, const bool *held_out, bool wanted) {
+    int32_t kept = 0;
+    for (int32_t i = 0; i < examples->count; i++)
+        if (held_out[examples->rows[i]] == wanted) examples->rows[kept++] = examples->rows[i];
+    examples->count = kept;
+}
+
+void examples_free(Examples *examples) {
+    if (!examples) return;
+    side_free(&examples->inputs);
+    side_free(&examples->targets);
+    free(examples->rows);
+    free(examples);
+}
+
+typedef struct {
+    const Encoding *encoding;
+    Want want;
+    ExamplesVisit visit;
+    void *context;
+    Tally tally;
+    bool visited;
+} Streaming;
+
+static Status visit_piece(const Dataset *piece, void *context) {
+    Streaming *stream = context;
+    Examples *examples = NULL;
+    Status status = make_examples(&examples, piece, stream->encoding, stream->want);
+    if (!status) status = tally_add(&stream->tally, examples);
+    if (!status && examples->count > 0) {
+        stream->visited = true;
+        status = stream->visit(examples, stream->context);
+    }
+    examples_free(examples);
+    return status;
+}
+
+Status examples_stream(const Source *source, Want want, ExamplesVisit visit, void *context,
+                       Text *notes) {
+    Streaming stream = {source->model, want, visit, .context = context};
+    Status status = dataset_stream(source, visit_piece, &stream, notes);
+    if (!status && !stream.visited) status = no_targets(stream.tally.file);
+    return tally_finish(&stream.tally, source->model, status, notes);
+}

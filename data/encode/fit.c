@@ -1,0 +1,229 @@
+/* Learns the codes. Large data is sampled at fixed rows, so the result depends on nothing else. */
+#include "base/grow.h"
+#include "base/random.h"
+#include "data/encode/learn.h"
+#include "data/read/spelling.h"
+
+enum {
+    SAMPLE_ROWS = 1 << 14, /* for one column's quantiles */
+    DEFAULT_BINS = 48,
+    ALL_BINS = 768,       /* shared out among the columns of a wide table */
+    ROWS_PER_BIN = 32,    /* at least, or the bins only help to memorise */
+    MAX_CATEGORIES = 256, /* the commonest are kept */
+    ALL_RARE_KEPT = 32,   /* among more categories than this, those met once are dropped */
+};
+
+typedef struct {
+    Encoding *encoding;
+    const Dataset *dataset;
+    Subset train;
+    const DataOptions *options;
+    int bins;
+    double *values; /* [train.count], scratch */
+} Fitter;
+
+int32_t sampled_row(Subset subset, int32_t index, int32_t sample) {
+    if (sample == subset.count) return subset_row(subset, index);
+    const uint32_t key = random_key(0, STREAM_DATA);
+    return subset_row(subset, (int32_t)random_permute(key, index, subset.count));
+}
+
+double scale_for(double spread) { return spread >= 1 / MAX_MAGNITUDE ? 1 / spread : 0; }
+
+Status set_octaves(Code *code, int octaves, double range) {
+    if (octaves == 0 || scale_for(ldexp(range, -octaves)) == 0) return STATUS_OK;
+    double *turns = NULL;
+    TRY(NEW(turns, octaves));
+    for (int i = 0; i < octaves; i++) turns[i] = ldexp(0.5, i) / range;
+    code->turns = turns;
+    code->waves = octaves;
+    return STATUS_OK;
+}
+
+/* A wave for the day, the week and the year, where the dates span one. */
+static Status set_cycles(Code *code, const double *sorted, int32_t count) {
+    static const double DAYS[] = {1, 7, 365.2425};
+    bool times_of_day = false;
+    for (int32_t i = 0; i < count; i++) times_of_day |= sorted[i] != floor(sorted[i]);
+    double *turns = NULL;
+    TRY(NEW(turns, 3));
+    code->turns = turns;
+    for (int i = !times_of_day; i < 3 && sorted[count - 1] - sorted[0] > DAYS[i]; i++)
+        turns[code->waves++] = 1 / DAYS[i];
+    return STATUS_OK;
+}
+
+/* Quantiles, but of values whose repeats are capped: a column that is mostly zeros still spends
+ * its bins on the rest. Overwrites `sorted`. */
+static Status set_bins(Code *code, double *sorted, int32_t count, int bins) {
+    const int32_t cap = count / (4 * bins) + 1;
+    int32_t kept = 0;
+    int32_t different = 0;
+    for (int32_t i = 0, repeats = 0; i < count; i++) {
+        repeats = i > 0 && sorted[i] == sorted[kept - 1] ? repeats + 1 : 0;
+        different += repeats == 0;
+        if (repeats < cap) sorted[kept++] = sorted[i];
+    }
+    const int32_t steps = different <= bins + 1 ? kept - 1 : bins;
+    double edges[MAX_BINS + 1] = {sorted[0]};
+    int made = 0;
+    for (int64_t i = 1; i <= steps; i++) {
+        const double edge = sorted[i * (kept - 1) / steps];
+        if (scale_for(edge - edges[made]) > 0) edges[++made] = edge;
+    }
+    return made < 2 ? STATUS_OK : code_set_edges(code, edges, made);
+}
+
+/* The interquartile range, or where that is 0, how far the other values lie from the median. */
+static double robust_spread(const double *sorted, int32_t count) {
+    const double quartiles = sorted[count - 1 - count / 4] - sorted[count / 4];
+    if (quartiles > 0) return quartiles;
+    double mean = 0;
+    for (int32_t i = 0, others = 0; i < count; i++) {
+        const double distance = fabs(sorted[i] - sorted[count / 2]);
+        if (distance > 0) mean += (distance - mean) / ++others;
+    }
+    return mean;
+}
+
+static int32_t gather(const Fitter *fitter, const Lookup *lookup, int32_t sample) {
+    int32_t count = 0;
+    for (int32_t i = 0; i < sample; i++) {
+        const double value = lookup_value(lookup, sampled_row(fitter->train, i, sample));
+        if (!isnan(value)) fitter->values[count++] = value;
+    }
+    return count;
+}
+
+static bool varies(const double *values, int32_t count) {
+    for (int32_t i = 1; i < count; i++)
+        if (values[i] != values[0]) return true;
+    return false;
+}
+
+static Status fit_quantiles(const Fitter *fitter, Column *column, const Lookup *lookup) {
+    Code *code = &column->code;
+    double *values = fitter->values;
+    int32_t sample = fitter->train.count < SAMPLE_ROWS ? fitter->train.count : SAMPLE_ROWS;
+    int32_t count = gather(fitter, lookup, sample);
+    if (!varies(values, count)) count = gather(fitter, lookup, sample = fitter->train.count);
+    code->flag = count > 0 && count < sample;
+    code->scale = 0;
+    if (count == 0) return STATUS_OK;
+    qsort(values, (size_t)count, sizeof *values, compare_doubles);
+    code->center = values[count / 2];
+    code->scale = scale_for(robust_spread(values, count));
+    code->clip = true;
+    TRY(column->type == COLUMN_DATE
+            ? set_cycles(code, values, count)
+            : set_octaves(code, fitter->options->fourier, values[count - 1] - values[0]));
+    return fitter->bins ? set_bins(code, values, count, fitter->bins) : STATUS_OK;
+}
+
+static Status fit_target(const Fitter *fitter, Column *column, const Lookup *lookup) {
+    const double *values = fitter->values;
+    const int32_t count = gather(fitter, lookup, fitter->train.count);
+    double offset = 0;
+    double farthest = 0;
+    for (int32_t i = 0; i < count; i++) {
+        offset += (values[i] - values[0]) / count;
+        farthest = fmax(farthest, fabs(values[i] - values[0]));
+    }
+    column->code.center = values[0] + offset;
+    double squares = 0;
+    for (int32_t i = 0; i < count; i++) {
+        const double deviation = code_scaled(values[i], column->code.center, scale_for(farthest));
+        squares += deviation * deviation;
+    }
+    column->code.scale = scale_for(farthest * sqrt(squares / count));
+    return STATUS_OK;
+}
+
+static Status refuse_missing(const Fitter *fitter, Column *column, const Lookup *lookup) {
+    if (gather(fitter, lookup, fitter->train.count) == fitter->train.count) return STATUS_OK;
+    return fail(STATUS_DATA, "%s: column %s has missing cells, but encoding is turned off",
+                lookup->place.table->name, column->name);
+}
+
+static Status with_lookup(const Fitter *fitter, Column *column,
+                          Status (*fit)(const Fitter *, Column *, const Lookup *)) {
+    Lookup lookup;
+    Status status = lookup_open(&lookup, fitter->dataset,
+                                dataset_place(fitter->dataset, column->position), column);
+    if (!status) status = fit(fitter, column, &lookup);
+    lookup_free(&lookup);
+    return status;
+}
+
+/* The fewest uses that leave at most MAX_CATEGORIES, or more only when so many are tied. */
+static int32_t fewest_uses(const Distinct *distinct, int32_t count, double *scratch) {
+    if (count <= ALL_RARE_KEPT) return 1;
+    for (int32_t i = 0; i < count; i++) scratch[i] = distinct[i].uses;
+    qsort(scratch, (size_t)count, sizeof *scratch, compare_doubles);
+    const double cut = count > MAX_CATEGORIES ? scratch[count - MAX_CATEGORIES] : 1;
+    return (int32_t)fmin(fmax(cut, 2), scratch[count - 1]);
+}
+
+static Status fit_categories(const Fitter *fitter, Column *column) {
+    const Place place = dataset_place(fitter->dataset, column->position);
+    Distinct *distinct = NULL;
+    int32_t count = 0;
+    Status status = find_distinct(&distinct, &count, place, fitter->train);
+    if (!status) {
+        const int32_t fewest = fewest_uses(distinct, count, fitter->values);
+        int32_t kept = 0;
+        for (int32_t i = 0; i < count && kept < MAX_CLASSES; i++)
+            if (distinct[i].uses >= fewest) distinct[kept++] = distinct[i];
+        status = name_categories(column, place, distinct, kept);
+        column->code.flag = !status && !*column->categories[0];
+    }
+    free(distinct);
+    return status;
+}
+
+static int choose_bins(const Fitter *fitter) {
+    const DataOptions *options = fitter->options;
+    if (options->bins || options->fourier) return options->bins > 0 ? options->bins : 0;
+    int numbers = 0;
+    for (int i = 0; i < fitter->encoding->features; i++)
+        numbers += fitter->encoding->feature[i].type != COLUMN_CATEGORY;
+    int bins = DEFAULT_BINS;
+    if (numbers * bins > ALL_BINS) bins = ALL_BINS / numbers;
+    if (bins > fitter->train.count / ROWS_PER_BIN) bins = fitter->train.count / ROWS_PER_BIN;
+    return bins < 3 ? 0 : bins;
+}
+
+static Status fit_features(const Fitter *fitter, Text *notes) {
+    const bool unscaled = fitter->options->unscaled;
+    bool fitted = false;
+    if (!unscaled && fitter->options->bins <= 0)
+        TRY(fit_plainly(fitter->encoding, fitter->dataset, fitter->train, fitter->options->fourier,
+                        &fitted));
+    if (fitted && fitter->dataset->main.text)
+        text_add(notes, "the columns look like pixels, so they share one scale (--bins N makes "
+                        "them a table)\n");
+    for (int i = 0; i < fitter->encoding->features && !fitted; i++) {
+        Column *column = &fitter->encoding->feature[i];
+        if (unscaled && column->type != COLUMN_NUMBER)
+            return fail(STATUS_DATA, "%s: column %s is a %s, but encoding is turned off",
+                        fitter->dataset->main.name, column->name, COLUMN_TYPE_NAMES[column->type]);
+        if (column->type == COLUMN_CATEGORY)
+            TRY(fit_categories(fitter, column));
+        else if (!unscaled || fitter->dataset->main.text)
+            TRY(with_lookup(fitter, column, unscaled ? refuse_missing : fit_quantiles));
+    }
+    return STATUS_OK;
+}
+
+Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
+                    const DataOptions *options, Text *notes) {
+    Fitter fitter = {encoding, dataset, train, .options = options};
+    fitter.bins = choose_bins(&fitter);
+    TRY(NEW(fitter.values, train.count));
+    Status status = fit_features(&fitter, notes);
+    const bool scales_targets = encoding->task == TASK_REGRESS && !options->unscaled;
+    for (int i = 0; i < encoding->targets && scales_targets && !status; i++)
+        status = with_lookup(&fitter, &encoding->target[i], fit_target);
+    free(fitter.values);
+    return status ? status : encoding_count(encoding);
+}

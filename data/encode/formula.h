@@ -1,0 +1,106 @@
+/* How one value becomes inputs of the net. The library compiles this text, and every exported
+ * model carries a copy of it, so it is C99 and needs only libm. */
+#ifndef MLPC_DATA_ENCODE_FORMULA_H
+#define MLPC_DATA_ENCODE_FORMULA_H
+
+#include <math.h>
+#include <string.h>
+
+/* A category's value is its index, and becomes one-hot. A number, or a date in days since 1970,
+ * becomes, in this order: itself scaled, its bins, its waves and its flag. NaN is a missing value.
+ */
+typedef struct {
+    int categories;       /* 0 for a number */
+    int bins, waves;      /* each wave is a sine and a cosine */
+    int clip;             /* whether the scaled value is squeezed into (-3, 3) */
+    int flag;             /* whether an input marks a missing value: the last, or category 0 */
+    double center, scale; /* a missing value counts as the center */
+    const double *edges;  /* [bins + 1] rising, then [bins] 1 / width */
+    const double *turns;  /* [waves] turns for each unit of the value */
+} Code;
+
+static inline int code_width(const Code *code) {
+    return code->categories ? code->categories : 1 + code->bins + 2 * code->waves + code->flag;
+}
+
+/* A category's index, or -1. A whole number may also end in .0, as pandas writes it. */
+static inline int code_find(const char *const *names, int count, const char *text) {
+    const size_t digits = strspn(text, "-0123456789");
+    const size_t length = digits && strcmp(text + digits, ".0") == 0 ? digits : strlen(text);
+    for (int i = 0; i < count; i++)
+        if (strncmp(names[i], text, length) == 0 && !names[i][length]) return i;
+    return -1;
+}
+
+/* In double, so that a large offset costs no resolution. */
+static inline double code_scaled(double value, double center, double scale) {
+    return (value - center) * scale;
+}
+
+/* Each input climbs from -1/2 to 1/2 as the value crosses its bin. */
+static inline void code_ramps(float *x, double value, const double *edges, const double *slopes,
+                              int count) {
+#ifdef _OPENMP
+#pragma omp simd
+#endif
+    for (int i = 0; i < count; i++) {
+        const float climbed = (float)((value - edges[i]) * slopes[i]) - 0.5F;
+        const float floored = climbed > -0.5F ? climbed : -0.5F;
+        x[i] = floored < 0.5F ? floored : 0.5F;
+    }
+}
+
+/* In whole vectors, of which the last overlaps the one before. */
+static inline void code_bins(float *x, double value, const double *edges, int bins) {
+    enum { VECTOR = 8 };
+    const double *slopes = edges + bins + 1;
+    if (bins < VECTOR) code_ramps(x, value, edges, slopes, bins);
+    for (int next = 0; bins >= VECTOR && next < bins; next += VECTOR) {
+        const int at = next < bins - VECTOR ? next : bins - VECTOR;
+        code_ramps(x + at, value, edges + at, slopes + at, VECTOR);
+    }
+}
+
+/* Writes code_width(code) inputs. */
+static inline void code_apply(float *x, double value, const Code *code) {
+    if (code->categories) {
+        for (int i = 0; i < code->categories; i++) x[i] = 0;
+        if (code->flag && isnan(value)) value = 0;
+        if (value >= 0 && value < code->categories) x[(int)value] = 1;
+        return;
+    }
+    const int missing = isnan(value);
+    if (missing) value = code->center;
+    double scaled = code_scaled(value, code->center, code->scale);
+    if (code->clip)
+        scaled = fabs(scaled) < 1e9 ? scaled / sqrt(1 + scaled * scaled / 9) : copysign(3, scaled);
+    *x++ = (float)scaled;
+    if (code->bins) code_bins(x, value, code->edges, code->bins);
+    x += code->bins;
+    for (int i = 0; i < code->waves; i++) {
+        const double turns = code_scaled(value, code->center, code->turns[i]);
+        const float angle = (float)(6.283185307179586 * (turns - floor(turns)));
+        *x++ = sinf(angle);
+        *x++ = cosf(angle);
+    }
+    if (code->flag) *x = missing ? 1.0F : 0.0F;
+}
+
+/* Turns the net's outputs into probabilities, in place, and returns the first likeliest class. */
+static inline int code_softmax(double *outputs, int classes) {
+    int best = 0;
+    for (int i = 1; i < classes; i++)
+        if (outputs[i] > outputs[best]) best = i;
+    const double largest = outputs[best];
+    double sum = 0;
+    for (int i = 0; i < classes; i++) sum += outputs[i] = exp(outputs[i] - largest);
+    for (int i = 0; i < classes; i++) outputs[i] /= sum;
+    return best;
+}
+
+/* One output of the net, in its target's own units. */
+static inline double code_unscaled(double output, const Code *target) {
+    return target->scale == 0 ? target->center : target->center + output / target->scale;
+}
+
+#endif

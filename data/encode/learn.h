@@ -1,0 +1,57 @@
+/* The steps by which an encoding is learned from a data set. */
+#ifndef MLPC_DATA_ENCODE_LEARN_H
+#define MLPC_DATA_ENCODE_LEARN_H
+
+#include "data/encode/lookup.h"
+
+typedef struct {
+    const int32_t *rows; /* NULL for all */
+    int32_t count;
+} Subset;
+
+static inline int32_t subset_row(Subset subset, int32_t index) {
+    return subset.rows ? subset.rows[index] : index;
+}
+
+/* Fills an empty encoding with its columns' names and types, its task and its classes. */
+Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOptions *options,
+                      Text *notes);
+
+/* Learns every scale, bin and category from the training rows. */
+Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
+                    const DataOptions *options, Text *notes);
+
+/* Of each column's numbers; an empty column's low is above its high. */
+typedef struct {
+    double *low, *high, *scratch; /* [columns] each, in one block that is freed through `low` */
+} Ranges;
+
+Status find_ranges(Ranges *ranges, const Table *table, Subset subset);
+
+/* Scales every number by its deviation, as suits arrays. A table of text is scaled this way only if
+ * its columns look like pixels, and `fitted` says so. */
+Status fit_plainly(Encoding *encoding, const Dataset *dataset, Subset train, int octaves,
+                   bool *fitted);
+
+/* Row `index` of a fixed sample. */
+int32_t sampled_row(Subset subset, int32_t index, int32_t sample);
+
+/* 0, which silences the column, when it has no spread. */
+double scale_for(double spread);
+
+/* The slowest wave makes half a turn over the range, and each next one twice as many. */
+Status set_octaves(Code *code, int octaves, double range);
+
+typedef struct {
+    double cell;
+    int32_t uses;
+} Distinct;
+
+/* The rows' different numbers, rising, then their words, a missing cell counting as one. The caller
+ * frees `distinct`, also after a failure. */
+Status find_distinct(Distinct **distinct, int32_t *count, Place place, Subset subset);
+
+/* Makes these cells the column's categories, in sorted order. */
+Status name_categories(Column *column, Place place, const Distinct *distinct, int32_t count);
+
+#endif

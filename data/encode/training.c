@@ -1,0 +1,292 @@
+#include "data/encode/training.h"
+
+#include "base/grow.h"
+#include "base/random.h"
+#include "data/encode/learn.h"
+#include "data/encode/match.h"
+#include "data/read/spelling.h"
+
+enum { NO_TARGET = -1, MIN_SPLIT_ROWS = 20, SMALL_ROWS = 1000, ENOUGH_VALIDATION = 20000 };
+
+typedef struct {
+    int32_t rows, usable, held;
+    int32_t *strata; /* [rows]: the class, 0 for a regression, or NO_TARGET */
+    bool *held_out;  /* [rows] */
+    int32_t *order;  /* the usable rows, and later the training rows */
+} Partition;
+
+static Status find_strata(Partition *partition, const Dataset *dataset, const Encoding *encoding) {
+    for (int i = 0; i < encoding->targets; i++) {
+        Place place;
+        Lookup lookup;
+        TRY(match_target(&place, dataset, encoding, i));
+        const Status status = lookup_open(&lookup, dataset, place, &encoding->target[i]);
+        const bool matters = !status && (lookup.words || lookup.numbers);
+        for (int32_t row = 0; matters && row < partition->rows; row++) {
+            const double value = lookup_value(&lookup, row);
+            if (isnan(value)) partition->strata[row] = NO_TARGET;
+            if (lookup.numbers && value >= 0) partition->strata[row] = (int32_t)value;
+        }
+        lookup_free(&lookup);
+        TRY(status);
+    }
+    for (int32_t row = 0; row < partition->rows; row++)
+        if (partition->strata[row] != NO_TARGET) partition->order[partition->usable++] = row;
+    if (partition->usable > 0) return STATUS_OK;
+    return fail(STATUS_DATA, "%s: no row has all of its targets", dataset->main.name);
+}
+
+static double default_share(int32_t rows) {
+    if (rows < MIN_SPLIT_ROWS) return 0;
+    return rows < SMALL_ROWS ? 0.2 : fmin(0.1, (double)ENOUGH_VALIDATION / rows);
+}
+
+/* Each class gives its share, with the roundings carried along, but keeps a row to train on. */
+static Status hold_out(Partition *partition, int strata, double share, uint64_t seed) {
+    int32_t *quota = NULL;
+    TRY(NEW(quota, strata));
+    for (int32_t i = 0; i < partition->usable; i++) quota[partition->strata[partition->order[i]]]++;
+    int32_t seen = 0;
+    for (int i = 0; i < strata; i++) {
+        seen += quota[i];
+        const double due = fmax(1, round(share * seen)) - partition->held;
+        quota[i] = (int32_t)fmax(0, fmin(due, quota[i] - 1));
+        partition->held += quota[i];
+    }
+    const uint32_t key = random_key(seed, STREAM_SPLIT);
+    for (int32_t i = 0, left = partition->held; left > 0; i++) {
+        const int32_t row = partition->order[random_permute(key, i, partition->usable)];
+        partition->held_out[row] = quota[partition->strata[row]]-- > 0;
+        left -= partition->held_out[row];
+    }
+    free(quota);
+    for (int32_t i = 0, kept = 0; i < partition->usable; i++)
+        if (!partition->held_out[partition->order[i]])
+            partition->order[kept++] = partition->order[i];
+    return STATUS_OK;
+}
+
+static bool names_target(const Encoding *kept, const char *text) {
+    for (int i = 0; i < kept->targets; i++) {
+        const int position = kept->target[i].position;
+        const int number = 1 + position - (position < kept->file_columns ? 0 : kept->file_columns);
+        if (strcasecmp_l(text, kept->target[i].name, c_locale()) == 0 ||
+            strcmp(text, number_text(number).chars) == 0)
+            return true;
+    }
+    return false;
+}
+
+static Status copy_kept(Encoding **copy, const Encoding *kept, const DataOptions *options) {
+    if (options->task && options->task != kept->task)
+        return fail(STATUS_USAGE, "--task differs from that of the model to start from");
+    Words wanted = {0};
+    Status status = STATUS_OK;
+    if (options->target && !names_target(kept, options->target))
+        status = words_add_list(&wanted, options->target);
+    for (int32_t i = 0; i < wanted.count && !status; i++)
+        if (!names_target(kept, words_text(&wanted, i)))
+            status = fail(STATUS_DATA, "--target %s: the model to start from predicts '%s'",
+                          words_text(&wanted, i), kept->target->name);
+    words_free(&wanted);
+    TRY(status);
+    json_t *json = encoding_to_json(kept);
+    status = json ? encoding_from_json(copy, json) : out_of_memory(kept->features, sizeof(Column));
+    json_decref(json);
+    return status;
+}
+
+/* Such twins are nearly always slips, but only the user can tell. */
+static void note_twins(const Column *column, Text *notes) {
+    enum { MOST_COMPARED = 512 };
+    for (int i = 1; i < column->code.categories && i < MOST_COMPARED; i++) {
+        for (int k = 0; k < i; k++) {
+            if (strcasecmp_l(column->categories[k], column->categories[i], c_locale())) continue;
+            text_add(notes, "column %s has both '%.60s' and '%.60s', which are kept apart\n",
+                     column->name, column->categories[k], column->categories[i]);
+            return;
+        }
+    }
+}
+
+/* So is a lone spelling among common ones, be it a typo, a full stop or an invisible character. */
+static void note_loner(const Dataset *dataset, const Column *column, Text *notes) {
+    enum { COMMON_USES = 10 };
+    const Place place = dataset_place(dataset, column->position);
+    if (!place.table->text || column->type != COLUMN_CATEGORY) return;
+    const Words *words = &place.table->text[place.index].words;
+    int32_t loner = -1;
+    for (int32_t i = 0; i < words->count; i++) {
+        if (words->word[i].uses >= COMMON_USES) continue;
+        if (words->word[i].uses > 1 || loner >= 0) return;
+        loner = i;
+    }
+    if (loner >= 0 && words->count > 2)
+        text_add(notes, "%s:%ld: '%.60s' occurs only here in column %s; check its spelling\n",
+                 place.table->name, (long)words->word[loner].line, words_text(words, loner),
+                 column->name);
+}
+
+static void note_slips(const Dataset *dataset, const Encoding *encoding, Text *notes) {
+    for (int i = 0; i <= encoding->features; i++) {
+        const Column *column = i < encoding->features ? &encoding->feature[i] : encoding->target;
+        note_twins(column, notes);
+        note_loner(dataset, column, notes);
+    }
+}
+
+static Status check_options(const DataOptions *options) {
+    if (!(options->val_split < 1)) return fail(STATUS_USAGE, "--val-split must be below 1");
+    if (options->bins > MAX_BINS) return fail(STATUS_USAGE, "--bins is at most %d", MAX_BINS);
+    if (options->fourier < 0 || options->fourier > MAX_FOURIER)
+        return fail(STATUS_USAGE, "--fourier is 0 to %d", MAX_FOURIER);
+    if (options->unscaled && (options->bins > 0 || options->fourier))
+        return fail(STATUS_USAGE, "--bins and --fourier need the encoding that --plain and a bare "
+                                  "--init turn off");
+    return STATUS_OK;
+}
+
+static Status prepare(Training *training, Partition *partition, const Dataset *dataset,
+                      const Dataset *validation, const Encoding *kept, const DataOptions *options,
+                      Text *notes) {
+    TRY(check_options(options));
+    TRY(kept ? copy_kept(&training->encoding, kept, options) : NEW(training->encoding, 1));
+    Encoding *encoding = training->encoding;
+    if (!kept) TRY(choose_columns(encoding, dataset, options, notes));
+
+    TRY(NEW(partition->strata, partition->rows));
+    TRY(NEW(partition->held_out, partition->rows));
+    TRY(NEW(partition->order, partition->rows));
+    TRY(find_strata(partition, dataset, encoding));
+    const double share =
+        options->val_split < 0 ? default_share(partition->usable) : options->val_split;
+    const int strata = encoding->task == TASK_CLASSIFY ? encoding->target->code.categories : 1;
+    if (share > 0 && !validation) TRY(hold_out(partition, strata, share, options->seed));
+
+    const Subset train = {partition->order, partition->usable - partition->held};
+    if (!kept) TRY(fit_encoding(encoding, dataset, train, options, notes));
+    encoding_describe(encoding, notes);
+    if (!kept) note_slips(dataset, encoding, notes);
+    TRY(examples_bind(&training->train, dataset, encoding, WANT_TARGETS, notes));
+    if (validation)
+        return examples_bind(&training->validate, validation, encoding, WANT_TARGETS, notes);
+    if (partition->held == 0) return STATUS_OK;
+    TRY(examples_bind(&training->validate, dataset, encoding, WANT_TARGETS, NULL));
+    examples_keep(training->train, partition->held_out, false);
+    examples_keep(training->validate, partition->held_out, true);
+    return STATUS_OK;
+}
+
+Status training_prepare(Training *training, const Dataset *dataset, const Dataset *validation,
+                        const Encoding *kept, const DataOptions *options, Text *notes) {
+    *training = (Training){0};
+    Partition partition = {.rows = dataset_rows(dataset)};
+    const Status status = prepare(training, &partition, dataset, validation, kept, options, notes);
+    free(partition.strata);
+    free(partition.held_out);
+    free(partition.order);
+    if (status) training_free(training);
+    return status;
+}
+
+void training_free(Training *training) {
+    examples_free(training->train);
+    examples_free(training->validate);
+    encoding_free(training->encoding);
+    *training = (Training){0};
+}
+
+static Status count_classes(int32_t **counts, const Examples *examples, int classes) {
+    TRY(NEW(*counts, classes));
+    const int32_t rows = examples_rows(examples).count;
+    for (int32_t row = 0; row < rows; row++) (*counts)[examples_label(examples, row)]++;
+    return STATUS_OK;
+}
+
+/* A class's name may hold an equals sign, as <=50K does, so the last one divides an item. */
+static Status parse_weights(const Encoding *encoding, const char *spec, float *weights) {
+    int listed = 0;
+    for (const char *item = spec; *item; item += *item == ',') {
+        const size_t length = strcspn(item, ",");
+        const char *equals = memrchr(item, '=', length);
+        int output = equals ? encoding->outputs : listed++;
+        for (int i = 0; equals && i < encoding->outputs; i++) {
+            const char *name = encoding_output_name(encoding, i);
+            if (strlen(name) == (size_t)(equals - item) && strncmp(name, item, strlen(name)) == 0)
+                output = i;
+        }
+        double weight = 0;
+        if (scan_number(equals ? equals + 1 : item, '.', &weight) != item + length || weight < 0 ||
+            weight > 1e30)
+            return fail(STATUS_USAGE, "--class-weights: '%.*s' has no weight from 0 to 1e30",
+                        (int)length, item);
+        if (equals && output == encoding->outputs)
+            return fail(STATUS_USAGE, "--class-weights: there is no class '%.*s'",
+                        (int)(equals - item), item);
+        if (output < encoding->outputs) weights[output] = (float)weight;
+        item += length;
+    }
+    if (listed == 0 || listed == encoding->outputs) return STATUS_OK;
+    return fail(STATUS_USAGE, "--class-weights lists %d weights for %d classes", listed,
+                encoding->outputs);
+}
+
+Status training_class_weights(const Training *training, const char *spec, float *weights) {
+    const int classes = training->encoding->outputs;
+    if (training->encoding->task != TASK_CLASSIFY)
+        return fail(STATUS_USAGE, "--class-weights needs --task classify");
+    const bool balanced = strcmp(spec, "balanced") == 0;
+    for (int i = 0; i < classes; i++) weights[i] = 1;
+    if (!balanced) TRY(parse_weights(training->encoding, spec, weights));
+    int32_t *counts = NULL;
+    TRY(count_classes(&counts, training->train, classes));
+    double total = 0;
+    for (int i = 0; i < classes; i++) {
+        if (balanced) weights[i] = counts[i] ? 1.0F / (float)counts[i] : 0;
+        total += (double)weights[i] * counts[i];
+    }
+    free(counts);
+    if (total == 0) return fail(STATUS_USAGE, "--class-weights leaves no row any weight");
+    for (int i = 0; i < classes; i++)
+        weights[i] = (float)(weights[i] / total * examples_rows(training->train).count);
+    return STATUS_OK;
+}
+
+static Status commonest_accuracy(const Training *training, const Examples *scored, double *score) {
+    int32_t *counts = NULL;
+    TRY(count_classes(&counts, training->train, training->encoding->outputs));
+    int commonest = 0;
+    for (int i = 1; i < training->encoding->outputs; i++)
+        if (counts[i] > counts[commonest]) commonest = i;
+    free(counts);
+    TRY(count_classes(&counts, scored, training->encoding->outputs));
+    *score = (double)counts[commonest] / examples_rows(scored).count;
+    free(counts);
+    return STATUS_OK;
+}
+
+static Status mean_rmse(const Training *training, const Examples *scored, double *score) {
+    const int targets = training->encoding->targets;
+    double *means = NULL;
+    TRY(NEW(means, 2 * (size_t)targets));
+    double *values = means + targets;
+    for (int32_t row = 0; row < examples_rows(training->train).count; row++) {
+        examples_targets(training->train, row, values);
+        for (int i = 0; i < targets; i++) means[i] += (values[i] - means[i]) / (row + 1);
+    }
+    const int32_t rows = examples_rows(scored).count;
+    double squares = 0;
+    for (int32_t row = 0; row < rows; row++) {
+        examples_targets(scored, row, values);
+        for (int i = 0; i < targets; i++) squares += pow(values[i] - means[i], 2);
+    }
+    free(means);
+    *score = sqrt(squares / rows / targets);
+    return STATUS_OK;
+}
+
+Status training_baseline(const Training *training, double *score) {
+    const Examples *scored = training->validate ? training->validate : training->train;
+    return training->encoding->task == TASK_CLASSIFY ? commonest_accuracy(training, scored, score)
+                                                     : mean_rmse(training, scored, score);
+}

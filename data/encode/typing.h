@@ -1,0 +1,28 @@
+/* What a column of text holds, judged from all of its cells. */
+#ifndef MLPC_DATA_ENCODE_TYPING_H
+#define MLPC_DATA_ENCODE_TYPING_H
+
+#include "data/encode/learn.h"
+
+typedef struct {
+    int32_t numbers;
+    double low, high;
+} Profile;
+
+/* Of every column, in one pass. The caller frees them. */
+Status profile_table(Profile **profiles, const Table *table);
+
+typedef struct {
+    ColumnType type;
+    const char *unusable; /* why the column cannot be an input, or NULL */
+    int32_t odd_word;     /* a word worth showing, for it may hide a column of numbers; or -1 */
+} Verdict;
+
+Status judge_column(Verdict *verdict, Place place, const char *name, const Profile *profile);
+
+bool has_fractions(Place place);
+
+/* Refuses a table whose last row sums up the others. */
+Status refuse_totals(const Table *table);
+
+#endif

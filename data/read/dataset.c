@@ -1,0 +1,188 @@
+#include "data/read/dataset.h"
+
+#include "base/grow.h"
+#include "data/read/reader.h"
+
+enum { PIECE_ROWS = 1 << 18, PIECE_CELLS = 1 << 22, MAPPED_PIECE_CELLS = 1 << 25 };
+
+typedef struct {
+    Reader main, labels;
+} Readers;
+
+static Status reader_open(Reader *reader, const char *path) {
+    Input *input = &reader->input;
+    TRY(input_open(input, path));
+    if (input->window.length == 0) return fail(STATUS_DATA, "%s: the file is empty", input->name);
+    if (is_array_file(input)) return array_file_open(reader);
+    if (strncmp(input->window.chars, "PK\3\4", 4) == 0)
+        return fail(STATUS_DATA,
+                    "%s: this is a zip archive, such as .npz or .xlsx; unzip it, or save it as CSV",
+                    input->name);
+    TRY(input_start_text(input, reader->dialect.charset));
+    return !reader->dialect.delimiter && is_libsvm(input) ? libsvm_open(reader)
+                                                          : delimited_open(reader);
+}
+
+static void reader_close(Reader *reader) {
+    if (reader->close) reader->close(reader->state);
+    input_close(&reader->input);
+}
+
+static Status readers_open(Readers *readers, const Source *source, Text *notes) {
+    const Reader blank = {.dialect = source->dialect,
+                          .model = source->model,
+                          .notes = notes,
+                          .threads = source->threads};
+    *readers = (Readers){blank, blank};
+    if (source->labels && strcmp(source->path, "-") == 0 && strcmp(source->labels, "-") == 0)
+        return fail(STATUS_USAGE, "the data and --labels cannot both be standard input");
+    TRY(reader_open(&readers->main, source->path));
+    if (!source->labels) return STATUS_OK;
+    /* --header speaks of the labels only when the data is not a table. */
+    if (readers->main.dialect.delimiter) readers->labels.dialect.header = HEADER_AUTO;
+    TRY(reader_open(&readers->labels, source->labels));
+    if (readers->main.has_labels || readers->labels.has_labels)
+        return fail(STATUS_USAGE, "a LIBSVM file holds its own labels; leave out --labels");
+    return STATUS_OK;
+}
+
+static Status read_labels(Readers *readers, Dataset *dataset, bool last) {
+    Reader *labels = &readers->labels;
+    const int32_t rows = dataset->main.rows;
+    TRY(labels->read(labels, &dataset->labels, NULL, last && rows < MAX_ROWS ? rows + 1 : rows));
+    labels->rows_read += dataset->labels.rows;
+    if (dataset->labels.rows == rows) return STATUS_OK;
+    const bool fewer = dataset->labels.rows < rows;
+    const bool header = dataset->labels.names.count > 0;
+    const char *hint = "";
+    if (fewer && header) hint = " (the labels' first line was read as a header)";
+    if (!fewer && !header && dataset->labels.text) hint = " (its first line was read as a label)";
+    return fail(STATUS_DATA, "%s has only %ld rows, and %s has more%s",
+                (fewer ? labels : &readers->main)->input.name,
+                (long)(fewer ? labels : &readers->main)->rows_read,
+                (fewer ? &readers->main : labels)->input.name, hint);
+}
+
+static Status read_piece(Readers *readers, Dataset **piece, int32_t most) {
+    Reader *reader = &readers->main;
+    TRY(NEW(*piece, 1));
+    Dataset *dataset = *piece;
+    const char *labels = readers->labels.read ? readers->labels.input.name : reader->input.name;
+    dataset->decimal = reader->dialect.decimal == ',' ? ',' : '.';
+    dataset->dates = reader->dialect.dates;
+    TRY(copy_string(&dataset->missing, reader->dialect.missing));
+    TRY(copy_string(&dataset->main.name, reader->input.name));
+    TRY(copy_string(&dataset->labels.name, labels));
+    TRY(reader->read(reader, &dataset->main, &dataset->labels, most));
+    reader->rows_read += dataset->main.rows;
+    if (reader->rows_read == 0)
+        return fail(STATUS_DATA, "%s: the file has no rows of data", reader->input.name);
+    if (!readers->labels.read) return STATUS_OK;
+    return read_labels(readers, dataset, dataset->main.rows < most);
+}
+
+Status dataset_load(Dataset **dataset, const Source *source, Text *notes) {
+    Readers readers;
+    *dataset = NULL;
+    Status status = readers_open(&readers, source, notes);
+    if (!status) status = read_piece(&readers, dataset, MAX_ROWS);
+    reader_close(&readers.main);
+    reader_close(&readers.labels);
+    if (!status) return STATUS_OK;
+    dataset_free(*dataset);
+    *dataset = NULL;
+    return status;
+}
+
+static int32_t piece_rows(const Readers *readers) {
+    const Reader *main = &readers->main;
+    if (main->whole || readers->labels.whole) return MAX_ROWS;
+    const int cells = main->mapped ? MAPPED_PIECE_CELLS : PIECE_CELLS;
+    const int32_t rows = cells / (main->columns + readers->labels.columns);
+    return rows < PIECE_ROWS ? rows : PIECE_ROWS;
+}
+
+Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
+                      Text *notes) {
+    Readers readers;
+    Status status = readers_open(&readers, source, notes);
+    const int32_t most = status ? 0 : piece_rows(&readers);
+    for (bool more = true; more && !status;) {
+        Dataset *piece = NULL;
+        status = read_piece(&readers, &piece, most);
+        if (!status && piece->main.rows > 0) status = visit(piece, context);
+        more = !status && piece->main.rows >= most;
+        dataset_free(piece);
+    }
+    reader_close(&readers.main);
+    reader_close(&readers.labels);
+    return status;
+}
+
+static Status borrow(Table *table, const char *name, int32_t rows, const Array *array) {
+    if (!array->values || array->type > CELL_F64 || array->columns < 1 ||
+        array->columns > MAX_COLUMNS)
+        return fail(STATUS_USAGE, "%s need values, a known type and 1 to %d columns", name,
+                    MAX_COLUMNS);
+    *table = (Table){
+        .rows = rows, .columns = array->columns, .type = array->type, .cells = array->values};
+    TRY(copy_string(&table->name, name));
+    return table_check_finite(table, 0, 0);
+}
+
+Status dataset_from_arrays(Dataset **dataset, int64_t rows, const Array *inputs,
+                           const Array *targets) {
+    *dataset = NULL;
+    if (rows < 1 || rows > MAX_ROWS)
+        return fail(STATUS_USAGE, "a data set has 1 to %d rows, not %ld", MAX_ROWS, (long)rows);
+    Dataset *made = NULL;
+    TRY(NEW(made, 1));
+    made->decimal = '.';
+    Status status = borrow(&made->main, "the inputs", (int32_t)rows, inputs);
+    if (!status && targets) status = borrow(&made->labels, "the targets", (int32_t)rows, targets);
+    if (status)
+        dataset_free(made);
+    else
+        *dataset = made;
+    return status;
+}
+
+void dataset_free(Dataset *dataset) {
+    if (!dataset) return;
+    table_free(&dataset->main);
+    table_free(&dataset->labels);
+    free(dataset->missing);
+    free(dataset);
+}
+
+int32_t dataset_rows(const Dataset *dataset) { return dataset->main.rows; }
+
+static uLong add_bytes(uLong crc, const void *bytes, size_t count) {
+    enum { PART = 1 << 22, LEAST = 4 * PART };
+#pragma omp parallel for ordered schedule(static, 1) num_threads(useful_threads(0, count, LEAST))
+    for (size_t at = 0; at < count; at += PART) {
+        const size_t length = count - at < PART ? count - at : PART;
+        const uLong part = crc32_z(0, (const Bytef *)bytes + at, length);
+#pragma omp ordered
+        crc = crc32_combine(crc, part, (z_off_t)length);
+    }
+    return crc;
+}
+
+static uint64_t table_checksum(const Table *table) {
+    const int32_t shape[] = {table->rows, table->columns, (int32_t)table->type};
+    const size_t rows = (size_t)table->rows;
+    const size_t cells = table->row_ends ? table->row_ends[rows - 1] : rows * table->columns;
+    uLong crc = add_bytes(0, shape, sizeof shape);
+    crc = add_bytes(crc, table->cells, cells * cell_bytes(table->type));
+    crc = add_bytes(crc, table->names.text.chars, table->names.text.length);
+    for (int i = 0; table->text && i < table->columns; i++)
+        crc = add_bytes(crc, table->text[i].words.text.chars, table->text[i].words.text.length);
+    if (!table->row_ends) return crc;
+    crc = add_bytes(crc, table->row_ends, rows * sizeof *table->row_ends);
+    return add_bytes(crc, table->indices, cells * sizeof *table->indices);
+}
+
+uint64_t dataset_fingerprint(const Dataset *dataset) {
+    return table_checksum(&dataset->main) << 32 | table_checksum(&dataset->labels);
+}

@@ -1,0 +1,57 @@
+/* Rows as the user gave them. A data set never changes once loaded, so threads may share it.
+ * Here and throughout data/, `notes` receives whole lines for the user, and may be NULL. */
+#ifndef MLPC_DATA_READ_DATASET_H
+#define MLPC_DATA_READ_DATASET_H
+
+#include "base/error.h"
+#include "base/text.h"
+#include "data/options.h"
+
+enum { MAX_ROWS = INT32_MAX, MAX_COLUMNS = 1 << 20 };
+
+typedef struct Dataset Dataset;
+typedef struct Encoding Encoding;
+
+typedef struct {
+    const char *path;   /* IDX, NPY, CSV, TSV or LIBSVM, plain or gzip; "-" is standard input */
+    const char *labels; /* a file of targets, one row for each of `path`; or NULL */
+    Dialect dialect;
+    const Encoding *model; /* the one that the data is meant for, which settles what a short file
+                              leaves open, such as whether it has a header; or NULL */
+    int threads;           /* the most that read a large table; 0 is OpenMP's default */
+} Source;
+
+Status dataset_load(Dataset **dataset, const Source *source, Text *notes);
+
+typedef enum {
+    CELL_U8,
+    CELL_I8,
+    CELL_U16,
+    CELL_I16,
+    CELL_U32,
+    CELL_I32,
+    CELL_U64,
+    CELL_I64,
+    CELL_F16,
+    CELL_F32,
+    CELL_F64,
+} CellType;
+
+typedef struct {
+    const void *values; /* [rows, columns] */
+    CellType type;
+    int columns;
+} Array;
+
+/* Borrows the arrays, which must outlive the data set. `targets` may be NULL. */
+Status dataset_from_arrays(Dataset **dataset, int64_t rows, const Array *inputs,
+                           const Array *targets);
+
+void dataset_free(Dataset *dataset);
+
+int32_t dataset_rows(const Dataset *dataset);
+
+/* Of the names and values, labels included: not of the path or the compression. */
+uint64_t dataset_fingerprint(const Dataset *dataset);
+
+#endif

@@ -1,0 +1,115 @@
+#include "data/read/table.h"
+
+#include <omp.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/floats.h"
+#include "data/read/spelling.h"
+
+#define WIDEN(Type, value_of)                                                                      \
+    _Pragma("omp simd") for (int i = 0; i < count; i++) to[i] = value_of(((const Type *)from)[i])
+
+WIDE static void widen(double *to, const void *from, CellType type, int count) {
+    switch (type) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not look inside a pragma's loop
+    case CELL_U8: WIDEN(uint8_t, (double)); break;
+    case CELL_I8: WIDEN(int8_t, (double)); break;
+    case CELL_U16: WIDEN(uint16_t, (double)); break;
+    case CELL_I16: WIDEN(int16_t, (double)); break;
+    case CELL_U32: WIDEN(uint32_t, (double)); break;
+    case CELL_I32: WIDEN(int32_t, (double)); break;
+    case CELL_U64: WIDEN(uint64_t, (double)); break;
+    case CELL_I64: WIDEN(int64_t, (double)); break;
+    case CELL_F16: WIDEN(uint16_t, half_value); break;
+    case CELL_F32: WIDEN(float, (double)); break;
+    case CELL_F64: memcpy(to, from, (size_t)count * sizeof *to); break;
+    }
+}
+
+static void read_sparse(const Table *table, int32_t row, int first, int count, double *cells) {
+    memset(cells, 0, (size_t)count * sizeof *cells);
+    const size_t end = table->row_ends[row];
+    size_t at = row ? table->row_ends[row - 1] : 0;
+    for (size_t above = end; at < above;) {
+        const size_t middle = at + (above - at) / 2;
+        if (table->indices[middle] < first)
+            at = middle + 1;
+        else
+            above = middle;
+    }
+    for (; at < end && table->indices[at] < first + count; at++)
+        cells[table->indices[at] - first] = ((const double *)table->cells)[at];
+}
+
+void table_read(const Table *table, int32_t row, int first, int count, double *cells) {
+    if (table->row_ends) {
+        read_sparse(table, row, first, count, cells);
+        return;
+    }
+    const size_t offset = ((size_t)row * table->columns + first) * cell_bytes(table->type);
+    widen(cells, (const char *)table->cells + offset, table->type, count);
+}
+
+int useful_threads(int threads, size_t work, size_t least) {
+    const size_t useful = work / least + 1;
+    if (threads < 1) threads = omp_get_max_threads();
+    return (size_t)threads < useful ? threads : (int)useful;
+}
+
+enum { CHECKED_RUN = 512 };
+
+/* `first` counts the cells row after row. */
+WIDE static bool all_in_range(const Table *table, size_t first, int count) {
+    const char *from = (const char *)table->cells + first * cell_bytes(table->type);
+    if (table->type == CELL_F32) return all_finite((const float *)from, (size_t)count);
+    double cells[CHECKED_RUN];
+    widen(cells, from, table->type, count);
+    int64_t bad = 0;
+#pragma omp simd reduction(| : bad)
+    for (int i = 0; i < count; i++) bad |= fabs(cells[i]) <= MAX_MAGNITUDE ? 0 : -1;
+    return !bad;
+}
+
+Status table_check_finite(const Table *table, int64_t rows_before, int threads) {
+    if (table->type < CELL_F16) return STATUS_OK;
+    const size_t columns = (size_t)table->columns;
+    const size_t total = (size_t)table->rows * columns;
+    size_t bad = total;
+#pragma omp parallel for reduction(min                                                             \
+                                   : bad)                                                          \
+    num_threads(useful_threads(threads, total, THREAD_CELLS))
+    for (size_t at = 0; at < total; at += CHECKED_RUN) {
+        const int count = total - at < CHECKED_RUN ? (int)(total - at) : CHECKED_RUN;
+        if (at < bad && !all_in_range(table, at, count)) bad = at;
+    }
+    if (bad == total) return STATUS_OK;
+    while (all_in_range(table, bad, 1)) bad++;
+    const bool nan = isnan(table_cell(table, (int32_t)(bad / columns), (int)(bad % columns)));
+    return fail(STATUS_DATA, "%s: row %zu, column %zu is %s; an array's values must be finite",
+                table->name, (size_t)rows_before + bad / columns + 1, bad % columns + 1,
+                nan ? "NaN" : "infinite or beyond 1e300");
+}
+
+void table_take_cells(Table *table, void *cells) {
+    if (table->mapped)
+        munmap(table->owned, table->mapped);
+    else
+        free(table->owned);
+    table->cells = table->owned = cells;
+    table->mapped = 0;
+}
+
+void table_free(Table *table) {
+    table_take_cells(table, NULL);
+    for (int i = 0; table->text && i < table->columns; i++) {
+        words_free(&table->text[i].words);
+        words_free(&table->text[i].spellings);
+    }
+    free(table->text);
+    words_free(&table->names);
+    free(table->row_ends);
+    free(table->indices);
+    free(table->name);
+    *table = (Table){0};
+}

@@ -1,0 +1,93 @@
+/* One file's cells in memory, and the data set made of one or two such tables. */
+#ifndef MLPC_DATA_READ_TABLE_H
+#define MLPC_DATA_READ_TABLE_H
+
+#include <math.h>
+#include <string.h>
+
+#include "base/floats.h"
+#include "data/read/dataset.h"
+#include "data/read/words.h"
+
+enum { THREAD_CELLS = 1 << 21 }; /* worth waking a thread for, in a quick pass over an array */
+
+typedef struct {
+    Words words;         /* the cells that are not numbers */
+    Words spellings;     /* some that are, but would not print back the same, such as 007 */
+    int32_t gaps;        /* missing cells */
+    int32_t non_numbers; /* those and the words */
+} ColumnText;
+
+typedef struct {
+    char *name; /* for messages */
+    int32_t rows;
+    int columns;
+    CellType type;
+    const void *cells; /* [rows, columns], unless sparse */
+    void *owned;       /* what to free, or to unmap if `mapped` bytes are */
+    size_t mapped;
+    bool images; /* each row has axes of its own, so no column is a likely target */
+
+    /* Delimited text. Its cells are doubles, among which a NaN is a word or a missing cell. */
+    ColumnText *text; /* [columns] */
+    Words names;      /* empty without a header */
+
+    /* Sparse rows. A column is the file's own index, so column 0 is often not in use. */
+    size_t *row_ends; /* [rows], into `indices` and `cells` */
+    int32_t *indices;
+    int first_column;
+} Table;
+
+struct Dataset {
+    Table main;
+    Table labels; /* has no columns when there is none */
+    char decimal;
+    DateOrder dates;
+    char *missing;
+};
+
+static inline size_t cell_bytes(CellType type) {
+    static const size_t BYTES[] = {[CELL_U8] = 1,  [CELL_I8] = 1,  [CELL_U16] = 2, [CELL_I16] = 2,
+                                   [CELL_U32] = 4, [CELL_I32] = 4, [CELL_U64] = 8, [CELL_I64] = 8,
+                                   [CELL_F16] = 2, [CELL_F32] = 4, [CELL_F64] = 8};
+    return BYTES[type];
+}
+
+/* Columns [first, first + count) of one row. A sparse table has zeros past its last column. */
+void table_read(const Table *table, int32_t row, int first, int count, double *cells);
+
+/* Refuses an array with a NaN or an infinity. `rows_before` the table's count in the message. */
+Status table_check_finite(const Table *table, int64_t rows_before, int threads);
+
+/* Up to `threads`, or OpenMP's default for 0, but no more than have `least` of the `work` each. */
+int useful_threads(int threads, size_t work, size_t least);
+
+/* Releases the cells, and owns these from the heap instead. */
+void table_take_cells(Table *table, void *cells);
+
+void table_free(Table *table);
+
+static inline double table_cell(const Table *table, int32_t row, int column) {
+    const size_t at = (size_t)row * table->columns + column;
+    if (table->text) return ((const double *)table->cells)[at];
+    if (table->type == CELL_F32 && !table->row_ends) return ((const float *)table->cells)[at];
+    double cell = 0;
+    table_read(table, row, column, 1, &cell);
+    return cell;
+}
+
+/* A word's number + 1 sits in the low bits of a quiet NaN, so -1 gives a missing cell. */
+static inline double cell_of_word(int32_t word) {
+    const uint64_t bits = 0x7ff8000000000000U | (uint32_t)(word + 1);
+    double cell = 0;
+    memcpy(&cell, &bits, sizeof cell);
+    return cell;
+}
+
+static inline int32_t word_of_cell(double cell) {
+    uint64_t bits = 0;
+    memcpy(&bits, &cell, sizeof bits);
+    return (int32_t)(uint32_t)bits - 1;
+}
+
+#endif

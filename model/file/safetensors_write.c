@@ -1,0 +1,115 @@
+#include "model/file/safetensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "values are stored as they are in memory");
+
+typedef struct {
+    const Format *format;
+    const char *header;
+    const Net *net;
+    const TensorGroup *groups;
+    int group_count;
+} Contents;
+
+/* Takes `shape`. False when memory ran out. */
+static bool add_tensor(json_t *header, const char *prefix, int layer, const char *part,
+                       json_t *shape, json_int_t values, json_int_t *offset) {
+    char name[TENSOR_NAME_BYTES];
+    snprintf(name, sizeof name, "%s%d.%s", prefix, 2 * layer, part);
+    const json_int_t begin = *offset;
+    *offset += values * (json_int_t)sizeof(float);
+    return !json_object_set_new(header, name,
+                                json_pack("{s:s, s:o, s:[I, I]}", "dtype", "F32", "shape", shape,
+                                          "data_offsets", begin, *offset));
+}
+
+static bool add_strings(json_t *strings, json_t *metadata) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(metadata, key, value) {
+        char *text = json_is_string(value) ? NULL : json_dumps(value, JSON_COMPACT);
+        const int failed =
+            json_object_set_new(strings, key, json_string(text ? text : json_string_value(value)));
+        free(text);
+        if (failed) return false;
+    }
+    return true;
+}
+
+/* NULL when memory ran out. Jansson keeps keys in order, which puts the checksum first. */
+static char *header_text(const Contents *contents, json_t *metadata) {
+    const Format *format = contents->format;
+    json_t *header =
+        json_pack("{s:{s:s*, s:s}}", "__metadata__", "crc32", format->checksum ? "00000000" : NULL,
+                  format->name, number_text(format->version).chars);
+    bool whole =
+        header && metadata && add_strings(json_object_get(header, "__metadata__"), metadata);
+    json_int_t offset = 0;
+    for (int g = 0; g < contents->group_count; g++)
+        for (int l = 0; whole && l < contents->net->layers; l++) {
+            const char *prefix = contents->groups[g].prefix;
+            const json_int_t in = contents->net->layer[l].in, out = contents->net->layer[l].out;
+            whole = add_tensor(header, prefix, l, "weight", json_pack("[I, I]", out, in), out * in,
+                               &offset) &&
+                    add_tensor(header, prefix, l, "bias", json_pack("[I]", out), out, &offset);
+        }
+    char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
+    json_decref(header);
+    return text;
+}
+
+typedef struct {
+    FILE *stream;
+    bool summed;
+    uLong crc;
+} Output;
+
+static void put(Output *output, const void *bytes, size_t size) {
+    if (output->summed) output->crc = crc32_z(output->crc, bytes, size);
+    fwrite(bytes, 1, size, output->stream);
+}
+
+static Status write_contents(FILE *stream, const void *context) {
+    const Contents *contents = context;
+    Output output = {stream, contents->format->checksum, 0};
+    const size_t length = strlen(contents->header);
+    const uint64_t padded = (length + 7) / 8 * 8;
+    put(&output, &padded, sizeof padded);
+    put(&output, contents->header, length);
+    put(&output, "       ", padded - length);
+    for (int g = 0; g < contents->group_count; g++)
+        for (int l = 0; l < contents->net->layers; l++) {
+            const Layer *layer = &contents->net->layer[l];
+            const float *values = contents->groups[g].values;
+            for (size_t unit = 0; unit < (size_t)layer->out; unit++)
+                put(&output, values + layer->weight + unit * layer->in_pad,
+                    layer->in * sizeof(float));
+            put(&output, values + layer->bias, layer->out * sizeof(float));
+        }
+    /* A seek fails only if the flush before it does, and that sets the stream's error flag. */
+    if (output.summed && fseek(stream, CHECKSUM_AT, SEEK_SET) == 0)
+        fprintf(stream, "%08lx", output.crc);
+    return STATUS_OK;
+}
+
+Status tensors_save(const char *path, bool overwrite, const Format *format, json_t *metadata,
+                    const Net *net, const TensorGroup *groups, int group_count) {
+    Contents contents = {format, NULL, net, groups, group_count};
+    char *header = header_text(&contents, metadata);
+    if (!header) return fail(STATUS_MEMORY, "out of memory for the header of %s", path);
+    contents.header = header;
+    const Status status =
+        strlen(header) > MAX_HEADER_BYTES
+            ? fail(STATUS_DATA, "%s: the column names and encoding pass 100 MB, the format's limit",
+                   path)
+            : file_write(path, overwrite, write_contents, &contents);
+    free(header);
+    return status;
+}

@@ -1,0 +1,238 @@
+#include "train/engine.h"
+
+#include <omp.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/floats.h"
+#include "base/grow.h"
+#include "model/net.h"
+#include "model/walk.h"
+
+/* A container may see every core and be allowed the time of a few. More threads than that would
+ * spend the allowance waiting for each other. */
+static int cores_allowed(int cores) {
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (!file) return cores;
+    char line[64] = "", *end = line;
+    const double quota = fgets(line, sizeof line, file) ? (double)strtol(line, &end, 10) : 0;
+    const double period = (double)strtol(end, NULL, 10);
+    fclose(file);
+    return quota > 0 && period > 0 ? (int)fmin(cores, ceil(quota / period)) : cores;
+}
+
+int threads_wanted(const Settings *settings) {
+    if (settings->threads) return settings->threads;
+    if (!settings->ranks) return cores_allowed(omp_get_max_threads());
+    const int each =
+        cores_allowed((int)sysconf(_SC_NPROCESSORS_ONLN)) / settings->ranks->local_count;
+    return (int)fmax(1, fmin(each, omp_get_max_threads()));
+}
+
+int threads_swap(int threads) {
+    const int before = omp_get_max_threads();
+    omp_set_num_threads(threads);
+    return before;
+}
+
+static Status default_text(Settings *settings, const char *name, Text *text) {
+    const Status status = text->failed ? fail(STATUS_MEMORY, "out of memory for the settings")
+                                       : settings_default(settings, name, text->chars);
+    text_free(text);
+    return status;
+}
+
+static Status default_hidden(Settings *settings, const int *widths, int count) {
+    Text text = {0};
+    for (int i = 0; i < count; i++) text_add(&text, i ? ",%d" : "%d", widths[i]);
+    if (!count) text_add(&text, "none");
+    return default_text(settings, "hidden", &text);
+}
+
+static Status adopt_net(const Model *model, Settings *settings) {
+    const Net *net = &model->net;
+    const char *name = settings->init ? settings->init : "the checkpoint";
+    const int inputs = net->layer[0].in, outputs = net->layer[net->layers - 1].out;
+    if (inputs != model->encoding->inputs || outputs != model->encoding->outputs)
+        return fail(STATUS_DATA, "%s has %d inputs and %d outputs, and the data has %d and %d",
+                    name, inputs, outputs, model->encoding->inputs, model->encoding->outputs);
+    Widths hidden = {.count = net->layers - 1};
+    for (int l = 0; l < hidden.count; l++) hidden.width[l] = net->layer[l].out;
+    TRY(default_hidden(settings, hidden.width, hidden.count));
+    if (memcmp(&hidden, &settings->hidden, sizeof hidden) != 0)
+        return fail(STATUS_USAGE, "%s has other hidden layers than --hidden: drop it", name);
+    return settings_default(settings, "activation", activation_names[net->activation]);
+}
+
+Status engine_net(Model *model, Settings *settings, const Defaults *defaults) {
+    if (model->params) return adopt_net(model, settings);
+    TRY(default_hidden(settings, defaults->hidden, defaults->depth));
+    TRY(settings_default(settings, "activation", defaults->relu ? "relu" : "gelu"));
+    const Widths *hidden = &settings->hidden;
+    int widths[MAX_LAYERS + 1] = {model->encoding->inputs};
+    memcpy(widths + 1, hidden->width, hidden->count * sizeof *widths);
+    widths[hidden->count + 1] = model->encoding->outputs;
+    TRY(net_layout(&model->net, widths, hidden->count + 1, settings->activation));
+    TRY(NEW(model->params, model->net.size));
+    net_init(&model->net, model->params, (uint64_t)settings->seed);
+    return STATUS_OK;
+}
+
+/* The defaults' rate and decay are AdamW's, and would barely move SGD. */
+static Status sgd_defaults(Settings *settings) {
+    if (settings_has(settings, "betas"))
+        return fail(STATUS_USAGE, "--betas is for AdamW; SGD takes --momentum");
+    TRY(settings_default(settings, "lr", "0.05"));
+    TRY(settings_default(settings, "momentum", "0.9"));
+    return settings_default(settings, "weight-decay", "0");
+}
+
+static Status adamw_defaults(Settings *settings, const Defaults *defaults) {
+    if (settings_has(settings, "momentum"))
+        return fail(STATUS_USAGE, "--momentum needs --optimizer sgd; AdamW takes --betas");
+    TRY(settings_default_number(settings, "lr", defaults->lr));
+    TRY(settings_default_number(settings, "weight-decay", defaults->weight_decay));
+    Text betas = {0};
+    text_add(&betas, "%s,%s", number_text(defaults->beta1).chars,
+             number_text(defaults->beta2).chars);
+    return default_text(settings, "betas", &betas);
+}
+
+Status engine_defaults(Settings *settings, const Defaults *defaults, Task task) {
+    TRY(settings->optim.optimizer == OPTIMIZER_SGD ? sgd_defaults(settings)
+                                                   : adamw_defaults(settings, defaults));
+    TRY(settings_default_number(settings, "clip", defaults->clip));
+    TRY(settings_default_number(settings, "dropout", defaults->dropout));
+    TRY(settings_default_number(settings, "batch", defaults->batch));
+    if (task == TASK_CLASSIFY)
+        return settings_default_number(settings, "label-smoothing", defaults->smoothing);
+    if (settings->smoothing > 0 || settings->class_weights)
+        return fail(STATUS_USAGE, "--label-smoothing and --class-weights need --task classify");
+    return STATUS_OK;
+}
+
+static bool is_path_of(const char *const *paths, const char *name) {
+    for (const char *const *path = paths; name && *path; path++)
+        if (!strcmp(name, *path)) return true;
+    return false;
+}
+
+static bool needs_a_gpu(const Settings *settings) {
+    return settings->precision != PRECISION_FP32 || settings_has(settings, "gpu") ||
+           settings->reduce != REDUCE_ORDERED ||
+           (is_path_of(cuda_paths, settings->path) && !is_path_of(cpu_paths, settings->path));
+}
+
+/* From sizes alone, for a nominal CPU: timing, or --threads, would make the bits depend on them.
+ * `products` is the weights times the rows, in each step. */
+static bool worth_a_gpu(double products, int64_t steps) {
+    const double cpu_flops = 1.5e11, cpu_step_seconds = 2e-5, gpu_start_seconds = 0.5;
+    return (double)steps * (cpu_step_seconds + 6 * products / cpu_flops) > gpu_start_seconds;
+}
+
+/* Counts only the first layer, and only as many values as the file would hold of doubles. */
+bool engine_expects_gpu(const Settings *settings, int64_t data_bytes) {
+    if (settings->device != DEVICE_AUTO) return settings->device == DEVICE_CUDA;
+    if (needs_a_gpu(settings)) return true;
+    if (settings->optim.steps || settings->init) return false;
+    const Defaults usual = defaults_choose(&(Encoding){0}, INT32_MAX, 0);
+    const int units =
+        settings_has(settings, "hidden") ? settings->hidden.width[0] : usual.hidden[0];
+    return worth_a_gpu((double)data_bytes / sizeof(double) * units,
+                       settings->epochs ? settings->epochs : usual.epochs);
+}
+
+static Status choose_device(Settings *settings, const Net *net, int64_t steps, Text *notes) {
+    if (settings->device == DEVICE_AUTO) {
+        const bool wanted =
+            cuda_paths[0] && worth_a_gpu((double)net->size * settings->batch, steps);
+        const bool gpu = needs_a_gpu(settings) || (wanted && cuda_device_count() > 0);
+        if (!gpu && cuda_paths[0])
+            text_add(notes, "running on the CPU: %s\n",
+                     wanted ? error_message() : "this job would end before a GPU had started");
+        TRY(settings_set(settings, "device", gpu ? "cuda" : "cpu"));
+    }
+    return settings_default(settings, "precision",
+                            settings->device == DEVICE_CUDA ? "bf16" : "fp32");
+}
+
+/* A launcher may show each rank only its own GPU, so a rank's number need not be its device's. */
+static Status choose_gpu(Settings *settings) {
+    if (!settings->ranks || settings->device != DEVICE_CUDA || settings_has(settings, "gpu"))
+        return STATUS_OK;
+    const int count = cuda_device_count();
+    if (count && settings->gpus > count)
+        return fail(STATUS_DEVICE, "--gpus is %d, and this machine has %d", settings->gpus, count);
+    settings->gpu = count ? settings->ranks->local_rank % count : 0;
+    return STATUS_OK;
+}
+
+static void describe_shares(const Plan *plan, const Settings *settings, Text *notes) {
+    const int ranks = settings->ranks->count, parts = tree_parts(plan->batch, plan->micro_batch);
+    const int each = tree_share(parts, 0, ranks).end, busy = tree_parts(parts, each);
+    text_add(notes, "%d ranks, each with up to %d of a step's %d micro-batches of %d rows\n", ranks,
+             each, parts, plan->micro_batch);
+    if (busy < ranks)
+        text_add(notes, "%d of them would be as fast: a step has too few micro-batches\n", busy);
+}
+
+static Status open_backend(Backend **backend, Settings *settings, const Model *model,
+                           const float *class_weights, Text *notes) {
+    const Ranks *ranks = settings->ranks;
+    const int share = tree_share(settings->batch, 0, ranks_count(ranks)).end;
+    TRY(settings_default_number(settings, "micro-batch", share));
+    const int micro_batch = (int)fmin(settings->micro_batch, settings->batch);
+    Plan plan = {
+        .net = model->net,
+        .loss = model->encoding->task == TASK_CLASSIFY ? LOSS_CROSS_ENTROPY : LOSS_MSE,
+        .smoothing = (float)settings->smoothing,
+        .class_weights = class_weights,
+        .dropout = dropout_of(settings->dropout),
+        .rule = optim_rule(&settings->optim),
+        .batch = settings->batch,
+        .micro_batch = micro_batch,
+        .slots = walk_slots(settings->batch, micro_batch),
+        .precision = settings->precision,
+        .threads = threads_wanted(settings),
+        .gpu = settings->gpu,
+        .path = settings->path,
+    };
+    if (ranks) reducer_plan(&plan, ranks);
+    TRY(settings->device == DEVICE_CUDA ? cuda_open(backend, &plan) : cpu_open(backend, &plan));
+    const Backend *opened = *backend;
+    text_add(notes, "device: %s; precision: %s; path: %s", opened->device,
+             mlpc_get(settings, "precision"), opened->path);
+    text_add(notes, *opened->declined ? " (%s)\n" : "%s\n", opened->declined);
+    if (ranks) describe_shares(&plan, settings, notes);
+    return opened->ops.write(*backend, STATE_PARAMS, model->params);
+}
+
+Status engine_open(Backend **backend, Settings *settings, const Model *model,
+                   const float *class_weights, int64_t steps) {
+    Text notes = {0};
+    Status status = choose_device(settings, &model->net, steps, &notes);
+    if (!status) status = choose_gpu(settings);
+    if (!status) status = open_backend(backend, settings, model, class_weights, &notes);
+    return settings_say(settings, &notes, status);
+}
+
+Step engine_step(const Settings *settings, int64_t number, int rows) {
+    const uint32_t key = random_key((uint64_t)settings->seed, STREAM_DROPOUT);
+    return (Step){.rows = rows,
+                  .dropout_key = random_bits(key, (uint32_t)number),
+                  .coefs = optim_coefs(&settings->optim, number)};
+}
+
+Status engine_too_many_skips(int64_t step, int64_t in_a_row) {
+    return fail(STATUS_DIVERGED,
+                "Diverged at step %lld: the gradient was not finite for %lld steps in a row;"
+                " lower --lr",
+                (long long)step, (long long)in_a_row);
+}
+
+Status engine_read(Backend *backend, float *params, int64_t step) {
+    TRY(backend->ops.read(backend, STATE_PARAMS, params));
+    if (all_finite(params, backend->plan.net.size)) return STATUS_OK;
+    return fail(STATUS_DIVERGED, "Diverged at step %lld: a weight is not finite; lower --lr",
+                (long long)step);
+}

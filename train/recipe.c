@@ -1,0 +1,55 @@
+#include "train/recipe.h"
+
+enum { MIN_STEPS = 1500, MAX_FIELD_COLUMNS = 64, FEW_ROWS = 500, MANY_ROWS = 100000 };
+
+/* clang-format off */
+static const Defaults TABLE = {{256, 256, 256}, 3, .batch = 256, .epochs = 60, .lr = 7e-4,
+    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 2, .clip = 1, .warmup = 0.02,
+    .dropout = 0.35, .relu = true};
+
+/* So many rows are their own defence against memorising. */
+static const Defaults LONG_TABLE = {{256, 256, 256}, 3, .batch = 512, .epochs = 20, .lr = 2e-3,
+    .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 0.2, .clip = 1, .warmup = 0.02,
+    .dropout = 0.1};
+
+static const Defaults ARRAY = {{256, 128}, 2, .batch = 256, .epochs = 20, .lr = 2e-3,
+    .beta1 = 0.9, .beta2 = 0.999, .weight_decay = 0.05, .clip = 1, .warmup = 0.02,
+    .dropout = 0.1, .smoothing = 0.1};
+
+/* A function of a few coordinates needs precision, which dropout's noise would cost. */
+static const Defaults FIELD = {{128, 128, 128}, 3, .batch = 256, .epochs = 40, .lr = 1e-2,
+    .beta1 = 0.9, .beta2 = 0.99, .weight_decay = 0.01, .clip = 1, .warmup = 0.02};
+/* clang-format on */
+
+static Defaults table_recipe(Task task, int32_t rows) {
+    if (rows >= MANY_ROWS) return LONG_TABLE;
+    Defaults defaults = TABLE;
+    for (int i = 0; rows < FEW_ROWS && i < defaults.depth; i++) defaults.hidden[i] /= 2;
+    if (task == TASK_CLASSIFY) {
+        defaults.dropout = 0.4;
+        defaults.lr = 2e-3;
+        defaults.weight_decay = 1;
+    }
+    return defaults;
+}
+
+static Defaults recipe_for(const Encoding *encoding, int32_t rows) {
+    bool table = false;
+    for (int i = 0; i < encoding->features; i++) {
+        const Column *column = &encoding->feature[i];
+        if (column->type == COLUMN_NUMBER && column->code.waves) return FIELD;
+        table |= column->code.clip || column->code.categories;
+    }
+    if (table) return table_recipe(encoding->task, rows);
+    const bool narrow = encoding->features <= MAX_FIELD_COLUMNS;
+    return encoding->task == TASK_REGRESS && narrow ? FIELD : ARRAY;
+}
+
+Defaults defaults_choose(const Encoding *encoding, int32_t rows, int batch) {
+    Defaults defaults = recipe_for(encoding, rows);
+    if (batch) defaults.batch = batch;
+    const double steps = ceil((double)rows / defaults.batch);
+    defaults.epochs = (int)fmax(defaults.epochs, ceil(MIN_STEPS / steps));
+    if (encoding->task != TASK_CLASSIFY) defaults.smoothing = 0;
+    return defaults;
+}

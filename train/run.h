@@ -1,0 +1,57 @@
+/* A training run. run_open.c sets it up, train.c drives it, run.c keeps its records, and run_try.c
+ * checks what it ends with. */
+#ifndef MLPC_TRAIN_RUN_H
+#define MLPC_TRAIN_RUN_H
+
+#include "data/encode/training.h"
+#include "train/checkpoint.h"
+#include "train/engine.h"
+#include "train/folder.h"
+
+enum { SECONDS_BETWEEN_SAVES = 10 };
+
+/* A validation in progress. A checkpoint leaves it out, so a resume starts it again. */
+typedef struct {
+    int32_t rows;
+    int64_t hits;
+    double loss;
+} Validation;
+
+typedef struct mlpc_run {
+    Settings *settings;
+    Folder folder;
+    Dataset *loaded[SPLITS]; /* the data sets that the run read itself */
+    Training training;       /* its encoding is `state.model`'s */
+    int32_t rows[SPLITS];
+    Backend *backend; /* NULL for a resumed run that had finished */
+    Reducer *reducer; /* NULL unless ranks share the run */
+
+    /* The host's copy of the parameters and moments is only fresh right after it is read back. */
+    Checkpoint state;
+    Validation validation;
+    Status failure;
+
+    /* Timing sizes the calls to the back end and spaces the checkpoints. It changes no result. */
+    int call_steps[SPLITS];
+    int64_t saved_step, rows_trained;
+    double next_save, seconds;
+
+    Step steps[MAX_RUN_STEPS];
+    StepResult results[MAX_RUN_STEPS];
+} Run;
+
+/* Fails on every rank unless all have the same data, settings, weights and kind of device. */
+Status run_check_ranks_agree(const Run *run);
+
+/* One line of metrics.jsonl each. */
+Status run_log_step(Run *run, const StepResult *result);
+Status run_log_validation(Run *run);
+
+/* No step's loss shows what the last update did, so this tries the kept weights on a few rows. */
+Status run_try_model(Run *run);
+
+Status run_save_checkpoint(Run *run);
+/* The best weights, or else the latest. */
+Status run_save_model(Run *run);
+
+#endif
