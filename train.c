@@ -10,13 +10,12 @@
  * model/walk.c has what one step does; train/open.c has all that comes before the first. */
 #include "base/clock.h"
 #include "base/grow.h"
+#include "base/integers.h"
 #include "model/walk.h"
 #include "train/run.h"
 
 /* Long enough to hide a GPU's launch, short enough for Ctrl-C and a progress bar. */
 static const double CALL_SECONDS = 0.1;
-
-static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* Runs the first n of run->steps, and sizes the next call from the time that they took. It counts
  * rows, because one short batch would make full ones look fast. */
@@ -41,8 +40,8 @@ static Step plan_step(const Run *run, int64_t number) {
     const Settings *settings = run->settings;
     const int64_t epoch = (number - 1) / run->state.at.steps_per_epoch;
     const int64_t first = (number - 1) % run->state.at.steps_per_epoch * settings->batch;
-    Step step =
-        engine_step(settings, number, (int)least(settings->batch, run->rows[SPLIT_TRAIN] - first));
+    Step step = engine_step(settings, number,
+                            (int)min_int64(settings->batch, run->rows[SPLIT_TRAIN] - first));
     step.first = (int32_t)first;
     if (settings->shuffle) {
         const uint32_t key = random_key((uint64_t)settings->seed, STREAM_SHUFFLE);
@@ -77,7 +76,7 @@ static Status record_step(Run *run, const Step *step, const StepResult *result) 
         at->step % run->settings->log_every == 0)
         TRY(run_log_step(run, result));
     /* A run of a few steps cannot skip ten, so skipping most of them counts too. */
-    if (at->skipped_in_a_row < least(MAX_SKIPS_IN_A_ROW, at->steps / 2 + 1)) return STATUS_OK;
+    if (at->skipped_in_a_row < min_int64(MAX_SKIPS_IN_A_ROW, at->steps / 2 + 1)) return STATUS_OK;
     return engine_too_many_skips(at->step, at->skipped_in_a_row);
 }
 
@@ -85,10 +84,10 @@ static Status record_step(Run *run, const Step *step, const StepResult *result) 
 static Status train_some(Run *run) {
     const Position *at = &run->state.at;
     const int64_t every = run->settings->checkpoint_every;
-    int64_t n = least(run->call_steps[SPLIT_TRAIN], at->steps - at->step);
+    int64_t n = min_int64(run->call_steps[SPLIT_TRAIN], at->steps - at->step);
     if (run->rows[SPLIT_VALIDATE])
-        n = least(n, at->steps_per_epoch - at->step % at->steps_per_epoch);
-    if (every) n = least(n, every - at->step % every);
+        n = min_int64(n, at->steps_per_epoch - at->step % at->steps_per_epoch);
+    if (every) n = min_int64(n, every - at->step % every);
 
     for (int i = 0; i < n; i++) run->steps[i] = plan_step(run, at->step + i + 1);
     TRY(run_steps(run, SPLIT_TRAIN, (int)n));
@@ -130,7 +129,7 @@ static Status validate_some(Run *run) {
     const int most = (int)fmax(run->call_steps[SPLIT_VALIDATE], ranks_count(run->settings->ranks));
     int n = 0;
     for (; n < most && sums->rows < rows; n++) {
-        const int64_t taken = least(run->backend->plan.micro_batch, rows - sums->rows);
+        const int64_t taken = min_int64(run->backend->plan.micro_batch, rows - sums->rows);
         run->steps[n] = (Step){.first = sums->rows, .rows = (int32_t)taken};
         sums->rows += run->steps[n].rows;
     }

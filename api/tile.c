@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/grow.h"
+#include "base/integers.h"
 
 enum { TILE_ROWS = 96, TILE_FLOATS = 1 << 20 };
 
@@ -17,8 +18,6 @@ typedef struct {
     _Atomic Status status; /* the first failure... */
     char *message;         /* ...whose message is the failing thread's own */
 } Job;
-
-static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 Status tile_forward(const mlpc_model *model, const Tile *tile) {
     return tile->lane ? model->gpu->forward(tile->lane, (int)tile->rows)
@@ -44,7 +43,7 @@ static Status take_tiles(Job *job, Tile *tile) {
     tile->decoded = tile->values + encoding->features;
     while (!job->status &&
            (tile->first = atomic_fetch_add(&job->next, job->tile_rows)) < job->rows) {
-        tile->rows = smaller(job->tile_rows, job->rows - tile->first);
+        tile->rows = min_size(job->tile_rows, job->rows - tile->first);
         TRY(job->gpu ? work_in_lane(job, *tile) : job->work(tile, job->context));
     }
     return STATUS_OK;
@@ -66,8 +65,8 @@ Status each_tile(const mlpc_model *model, size_t rows, int threads, bool gradien
     const Net *net = &model->model.net;
     const size_t width = net->layer[0].in_pad + net->layer[net->layers - 1].out_pad;
     Lanes *gpu = gradient ? NULL : model->gpu;
-    const size_t most = gpu ? (size_t)gpu->rows : smaller(TILE_ROWS, TILE_FLOATS / width + 1);
-    Job job = {&model->model, gpu, rows, smaller(rows, most), gradient, work, .context = context};
+    const size_t most = gpu ? (size_t)gpu->rows : min_size(TILE_ROWS, TILE_FLOATS / width + 1);
+    Job job = {&model->model, gpu, rows, min_size(rows, most), gradient, work, .context = context};
     /* Even a team of one costs as much as a small net's row. */
     if (rows > most) {
 #pragma omp parallel num_threads(threads)

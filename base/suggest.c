@@ -1,11 +1,11 @@
 #include "base/suggest.h"
 
+#include "base/integers.h"
+
 #include <stdbool.h>
 #include <string.h>
 
 enum { LONGEST_NAME = 32 };
-
-static int least(int a, int b) { return a < b ? a : b; }
 
 /* Levenshtein's distance, with a swap of neighbours as one edit. */
 static int edit_distance(const char *a, const char *b) {
@@ -15,10 +15,10 @@ static int edit_distance(const char *a, const char *b) {
         for (int j = 0; j <= columns; j++) {
             int best = i + j;
             if (i && j)
-                best = least(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]),
-                             least(cost[i - 1][j], cost[i][j - 1]) + 1);
+                best = min_int(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]),
+                               min_int(cost[i - 1][j], cost[i][j - 1]) + 1);
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = least(best, cost[i - 2][j - 2] + 1);
+                best = min_int(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = best;
         }
     return cost[rows][columns];
@@ -38,7 +38,7 @@ static int distance_to(const char *typed, const char *name) {
     const bool within =
         strlen(typed) > 2 && strlen(name) > 2 && (strstr(typed, name) || strstr(name, typed));
     const int edits = 2 * edit_distance(typed, name);
-    return within ? least(edits, 3) : edits;
+    return within ? min_int(edits, 3) : edits;
 }
 
 void suggest(Suggestion *suggestion, const char *name) {

@@ -1,17 +1,17 @@
 #include "comm/tree.h"
 
-static int least(int64_t a, int64_t b) { return (int)(a < b ? a : b); }
+#include "base/integers.h"
 
 Span tree_share(int parts, int rank, int ranks) {
     const int64_t each = (parts - 1) / ranks + 1;
-    return (Span){least(rank * each, parts), least((rank + 1) * each, parts)};
+    return (Span){(int)min_int64(rank * each, parts), (int)min_int64((rank + 1) * each, parts)};
 }
 
 /* A subtree's size divides its first part's number. Only the tree's end may cut one short. */
 Span tree_subtree(int parts, Span span) {
     int64_t size = span.first ? span.first & -span.first : INT64_C(1) << 31;
-    while (least(span.first + size, parts) > span.end) size /= 2;
-    return (Span){span.first, least(span.first + size, parts)};
+    while ((int)min_int64(span.first + size, parts) > span.end) size /= 2;
+    return (Span){span.first, (int)min_int64(span.first + size, parts)};
 }
 
 int tree_closes(int parts, int floor, Span subtree) {

@@ -1,8 +1,8 @@
 #include "model/net.h"
 
-#include <string.h>
+#include "base/integers.h"
 
-static int padded(int width) { return (width + PAD - 1) / PAD * PAD; }
+#include <string.h>
 
 Status net_layout(Net *net, const int *widths, int layers, Activation activation) {
     if (layers < 1 || layers > MAX_LAYERS)
@@ -16,8 +16,8 @@ Status net_layout(Net *net, const int *widths, int layers, Activation activation
         Layer *layer = &net->layer[l];
         *layer = (Layer){.in = widths[l],
                          .out = widths[l + 1],
-                         .in_pad = padded(widths[l]),
-                         .out_pad = padded(widths[l + 1]),
+                         .in_pad = round_up(widths[l], PAD),
+                         .out_pad = round_up(widths[l + 1], PAD),
                          .weight = net->size};
         net->size += (size_t)layer->in_pad * (size_t)layer->out_pad;
     }

@@ -1,6 +1,7 @@
 #include "data/encode/examples.h"
 
 #include "base/grow.h"
+#include "base/integers.h"
 #include "data/encode/match.h"
 #include "data/encode/typing.h"
 #include "data/read/reader.h"
@@ -41,8 +42,6 @@ typedef struct {
 static int32_t source_row(const Examples *examples, int32_t row) {
     return examples->rows ? examples->rows[row] : row;
 }
-
-static int padded(int width) { return (width + PAD - 1) / PAD * PAD; }
 
 /* Shuffled rows are each a cache miss, which the processor cannot foresee. Before row `at`, this
  * asks for those up to a little past it, into the second-level cache, and returns the new count.
@@ -101,7 +100,7 @@ WIDE static void encode_side(const Examples *examples, const Side *side, const i
             x += run ? run : code_width(code);
             i += run ? run : 1;
         }
-        for (int i = width; i < padded(width); i++) *x++ = 0;
+        for (int i = width; i < round_up(width, PAD); i++) *x++ = 0;
     }
 }
 
@@ -143,7 +142,7 @@ static void describe_bytes(const void *source, int32_t *columns, float *levels) 
     const Examples *examples = source;
     const Side *side = &examples->inputs;
     const bool is_signed = examples->dataset->main.type == CELL_I8;
-    const size_t width = (size_t)padded(examples->encoding->inputs);
+    const size_t width = (size_t)round_up(examples->encoding->inputs, PAD);
     for (int i = 0; i < side->count; i++) {
         const Lookup *lookup = &side->lookup[i];
         const Code *code = &side->column[i].code;

@@ -104,7 +104,7 @@ static int count_workers(const Plan *plan) {
     const size_t products =
         (plan->net.size + GATHER_AS_WEIGHTS) * ((size_t)plan->micro_batch + UPDATE_AS_ROWS);
     const size_t useful = products / PRODUCTS_A_WORKER;
-    return greater(1, useful < (size_t)plan->threads ? (int)useful : plan->threads);
+    return max_int(1, useful < (size_t)plan->threads ? (int)useful : plan->threads);
 }
 
 static Status choose_path(Cpu *cpu, bool *fused) {

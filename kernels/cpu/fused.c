@@ -27,8 +27,9 @@ static void tile_forward_and_back(const Work *work, int row, int rows, int worke
     for (int l = net->layers - 1; l > 0; l--) {
         const int width = net->layer[l].in_pad;
         for (int column = 0; column < width; column += BLOCK_COLUMNS)
-            backward_block(
-                work, l, (Block){row, rows, column, lesser(BLOCK_COLUMNS, width - column)}, worker);
+            backward_block(work, l,
+                           (Block){row, rows, column, min_int(BLOCK_COLUMNS, width - column)},
+                           worker);
     }
 }
 
@@ -36,7 +37,7 @@ static void tile_forward_and_back(const Work *work, int row, int rows, int worke
 static Work chunk_from(const Work *whole, int row) {
     Work chunk = *whole;
     chunk.position += row;
-    chunk.rows = lesser(whole->cpu->space_rows, whole->rows - row);
+    chunk.rows = min_int(whole->cpu->space_rows, whole->rows - row);
     chunk.accumulate = row > 0;
     return chunk;
 }
@@ -54,7 +55,7 @@ static void run_part(const Work *pass, int index, int worker) {
     const Net *net = &cpu->backend.plan.net;
     part.space = &cpu->spaces[worker];
     part.position += index * cpu->part_rows;
-    part.rows = lesser(cpu->part_rows, part.rows - index * cpu->part_rows);
+    part.rows = min_int(cpu->part_rows, part.rows - index * cpu->part_rows);
     part.gradient = part_gradient(pass, index);
 
     Score score = {0};
@@ -74,7 +75,7 @@ static void group_task(const void *context, int group, int worker) {
     const Work *pass = context;
     const Cpu *cpu = pass->cpu;
     const int first = group * cpu->group_parts;
-    const int count = lesser(cpu->group_parts, pieces(pass->rows, cpu->part_rows) - first);
+    const int count = min_int(cpu->group_parts, ceil_div(pass->rows, cpu->part_rows) - first);
     float *gradients[MOST_PARTS];
     for (int i = 0; i < count; i++) {
         run_part(pass, first + i, worker);
@@ -87,8 +88,8 @@ static void group_task(const void *context, int group, int worker) {
 static void pass_in_parts(Backend *backend, Pass pass) {
     Cpu *cpu = (Cpu *)backend;
     const Work work = pass_work(cpu, pass);
-    const int parts = pieces(work.rows, cpu->part_rows);
-    const int groups = pieces(parts, cpu->group_parts);
+    const int parts = ceil_div(work.rows, cpu->part_rows);
+    const int groups = ceil_div(parts, cpu->group_parts);
     team_run(&cpu->team, groups, group_task, &work);
     float *sums[MOST_PARTS];
     for (int i = 0; i < groups; i++) sums[i] = part_gradient(&work, i * cpu->group_parts);
@@ -104,14 +105,14 @@ static void pass_in_parts(Backend *backend, Pass pass) {
 /* Equal tiles, as large as they may be with the same number for each worker. */
 static int tile_rows(const Work *chunk) {
     const int workers = chunk->cpu->team.workers;
-    const int tiles = pieces(chunk->rows, workers * TILE_ROWS) * workers;
-    return pieces(chunk->rows, tiles * TILE_STEP) * TILE_STEP;
+    const int tiles = ceil_div(chunk->rows, workers * TILE_ROWS) * workers;
+    return ceil_div(chunk->rows, tiles * TILE_STEP) * TILE_STEP;
 }
 
 static void tile_task(const void *context, int index, int worker) {
     const Work *chunk = context;
     const int rows = tile_rows(chunk);
-    tile_forward_and_back(chunk, index * rows, lesser(rows, chunk->rows - index * rows), worker);
+    tile_forward_and_back(chunk, index * rows, min_int(rows, chunk->rows - index * rows), worker);
 }
 
 /* Each tile reads every weight. When that is a trip to memory for a few rows, the workers do
@@ -120,7 +121,7 @@ static void chunk_forward_and_back(const Work *chunk) {
     const Net *net = &chunk->cpu->backend.plan.net;
     const int rows = tile_rows(chunk);
     if (rows >= FEWEST_TILE_ROWS || net->size <= CACHED_FLOATS) {
-        team_run(&chunk->cpu->team, pieces(chunk->rows, rows), tile_task, chunk);
+        team_run(&chunk->cpu->team, ceil_div(chunk->rows, rows), tile_task, chunk);
         return;
     }
     team_gather(chunk);
@@ -155,7 +156,7 @@ static int parts_of(int rows, int part_rows) {
  * parts are long, or all their gradients stay in the cache. Returns 0 otherwise. */
 static int count_parts(const Plan *plan) {
     const int long_parts = parts_of(plan->micro_batch, LONG_PART_ROWS);
-    const int short_parts = lesser(parts_of(plan->micro_batch, SHORT_PART_ROWS), ENOUGH_PARTS);
+    const int short_parts = min_int(parts_of(plan->micro_batch, SHORT_PART_ROWS), ENOUGH_PARTS);
     if (long_parts >= ENOUGH_PARTS) return plan->net.size <= CACHED_FLOATS ? long_parts : 0;
     return short_parts >= ENOUGH_PARTS / 2 && short_parts * plan->net.size <= CACHED_FLOATS
                ? short_parts
@@ -164,14 +165,14 @@ static int count_parts(const Plan *plan) {
 
 /* The largest groups that leave no worker more parts than it would have without them. */
 static int parts_in_a_group(const Cpu *cpu, int parts) {
-    const int each = pieces(parts, cpu->team.workers);
+    const int each = ceil_div(parts, cpu->team.workers);
     int group = 1;
     while (each % (2 * group) == 0 && 2 * group * cpu->part_rows <= GROUP_ROWS) group *= 2;
     return group;
 }
 
 /* The size of equal pieces of `rows` that have at most `most` each. */
-static int even_rows(int rows, int most) { return pieces(rows, pieces(rows, most)); }
+static int even_rows(int rows, int most) { return ceil_div(rows, ceil_div(rows, most)); }
 
 void fused_open(Cpu *cpu) {
     const Plan *plan = &cpu->backend.plan;
@@ -183,7 +184,7 @@ void fused_open(Cpu *cpu) {
     const int parts = count_parts(plan);
     if (parts) {
         cpu->backend.ops.fused_pass = pass_in_parts;
-        cpu->part_rows = pieces(plan->micro_batch, parts);
+        cpu->part_rows = ceil_div(plan->micro_batch, parts);
         cpu->group_parts = parts_in_a_group(cpu, parts);
         cpu->part_gradients =
             memory_scratch(memory, (size_t)(parts - 1) * net->size, sizeof(float));
@@ -192,8 +193,8 @@ void fused_open(Cpu *cpu) {
         return;
     }
     const int row_floats = net->layer[0].in_pad + 2 * (int)(net->size - net->first_bias);
-    const int most = lesser(greater(CHUNK_ROWS, cpu->team.workers * TILE_ROWS),
-                            greater(CHUNK_FLOATS / row_floats, FEWEST_TILE_ROWS));
+    const int most = min_int(max_int(CHUNK_ROWS, cpu->team.workers * TILE_ROWS),
+                             max_int(CHUNK_FLOATS / row_floats, FEWEST_TILE_ROWS));
     cpu->backend.ops.fused_pass = pass_in_chunks;
     allocate_spaces(cpu, 1, even_rows(plan->micro_batch, most));
 }

@@ -35,7 +35,7 @@ INLINE float two_to_the(float y) {
 /* The normal distribution's tail beyond a is exp(-a^2 / 2) times a polynomial in 1 / (1 + 0.28 a).
  * Past 12 it is too small to matter. */
 INLINE Activated vector_gelu(float x) {
-    const float a = float_of(lesser(bits_of(fabsf(x)), bits_of(12)));
+    const float a = float_of(min_int(bits_of(fabsf(x)), bits_of(12)));
     const float bell = two_to_the(a * a * -0.72134752F);
     const float t = 1 / FMA(0.28F, a, 1);
     float ratio = FMA(-0.105808412F, t, 0.389874701F);

@@ -3,6 +3,7 @@
 #ifndef MLPC_KERNELS_CPU_KERNELS_H
 #define MLPC_KERNELS_CPU_KERNELS_H
 
+#include "base/integers.h"
 #include "kernels/backend.h"
 #include "kernels/cpu/memory.h"
 
@@ -68,10 +69,6 @@ const Kernels *choose_kernels(void);
  * This makes the calling thread treat them as zeros, and returns the mode to restore. */
 unsigned denormals_off(void);
 void denormals_restore(unsigned mode);
-
-FORMULA int lesser(int a, int b) { return a < b ? a : b; }
-FORMULA int greater(int a, int b) { return a > b ? a : b; }
-FORMULA int pieces(int whole, int piece) { return whole / piece + (whole % piece != 0); }
 
 /* An odd number of cache lines, so that a column's elements spread over all of a cache's sets. */
 FORMULA size_t stride_for(int columns) { return (size_t)(columns | PAD); }

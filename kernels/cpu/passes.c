@@ -13,7 +13,7 @@ typedef struct {
 } Grid;
 
 static int grid_blocks(const Grid *grid) {
-    return pieces(grid->rows, grid->block_rows) * pieces(grid->columns, grid->block_columns);
+    return ceil_div(grid->rows, grid->block_rows) * ceil_div(grid->columns, grid->block_columns);
 }
 
 /* Large blocks reuse more, and small ones keep more workers busy. OpenBLAS rounds differently in
@@ -35,11 +35,11 @@ static Grid grid_of(const Work *work, int layer, int rows, int columns) {
 static Grid rows_grid(const Work *work) { return (Grid){work, 0, work->rows, 1, TASK_ROWS, 1}; }
 
 static Block grid_block(const Grid *grid, int index) {
-    const int across = pieces(grid->columns, grid->block_columns);
+    const int across = ceil_div(grid->columns, grid->block_columns);
     const int row = index / across * grid->block_rows;
     const int column = index % across * grid->block_columns;
-    return (Block){row, lesser(grid->block_rows, grid->rows - row), column,
-                   lesser(grid->block_columns, grid->columns - column)};
+    return (Block){row, min_int(grid->block_rows, grid->rows - row), column,
+                   min_int(grid->block_columns, grid->columns - column)};
 }
 
 static void run_grid(Grid grid, Task task) {

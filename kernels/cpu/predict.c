@@ -44,7 +44,7 @@ Status predictor_open(Predictor **predictor, const Net *net, const float *params
     int widest = 0;
     for (int l = 0; l < net->layers; l++) {
         const Layer *layer = &net->layer[l];
-        if (l > 0) widest = greater(widest, layer->in_pad);
+        if (l > 0) widest = max_int(widest, layer->in_pad);
         for (int unit = 0; unit < layer->out_pad; unit += PAD)
             self->kernels->pack(self->packed, params, layer, unit);
     }
@@ -55,14 +55,14 @@ Status predictor_open(Predictor **predictor, const Net *net, const float *params
 
 static int layer_tasks(const Layer *layer) {
     const bool large = (int64_t)layer->in_pad * layer->out_pad >= SHARED_WEIGHTS;
-    return large ? pieces(layer->out_pad, TASK_COLUMNS) : 1;
+    return large ? ceil_div(layer->out_pad, TASK_COLUMNS) : 1;
 }
 
 Status predictor_add_threads(Predictor *predictor, int threads) {
     int tasks = 1;
     for (int l = 0; l < predictor->net.layers; l++)
-        tasks = greater(tasks, layer_tasks(&predictor->net.layer[l]));
-    const int workers = lesser(threads, tasks);
+        tasks = max_int(tasks, layer_tasks(&predictor->net.layer[l]));
+    const int workers = min_int(threads, tasks);
     if (workers < 2) return STATUS_OK;
     Helpers *helpers = memory_zeros(&predictor->memory, 1, sizeof *helpers);
     Share *shares = memory_zeros(&predictor->memory, (size_t)workers, sizeof *shares);
@@ -109,7 +109,7 @@ static void forward_columns(const void *context, int task, int worker) {
     const Predictor *self = stage->predictor;
     const Layer *layer = &self->net.layer[stage->layer];
     const int first = task * stage->columns;
-    const Block block = {0, stage->rows, first, lesser(stage->columns, layer->out_pad - first)};
+    const Block block = {0, stage->rows, first, min_int(stage->columns, layer->out_pad - first)};
     const Product product = forward_product(layer, self->packed, stage->sums, stage->inputs, block);
     self->kernels->multiply(&product);
     if (stage->layer == self->net.layers - 1) return;

@@ -84,7 +84,7 @@ BLOCK_OF_WIDTH(64)
 
 INLINE Factor block_of_b(const Product *product, int k, int column) {
     const Factor b = product->b;
-    const size_t depth = b.outer == 1 ? b.depth : (size_t)lesser(PANEL, product->columns - column);
+    const size_t depth = b.outer == 1 ? b.depth : (size_t)min_int(PANEL, product->columns - column);
     return (Factor){b.at + column * b.outer + k * depth, 1, depth};
 }
 
@@ -93,14 +93,14 @@ TARGET static void multiply(const Product *product) {
     static void (*const by_width[])(const Product *, const float *) = {multiply_16, multiply_32,
                                                                        multiply_48, multiply_64};
     _Static_assert(PAD == 16 && PANEL <= 64, "every width has a function");
-    const int block_depth = pieces(product->depth, pieces(product->depth, BLOCK_DEPTH));
+    const int block_depth = ceil_div(product->depth, ceil_div(product->depth, BLOCK_DEPTH));
     Product block = *product;
     for (int k = 0; k < product->depth; k += block_depth) {
-        block.depth = lesser(block_depth, product->depth - k);
+        block.depth = min_int(block_depth, product->depth - k);
         block.a.at = product->a.at + k * block.a.depth;
         const int next_k = k + block_depth < product->depth ? k + block_depth : 0;
         for (int column = 0; column < product->columns; column += PANEL) {
-            const int columns = lesser(PANEL, product->columns - column);
+            const int columns = min_int(PANEL, product->columns - column);
             block.c = matrix_from(product->c, 0, column);
             block.start = k ? block.c : optional_from(product->start, 0, column);
             block.b = block_of_b(product, k, column);
@@ -140,7 +140,7 @@ TARGET static void pack(float *packed, const float *params, const Layer *layer, 
     const size_t in = (size_t)layer->in_pad;
     const int first = unit / PANEL * PANEL;
     const Matrix panel = {packed + layer->weight + first * in,
-                          lesser(PANEL, layer->out_pad - first)};
+                          min_int(PANEL, layer->out_pad - first)};
     for (int input = 0; input < layer->in_pad; input += PAD) {
         const Matrix square = matrix_from(panel, input, unit - first);
         for (int r = 2 * PAD; r < 3 * PAD && input + r < layer->in_pad; r++)

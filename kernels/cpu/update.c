@@ -9,7 +9,6 @@ typedef struct {
 } Sum;
 
 static int spans(size_t n) { return (int)((n + SPAN - 1) / SPAN); }
-static size_t span_length(size_t n, size_t first) { return n - first < SPAN ? n - first : SPAN; }
 
 void add_in_pairs(const Cpu *cpu, float *const *arrays, int count, size_t first, size_t n) {
     for (int apart = 1; apart < count; apart *= 2)
@@ -21,7 +20,7 @@ static void add_task(const void *context, int span, int worker) {
     (void)worker;
     const Sum *sum = context;
     const size_t first = (size_t)span * SPAN;
-    add_in_pairs(sum->cpu, sum->arrays, sum->count, first, span_length(sum->n, first));
+    add_in_pairs(sum->cpu, sum->arrays, sum->count, first, min_size(SPAN, sum->n - first));
 }
 
 void team_add(Cpu *cpu, float *const *arrays, int count, size_t n) {
@@ -33,7 +32,7 @@ static void squares_task(const void *context, int span, int worker) {
     const Cpu *cpu = context;
     const size_t first = (size_t)span * SPAN;
     cpu->span_squares[span] = cpu->kernels->sum_of_squares(
-        cpu->slots[0] + first, span_length(cpu->backend.plan.net.size, first));
+        cpu->slots[0] + first, min_size(SPAN, cpu->backend.plan.net.size - first));
 }
 
 /* The order of the additions depends on the number of parameters alone. */

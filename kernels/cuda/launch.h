@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "base/integers.h"
 #include "kernels/backend.h"
 
 typedef struct {
@@ -59,10 +60,6 @@ enum { MAX_SHARED_BYTES = 227 * 1024 }; /* for one block on Hopper */
 
 /* Where a kernel gave up on a barrier: a layer, counted from 1, or this. */
 enum { STALLED_IN_EXCHANGE = -1 };
-
-FORMULA int ceil_div(int64_t count, int64_t unit) { return (int)((count + unit - 1) / unit); }
-FORMULA int min_int(int a, int b) { return a < b ? a : b; }
-FORMULA int max_int(int a, int b) { return a > b ? a : b; }
 
 typedef struct {
     Activation activation;
