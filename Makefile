@@ -32,7 +32,7 @@ CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(HOPPER_ARCH)
 $(BUILD)/kernels/cuda/hopper/%: CUDA_ARCH = $(HOPPER_ARCH)
 
 SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data/read data/encode model model/file \
-                                           optim train kernels/cpu))
+                                           optim predict train train/settings kernels/cpu))
 ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 SOURCES := $(filter-out comm/no_cuda.c,$(SOURCES)) \

@@ -8,11 +8,12 @@
  * first has a folder. They need agree only on what clocks and callbacks decide.
  *
  * model/walk.c has what one step does; train/open.c has all that comes before the first. */
+#include "train.h"
+
 #include "base/clock.h"
 #include "base/grow.h"
 #include "base/integers.h"
 #include "model/walk.h"
-#include "train/run.h"
 
 /* Long enough to hide a GPU's launch, short enough for Ctrl-C and a progress bar. */
 static const double CALL_SECONDS = 0.1;
@@ -176,7 +177,7 @@ static bool checkpoint_due(const Run *run) {
 }
 
 static bool goes_on(const Run *run, mlpc_callback callback, void *context) {
-    const mlpc_progress progress = mlpc_run_progress(run);
+    const mlpc_progress progress = run_progress(run);
     return !callback || callback(&progress, context);
 }
 
@@ -206,10 +207,9 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
     return run_save_checkpoint(run);
 }
 
-mlpc_status mlpc_train(Run *run, mlpc_callback callback, void *context) {
-    if (!run) return (mlpc_status)fail(STATUS_USAGE, "mlpc_train was given NULL");
-    if (run->failure) return (mlpc_status)fail(run->failure, "this run has already failed");
+Status run_train(Run *run, mlpc_callback callback, void *context) {
+    if (run->failure) return fail(run->failure, "this run has already failed");
     if (!run->state.at.finished)
         run->failure = ranks_settle(run->settings->ranks, train(run, callback, context));
-    return (mlpc_status)run->failure;
+    return run->failure;
 }

@@ -1,10 +1,6 @@
-/* Joining ranks, and checking that they were all given the same run. */
-#include <string.h>
-#include <zlib.h>
-
-#include "api/options.h"
+#include "api/api.h"
 #include "base/grow.h"
-#include "train/run.h"
+#include "train/settings/settings.h"
 
 static Status new_ranks(Ranks **ranks, const Settings *settings, mlpc_watch watch) {
     TRY(NEW(*ranks, 1));
@@ -22,11 +18,11 @@ static mlpc_status keep_if_joined(Ranks **ranks, Status status) {
 }
 
 mlpc_status mlpc_join_launcher(Ranks **ranks, const Settings *settings, mlpc_watch watch) {
-    *ranks = NULL;
+    REQUIRE_EMPTIED(ranks);
     int launched = 0;
     Status status = ranks_launched(&launched);
     if (status || launched == 1) return (mlpc_status)status;
-    if (settings_has(settings, "gpus"))
+    if (settings_has(settings_or_none(settings), "gpus"))
         return (mlpc_status)fail(STATUS_USAGE, "the launcher has started the ranks: drop --gpus");
     status = new_ranks(ranks, settings, watch);
     return keep_if_joined(ranks, status ? status : ranks_join_mpi(*ranks, launched));
@@ -34,6 +30,8 @@ mlpc_status mlpc_join_launcher(Ranks **ranks, const Settings *settings, mlpc_wat
 
 mlpc_status mlpc_join_sockets(Ranks **ranks, int rank, int count, const int *sockets,
                               const Settings *settings, mlpc_watch watch) {
+    REQUIRE_EMPTIED(ranks);
+    REQUIRE(sockets);
     const Status status = new_ranks(ranks, settings, watch);
     return keep_if_joined(ranks,
                           status ? status : ranks_join_sockets(*ranks, rank, count, sockets));
@@ -44,69 +42,5 @@ void mlpc_ranks_free(Ranks *ranks) {
     free(ranks);
 }
 
-void mlpc_set_ranks(Settings *settings, Ranks *ranks) { settings->ranks = ranks; }
-int mlpc_rank(const Ranks *ranks) { return ranks ? ranks->rank : 0; }
+int mlpc_rank(const Ranks *ranks) { return ranks_own(ranks); }
 bool mlpc_ranks_lost(const Ranks *ranks) { return ranks && ranks->lost; }
-
-/* ---- Agreement ---- */
-
-static uint32_t checksum(const void *bytes, size_t count) {
-    return bytes ? (uint32_t)crc32_z(1, bytes, count) : 0;
-}
-
-static uint32_t text_checksum(const char *text) { return checksum(text, text ? strlen(text) : 0); }
-
-/* The first that differs is reported, so each comes before those that follow from it. */
-enum { MAX_CLAIMS = MAX_OPTIONS + 8 };
-typedef struct {
-    int count;
-    const char *what[MAX_CLAIMS], *name[MAX_CLAIMS];
-    uint32_t sum[MAX_CLAIMS];
-} Claims;
-
-static void claim(Claims *claims, const char *what, const char *name, uint32_t sum) {
-    claims->what[claims->count] = what;
-    claims->name[claims->count] = name;
-    claims->sum[claims->count++] = sum;
-}
-
-static void list_claims(Claims *claims, const Run *run) {
-    const Checkpoint *state = &run->state;
-    claim(claims, "another version of mlpc", "", text_checksum(MLPC_VERSION));
-    claim(claims, "other training data", "", checksum(&state->at.data_print, sizeof(int64_t)));
-    claim(claims, "other validation data", "", checksum(&state->at.val_print, sizeof(int64_t)));
-    for (const Option *option = options; option->about.name; option++)
-        if (option->role != ROLE_CALL && option->kind != KIND_PATH)
-            claim(claims, "another --", option->about.name,
-                  text_checksum(mlpc_get(run->settings, option->about.name)));
-    claim(claims, "another checkpoint", "", checksum(&state->at, sizeof state->at));
-    claim(claims, "other weights", "",
-          checksum(state->model.params, state->model.net.size * sizeof(float)));
-    /* Each rank makes the update itself, so all must round alike. A CPU's name ends in its vectors.
-     */
-    const char *device = run->backend->device, *comma = strrchr(device, ',');
-    claim(claims, "another kind of device", "", text_checksum(comma ? comma : device));
-    claim(claims, "another kernel path", "", text_checksum(run->backend->path));
-}
-
-static Status compare(const Claims *claims, uint32_t (*sums)[MAX_CLAIMS], Ranks *ranks) {
-    memcpy(sums[ranks->rank], claims->sum, sizeof *sums);
-    TRY(ranks_gather(ranks, sums, ranks->count, sizeof *sums));
-    for (int i = 0; i < claims->count; i++)
-        for (int rank = 1; rank < ranks->count; rank++)
-            if (sums[rank][i] != sums[0][i])
-                return fail(STATUS_DATA, "rank %d has %s%s than rank 0: give every rank the same",
-                            rank, claims->what[i], claims->name[i]);
-    return STATUS_OK;
-}
-
-Status run_check_ranks_agree(const Run *run) {
-    Ranks *ranks = run->settings->ranks;
-    Claims claims = {0};
-    list_claims(&claims, run);
-    uint32_t(*sums)[MAX_CLAIMS] = NULL;
-    TRY(NEW(sums, ranks->count));
-    const Status status = compare(&claims, sums, ranks);
-    free(sums);
-    return status;
-}

@@ -1,35 +1,12 @@
 #include <fcntl.h>
-#include <limits.h>
+#include <getopt.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/suggest.h"
 #include "cli/cli.h"
-
-int complain(int code, const char *format, ...) {
-    const int rank = mlpc_rank(joined_ranks);
-    if (rank && !mlpc_ranks_lost(joined_ranks)) return code;
-    char message[2 * PATH_MAX]; /* written at once, as ranks share the stream */
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    if (rank)
-        fprintf(stderr, "mlpc on rank %d: %s\n", rank, message);
-    else
-        fprintf(stderr, "mlpc: %s\n", message);
-    return code;
-}
-
-int exit_code(mlpc_status status) {
-    if (status == MLPC_OK) return EXIT_SUCCESS;
-    return complain(status == MLPC_USAGE ? EXIT_USAGE : EXIT_FAILURE, "%s", mlpc_error());
-}
-
-void log_to(const char *lines, void *stream) { fputs(lines, stream); }
 
 static const mlpc_option *find_option(const char *name) {
     const mlpc_option *option = NULL;
@@ -49,45 +26,63 @@ static int refuse_flag(const Command *command, const char *name) {
                     command->name);
 }
 
-/* Reads "--name", "--name value" or "--name=value" at *word, and moves to the last word used. */
-static int read_flag(const Command *command, mlpc_settings *settings, char ***word) {
-    char *name = **word + strspn(**word, "-"), *equals = strchr(name, '=');
+/* `word` is the flag as it was typed. getopt takes any unique prefix for a flag, but we refuse one,
+ * since it would change its meaning when an option is added. */
+static int set_flag(const Command *command, mlpc_settings *settings, char *word,
+                    const char *value) {
+    char *name = word + strspn(word, "-"), *equals = strchr(name, '=');
     if (equals) *equals = '\0';
     const mlpc_option *option = find_option(name);
     if (!option || !(option->commands & command->bit)) return refuse_flag(command, name);
-    if (!option->value) {
-        if (equals) return complain(EXIT_USAGE, "--%s takes no value", name);
-        return exit_code(mlpc_set(settings, name, "yes"));
-    }
-    const char *value = equals ? equals + 1 : *++*word;
-    if (!value || (!equals && !strncmp(value, "--", 2)))
+    if (!option->value && equals) return complain(EXIT_USAGE, "--%s takes no value", name);
+    if (option->value && (!value || (!equals && !strncmp(value, "--", 2))))
         return complain(EXIT_USAGE, "--%s needs a value: %s", name, option->value);
-    return exit_code(mlpc_set(settings, name, value));
+    return exit_code(mlpc_set(settings, name, option->value ? value : "yes"));
+}
+
+/* The list ends in zeros. */
+static struct option *getopt_flags(void) {
+    int count = 0;
+    while (mlpc_option_at(count)) count++;
+    struct option *flags = calloc((size_t)count + 1, sizeof *flags);
+    for (int i = 0; flags && i < count; i++) {
+        flags[i].name = mlpc_option_at(i)->name;
+        flags[i].has_arg = mlpc_option_at(i)->value ? required_argument : no_argument;
+    }
+    return flags;
+}
+
+/* Gathers the operands at the front of `argv`, over words that getopt has passed. */
+static int read_arguments(const Command *command, Call *call, int argc, char **argv) {
+    enum { OPERAND = 1 }; /* "-" below asks for operands in order, and ":" for no messages */
+    struct option *flags = getopt_flags();
+    int code = flags ? EXIT_SUCCESS : complain(EXIT_FAILURE, "out of memory");
+    for (int at = optind, got;
+         !code && (got = getopt_long_only(argc, argv, "-:", flags, NULL)) != -1; at = optind) {
+        if (got == OPERAND)
+            call->operands[call->count++] = optarg;
+        else
+            code = set_flag(command, call->settings, argv[at], got ? NULL : optarg);
+    }
+    while (optind < argc) call->operands[call->count++] = argv[optind++]; /* after "--" */
+    free(flags);
+    return code;
 }
 
 static bool asks_for_help(const char *word) {
     return !strcmp(word, "--help") || !strcmp(word, "-h");
 }
 
-/* Gathers the operands at the front of `words`, which ends in NULL. */
-static int run_command(const Command *command, mlpc_settings *settings, char **words) {
+/* `words` begins with the command's name, and ends in NULL. */
+static int run_command(const Command *command, mlpc_settings *settings, int count, char **words) {
     for (char **word = words; *word && strcmp(*word, "--") != 0; word++)
         if (asks_for_help(*word)) {
             print_help(command);
             return EXIT_SUCCESS;
         }
-    Call call = {settings, words, 0};
-    bool flags = true;
-    for (char **word = words; *word; word++) {
-        if (flags && !strcmp(*word, "--")) {
-            flags = false;
-        } else if (flags && (*word)[0] == '-' && (*word)[1]) {
-            const int code = read_flag(command, settings, &word);
-            if (code) return code;
-        } else {
-            words[call.count++] = *word;
-        }
-    }
+    Call call = {settings, words + 1, 0};
+    const int code = read_arguments(command, &call, count, words);
+    if (code) return code;
     if (call.count < command->least || call.count > command->most)
         return complain(EXIT_USAGE, "too %s arguments; the usage is\n%s",
                         call.count < command->least ? "few" : "many", command->usage);
@@ -112,7 +107,7 @@ static int refuse_command(const char *name) {
     return complain(EXIT_USAGE, "unknown command '%s'; see mlpc --help", name);
 }
 
-static int dispatch(char **words) {
+static int dispatch(int count, char **words) {
     const char *first = words[0];
     if (!first) {
         print_overview(stderr);
@@ -123,7 +118,7 @@ static int dispatch(char **words) {
         mlpc_settings *settings = NULL;
         if (mlpc_settings_new(&settings)) return exit_code(MLPC_MEMORY);
         mlpc_set_log(settings, log_to, stderr);
-        const int code = run_command(command, settings, words + 1);
+        const int code = run_command(command, settings, count, words);
         mlpc_settings_free(settings);
         return code;
     }
@@ -159,7 +154,7 @@ int main(int argc, char **argv) {
     hold_closed_streams();
     signal(SIGBUS, on_bus_error); /* large files are mapped */
     signal(SIGXFSZ, SIG_IGN);     /* a file size limit then fails the write, like a full disk */
-    const int code = dispatch(argv + (argc > 0));
+    const int code = dispatch(argc - 1, argv + (argc > 0));
     if (!code && (fflush(stdout) != 0 || ferror(stdout)))
         return complain(EXIT_FAILURE, "cannot write the output: %m");
     return code;

@@ -18,8 +18,6 @@ enum {
     TICK_MICROSECONDS = 1000000 / TICKS_A_SECOND,
 };
 
-mlpc_ranks *joined_ranks;
-
 /* ---- The watchdog, for calls into MPI, NCCL and CUDA that may never return ---- */
 
 static atomic_llong ticks_left; /* ticks, unlike a clock, stand still while a job is suspended */

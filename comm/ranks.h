@@ -8,6 +8,8 @@
 
 #include "comm/link.h"
 
+enum { DEFAULT_TIMEOUT = 300 };
+
 /* As mlpc_watch. */
 typedef void (*Watch)(double seconds, const char *what);
 
@@ -22,6 +24,7 @@ typedef struct mlpc_ranks {
     bool lost;      /* a rank did not answer, so no more can be said */
 } Ranks;
 
+static inline int ranks_own(const Ranks *ranks) { return ranks ? ranks->rank : 0; }
 static inline int ranks_count(const Ranks *ranks) { return ranks ? ranks->count : 1; }
 
 /* How many processes a launcher started; 1 if none did. */

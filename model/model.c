@@ -4,7 +4,6 @@
 
 #include "base/grow.h"
 #include "model/net.h"
-#include "train/checkpoint.h"
 
 /* No checksum, so that other tools may change the weights and keep the metadata. */
 static const Format format = {.name = "mlpc_model", .version = 1};
@@ -58,21 +57,11 @@ Status model_read(Model *model, TensorFile *file, bool groups) {
     return read_encoding(model, file);
 }
 
-static Status read_any(Model *model, TensorFile *file) {
-    if (tensors_text(file, "mlpc_checkpoint")) return checkpoint_read_model(model, file);
+Status model_read_file(Model *model, TensorFile *file) {
     if (!tensors_text(file, format.name) && !tensors_text(file, "encoding"))
         return read_weights(model, file, ACTIVATION_GELU, false);
     TRY(tensors_check(file, &format));
     return model_read(model, file, false);
-}
-
-Status model_load(Model *model, const char *path) {
-    *model = (Model){0};
-    TensorFile file;
-    Status status = tensors_open(&file, path);
-    if (!status) status = read_any(model, &file);
-    tensors_close(&file);
-    return status;
 }
 
 void model_free(Model *model) {

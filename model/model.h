@@ -14,8 +14,8 @@ typedef struct {
 extern const char *const activation_names[];
 
 Status model_save(const Model *model, const char *path, bool overwrite);
-/* Free the model even if this fails. */
-Status model_load(Model *model, const char *path);
+/* From a model file or a bare state_dict. Free the model even if this fails. */
+Status model_read_file(Model *model, TensorFile *file);
 void model_free(Model *model);
 
 /* What checkpoints share with model files. The metadata is NULL when memory runs out. */

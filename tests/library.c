@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "api/model.h"
+#include "predict/loaded.h"
 #include "tests/unit.h"
 
 mlpc_settings *settings_of(const char *words) {

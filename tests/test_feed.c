@@ -3,8 +3,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "api/model.h"
 #include "base/random.h"
+#include "data/encode/examples.h"
+#include "predict/loaded.h"
 #include "tests/library.h"
 #include "tests/problem.h"
 #include "tests/shell.h"

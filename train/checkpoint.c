@@ -77,6 +77,7 @@ static bool has_group(const TensorFile *file, const char *prefix) {
 }
 
 Status checkpoint_read_model(Model *model, TensorFile *file) {
+    if (!tensors_text(file, format.name)) return model_read_file(model, file);
     TRY(tensors_check(file, &format));
     TRY(model_read(model, file, true));
     if (!has_group(file, "best.")) return STATUS_OK;

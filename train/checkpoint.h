@@ -31,7 +31,7 @@ typedef struct {
 Status checkpoint_save(const Checkpoint *checkpoint, const char *path);
 /* Free the checkpoint even if this fails. */
 Status checkpoint_load(Checkpoint *checkpoint, const char *path);
-/* Only the best weights, or else the latest. */
+/* Reads any file that holds a model. A checkpoint gives its best weights, or else its latest. */
 Status checkpoint_read_model(Model *model, TensorFile *file);
 void checkpoint_free(Checkpoint *checkpoint);
 

@@ -6,20 +6,9 @@
 
 #include "base/floats.h"
 #include "base/grow.h"
+#include "base/threads.h"
 #include "model/net.h"
 #include "model/walk.h"
-
-/* A container may see every core and be allowed the time of a few. More threads than that would
- * spend the allowance waiting for each other. */
-static int cores_allowed(int cores) {
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (!file) return cores;
-    char line[64] = "", *end = line;
-    const double quota = fgets(line, sizeof line, file) ? (double)strtol(line, &end, 10) : 0;
-    const double period = (double)strtol(end, NULL, 10);
-    fclose(file);
-    return quota > 0 && period > 0 ? (int)fmin(cores, ceil(quota / period)) : cores;
-}
 
 int threads_wanted(const Settings *settings) {
     if (settings->threads) return settings->threads;
@@ -27,12 +16,6 @@ int threads_wanted(const Settings *settings) {
     const int each =
         cores_allowed((int)sysconf(_SC_NPROCESSORS_ONLN)) / settings->ranks->local_count;
     return (int)fmax(1, fmin(each, omp_get_max_threads()));
-}
-
-int threads_swap(int threads) {
-    const int before = omp_get_max_threads();
-    omp_set_num_threads(threads);
-    return before;
 }
 
 static Status default_text(Settings *settings, const char *name, Text *text) {
@@ -201,7 +184,7 @@ static Status open_backend(Backend **backend, Settings *settings, const Model *m
     TRY(settings->device == DEVICE_CUDA ? cuda_open(backend, &plan) : cpu_open(backend, &plan));
     const Backend *opened = *backend;
     text_add(notes, "device: %s; precision: %s; path: %s", opened->device,
-             mlpc_get(settings, "precision"), opened->path);
+             settings_get(settings, "precision"), opened->path);
     text_add(notes, *opened->declined ? " (%s)\n" : "%s\n", opened->declined);
     if (ranks) describe_shares(&plan, settings, notes);
     return opened->ops.write(*backend, STATE_PARAMS, model->params);

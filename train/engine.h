@@ -2,9 +2,9 @@
 #ifndef MLPC_TRAIN_ENGINE_H
 #define MLPC_TRAIN_ENGINE_H
 
-#include "api/settings.h"
 #include "model/model.h"
 #include "train/recipe.h"
+#include "train/settings/settings.h"
 
 enum { MAX_SKIPS_IN_A_ROW = 10 };
 
@@ -34,7 +34,5 @@ Status engine_too_many_skips(int64_t step, int64_t in_a_row);
 Status engine_read(Backend *backend, float *params, int64_t step);
 
 int threads_wanted(const Settings *settings);
-/* Sets the calling thread's OpenMP team size, and returns the one to put back. */
-int threads_swap(int threads);
 
 #endif

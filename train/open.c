@@ -4,9 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "api/model.h"
 #include "base/clock.h"
 #include "base/grow.h"
+#include "base/threads.h"
+#include "train/find.h"
 #include "train/run.h"
 
 /* What is only needed while opening. */
@@ -35,7 +36,7 @@ static Status check_call(const Settings *settings, const Opening *opening) {
 static Status reopen_folder(Run *run, Opening *opening) {
     Checkpoint *state = &run->state;
     const Settings *settings = run->settings;
-    const bool first = mlpc_rank(settings->ranks) == 0;
+    const bool first = ranks_own(settings->ranks) == 0;
     if (first) TRY(folder_reopen(&run->folder, settings->resume, &state->settings));
     TRY(ranks_meet(settings->ranks)); /* the others read only what rank 0 has locked */
     if (!first) TRY(folder_peek(&run->folder, settings->resume, &state->settings));
@@ -52,7 +53,7 @@ static Status store_settings(Run *run) {
 static Status open_folder(Run *run, Opening *opening) {
     const Settings *settings = run->settings;
     if (settings->resume) return reopen_folder(run, opening);
-    if (settings->out && mlpc_rank(settings->ranks) == 0) {
+    if (settings->out && ranks_own(settings->ranks) == 0) {
         TRY(store_settings(run));
         TRY(folder_create(&run->folder, settings->out, settings->overwrite, run->state.settings));
     }
@@ -262,23 +263,23 @@ static Status open_run(Run *run, Opening *opening) {
     return announce(run, opening);
 }
 
-mlpc_status mlpc_run_open(Run **run, const mlpc_data *data, const mlpc_data *validation,
-                          const Settings *settings) {
-    Opening opening = {.data = {DATASET(data), DATASET(validation)}};
-    const int threads = threads_swap(threads_wanted(settings_or_none(settings)));
+Status run_open(Run **run, const Dataset *data, const Dataset *validation,
+                const Settings *settings) {
+    Opening opening = {.data = {data, validation}};
+    const int threads = threads_swap(threads_wanted(settings));
     Status status = NEW(*run, 1);
     if (!status) status = settings_copy(&(*run)->settings, settings);
     if (!status) status = open_run(*run, &opening);
-    status = ranks_settle(settings_or_none(settings)->ranks, status);
+    status = ranks_settle(settings->ranks, status);
     threads_swap(threads);
     if (status) {
-        mlpc_run_free(*run);
+        run_free(*run);
         *run = NULL;
     }
-    return (mlpc_status)status;
+    return status;
 }
 
-void mlpc_run_free(Run *run) {
+void run_free(Run *run) {
     if (!run) return;
     const Ranks *ranks = run->reducer ? run->reducer->ranks : NULL;
     if (ranks) ranks_watch(ranks, "closing the device");
@@ -290,6 +291,6 @@ void mlpc_run_free(Run *run) {
     checkpoint_free(&run->state);
     for (Split split = 0; split < SPLITS; split++) dataset_free(run->loaded[split]);
     folder_close(&run->folder);
-    mlpc_settings_free(run->settings);
+    settings_free(run->settings);
     free(run);
 }

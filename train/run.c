@@ -1,10 +1,11 @@
 #include "train/run.h"
 
-#include "api/model.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/floats.h"
 #include "base/grow.h"
+#include "base/threads.h"
+#include "predict/score.h"
 
 /* JSON has no NaN or infinity. */
 static json_t *finite_or_null(double value) {
@@ -99,16 +100,13 @@ Status run_save_model(Run *run) {
     return run->folder.path ? model_save(&model, run->folder.model, true) : STATUS_OK;
 }
 
-mlpc_status mlpc_run_model(const Run *run, mlpc_model **model) {
-    *model = NULL;
-    if (!run) return (mlpc_status)fail(STATUS_USAGE, "mlpc_run_model was given NULL");
+Status run_model(const Run *run, LoadedModel **model) {
     Model kept;
-    const Status status = kept_model(run, &kept);
-    return (mlpc_status)(status ? status : model_publish(model, &kept));
+    TRY(kept_model(run, &kept));
+    return loaded_copy(model, &kept, threads_wanted(settings_or_none(NULL)));
 }
 
-mlpc_progress mlpc_run_progress(const Run *run) {
-    if (!run) return (mlpc_progress){.device = "", .precision = "", .path = "", .declined = ""};
+mlpc_progress run_progress(const Run *run) {
     const Position *at = &run->state.at;
     const bool classify = run->state.model.encoding->task == TASK_CLASSIFY;
     return (mlpc_progress){
@@ -127,13 +125,13 @@ mlpc_progress mlpc_run_progress(const Run *run) {
         .rows = run->rows_trained,
         .seconds = run->seconds,
         .device = run->backend ? run->backend->device : "",
-        .precision = mlpc_get(run->settings, "precision"),
+        .precision = settings_get(run->settings, "precision"),
         .path = run->backend ? run->backend->path : "",
         .declined = run->backend ? run->backend->declined : "",
     };
 }
 
-static Status summarise(const Run *run, const mlpc_model *model, mlpc_summary *summary,
+static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *summary,
                         mlpc_sink sink, void *context) {
     /* This runs on the CPU, and must not take long beside a GPU's whole run. */
     const double most_products = 1e10, least_rows = 1000, most_training_rows = 20000;
@@ -151,12 +149,10 @@ static Status summarise(const Run *run, const mlpc_model *model, mlpc_summary *s
                           (int32_t)fmin(rows, affordable), &summary->score, sink, context);
 }
 
-mlpc_status mlpc_run_score(const Run *run, const mlpc_model *model, mlpc_summary *summary,
-                           mlpc_sink sink, void *context) {
-    if (!run || !model || !summary)
-        return (mlpc_status)fail(STATUS_USAGE, "mlpc_run_score was given NULL");
+Status run_score(const Run *run, const LoadedModel *model, mlpc_summary *summary, mlpc_sink sink,
+                 void *context) {
     const int threads = threads_swap(threads_wanted(run->settings));
     const Status status = summarise(run, model, summary, sink, context);
     threads_swap(threads);
-    return (mlpc_status)status;
+    return status;
 }

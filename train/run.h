@@ -1,9 +1,10 @@
-/* A training run. run_open.c sets it up, train.c drives it, run.c keeps its records, and run_try.c
- * checks what it ends with. */
+/* A training run. open.c sets it up, train.c drives it, run.c keeps its records, and final_check.c
+ * tries the weights that it ends with. */
 #ifndef MLPC_TRAIN_RUN_H
 #define MLPC_TRAIN_RUN_H
 
 #include "data/encode/training.h"
+#include "predict/loaded.h"
 #include "train/checkpoint.h"
 #include "train/engine.h"
 #include "train/folder.h"
@@ -39,6 +40,18 @@ typedef struct mlpc_run {
     Step steps[MAX_RUN_STEPS];
     StepResult results[MAX_RUN_STEPS];
 } Run;
+
+/* Either data set may be NULL, for the files that the settings name. */
+Status run_open(Run **run, const Dataset *data, const Dataset *validation,
+                const Settings *settings);
+/* Takes NULL. */
+void run_free(Run *run);
+
+/* These three are as mlpc.h describes them. */
+mlpc_progress run_progress(const Run *run);
+Status run_model(const Run *run, LoadedModel **model);
+Status run_score(const Run *run, const LoadedModel *model, mlpc_summary *summary, mlpc_sink sink,
+                 void *context);
 
 /* Fails on every rank unless all have the same data, settings, weights and kind of device. */
 Status run_check_ranks_agree(const Run *run);

@@ -4,9 +4,9 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "api/settings.h"
 #include "tests/fuzz/fuzz.h"
 #include "train/checkpoint.h"
+#include "train/settings/settings.h"
 
 /* Mends the header's length and the checksum, or hardly a mutation would get past them. */
 static void mend(char *bytes, size_t size) {
@@ -23,6 +23,8 @@ static void mend(char *bytes, size_t size) {
     memcpy(bytes + CHECKSUM_AT, digits, CHECKSUM_DIGITS);
 }
 
+static void discard(const char *lines, void *context) { (void)lines, (void)context; }
+
 static void use_model(const char *path, Settings *settings) {
     mlpc_model *model = NULL;
     if (mlpc_model_load(&model, path, settings)) return;
@@ -30,7 +32,7 @@ static void use_model(const char *path, Settings *settings) {
     float *x = calloc(2 * (size_t)shape.inputs + (size_t)shape.outputs, sizeof *x);
     float *dx = x + shape.inputs, *y = dx + shape.inputs;
     if (x && (mlpc_predict(model, y, x, 1) || mlpc_input_gradient(model, dx, x, y, 1) ||
-              mlpc_model_describe(model, NULL, NULL)))
+              mlpc_model_describe(model, discard, NULL)))
         require("a model that loads predicts");
     free(x);
     mlpc_model_free(model);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/options.h"
 #include "base/suggest.h"
+#include "train/settings/options.h"
 
 Status option_find(const Option **option, const char *name) {
     for (*option = options; (*option)->about.name; ++*option)

@@ -1,8 +1,8 @@
 /* The table of settings, which serves parsing, --help and checkpoints. */
-#ifndef MLPC_API_OPTIONS_H
-#define MLPC_API_OPTIONS_H
+#ifndef MLPC_TRAIN_SETTINGS_OPTIONS_H
+#define MLPC_TRAIN_SETTINGS_OPTIONS_H
 
-#include "api/settings.h"
+#include "train/settings/fields.h"
 
 typedef enum {
     KIND_MARK,   /* has no field: the command reads its text */
@@ -16,19 +16,19 @@ typedef enum {
     KIND_REAL,   /* double */
     KIND_PAIR,   /* double[2] */
     KIND_WIDTHS, /* Widths */
-} Kind;
+} OptionKind;
 
 typedef enum {
     ROLE_RECIPE, /* stored, fixed once the run starts, and printed */
     ROLE_FIXED,  /* stored, and fixed once the run starts */
     ROLE_FREE,   /* stored, and may change on a resume */
     ROLE_CALL,   /* not stored */
-} Role;
+} OptionRole;
 
 typedef struct {
     mlpc_option about;
-    Role role;
-    Kind kind;
+    OptionRole role;
+    OptionKind kind;
     size_t offset; /* in Settings */
     double min, max;
     const char *preset; /* the default, where the data does not choose it */
@@ -39,6 +39,9 @@ enum { MAX_OPTIONS = 96 };
 
 /* Ends with a NULL name. */
 extern const Option options[];
+
+/* The description of option `index`; NULL if there is none. */
+const mlpc_option *option_at(int index);
 
 /* For an unknown name, suggests the nearest. */
 Status option_find(const Option **option, const char *name);

@@ -1,59 +1,19 @@
-/* Settings are set from text, through the one table in settings.c. The text is kept beside the
+/* Settings are set from text, through the one table in options.c. The text is kept beside the
  * parsed value, and is what a checkpoint stores. */
-#ifndef MLPC_API_SETTINGS_H
-#define MLPC_API_SETTINGS_H
+#ifndef MLPC_TRAIN_SETTINGS_SETTINGS_H
+#define MLPC_TRAIN_SETTINGS_SETTINGS_H
 
-#include <jansson.h>
-
-#include "comm/reduce.h"
-#include "data/read/dataset.h"
-#include "kernels/backend.h"
-#include "mlpc.h"
-#include "optim/optim.h"
-
-enum { DEFAULT_TIMEOUT = 300 };
-
-typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
-typedef enum { KEEP_LOSS, KEEP_ACCURACY, KEEP_LAST } Keep;
-
-typedef struct {
-    int count;
-    int width[MAX_LAYERS - 1];
-} Widths;
-
-/* A field is zero until it is set. Its strings point into `text`. */
-typedef struct mlpc_settings {
-    json_t *text; /* name -> value, of those that are set */
-    mlpc_log log;
-    void *log_context;
-    Ranks *ranks; /* borrowed; NULL for a lone process */
-
-    const char *data, *labels, *val, *val_labels, *out, *resume, *init;
-    Dialect dialect;
-    DataOptions columns;
-    const char *class_weights;
-    Widths hidden;
-    Activation activation;
-    int batch, micro_batch, epochs, patience;
-    Optim optim;
-    double dropout, smoothing;
-    Keep keep;
-    bool plain, shuffle, scale, overwrite;
-    int64_t seed, log_every, checkpoint_every;
-    Device device;
-    Precision precision;
-    const char *path;
-    int threads, gpu, gpus;
-    Reduction reduce;
-    double timeout;
-} Settings;
+#include "train/settings/fields.h"
 
 /* `from` may be NULL. */
 Status settings_copy(Settings **copy, const Settings *from);
+void settings_free(Settings *settings);
 /* `settings`, or empty ones in place of NULL. */
 const Settings *settings_or_none(const Settings *settings);
 
 Status settings_set(Settings *settings, const char *name, const char *value);
+/* NULL if it is not set. */
+const char *settings_get(const Settings *settings, const char *name);
 bool settings_has(const Settings *settings, const char *name);
 
 /* These three leave a setting that is already set as it is. */

@@ -1,4 +1,4 @@
-#include "api/tile.h"
+#include "predict/tile.h"
 
 #include <stdatomic.h>
 
@@ -17,14 +17,14 @@ typedef struct {
     atomic_size_t next;
     _Atomic Status status; /* the first failure... */
     char *message;         /* ...whose message is the failing thread's own */
-} Job;
+} TileJob;
 
-Status tile_forward(const mlpc_model *model, const Tile *tile) {
+Status tile_forward(const LoadedModel *model, const Tile *tile) {
     return tile->lane ? model->gpu->forward(tile->lane, (int)tile->rows)
                       : predictor_forward(model->predictor, tile->y, tile->x, tile->rows);
 }
 
-static Status work_in_lane(const Job *job, Tile tile) {
+static Status work_in_lane(const TileJob *job, Tile tile) {
     TRY(job->gpu->borrow(&tile.lane, job->gpu));
     tile.x = tile.lane->x;
     tile.y = tile.lane->y;
@@ -33,7 +33,7 @@ static Status work_in_lane(const Job *job, Tile tile) {
     return status;
 }
 
-static Status take_tiles(Job *job, Tile *tile) {
+static Status take_tiles(TileJob *job, Tile *tile) {
     const Encoding *encoding = job->model->encoding;
     const size_t own_rows = job->gpu ? 0 : job->tile_rows;
     TRY(NEW(tile->x, own_rows * (tile->in_pad * (1 + job->gradient) + tile->out_pad)));
@@ -49,7 +49,7 @@ static Status take_tiles(Job *job, Tile *tile) {
     return STATUS_OK;
 }
 
-static void join_job(Job *job) {
+static void join_job(TileJob *job) {
     const Net *net = &job->model->net;
     Tile tile = {.in_pad = net->layer[0].in_pad, .out_pad = net->layer[net->layers - 1].out_pad};
     const Status status = take_tiles(job, &tile);
@@ -60,13 +60,14 @@ static void join_job(Job *job) {
     free(tile.values);
 }
 
-Status each_tile(const mlpc_model *model, size_t rows, int threads, bool gradient, TileWork work,
+Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradient, TileWork work,
                  const void *context) {
     const Net *net = &model->model.net;
     const size_t width = net->layer[0].in_pad + net->layer[net->layers - 1].out_pad;
     Lanes *gpu = gradient ? NULL : model->gpu;
     const size_t most = gpu ? (size_t)gpu->rows : min_size(TILE_ROWS, TILE_FLOATS / width + 1);
-    Job job = {&model->model, gpu, rows, min_size(rows, most), gradient, work, .context = context};
+    TileJob job = {&model->model,     gpu, rows, min_size(rows, most), gradient, work,
+                   .context = context};
     /* Even a team of one costs as much as a small net's row. */
     if (rows > most) {
 #pragma omp parallel num_threads(threads)

@@ -1,20 +1,12 @@
-/* Prediction and input gradients on the caller's arrays. */
+#include "predict/arrays.h"
+
 #include <omp.h>
 
-#include "api/tile.h"
 #include "base/floats.h"
 #include "model/gradient.h"
+#include "predict/tile.h"
 
-/* Floats, or doubles where `wide`. With `dy`, `y` takes the gradient by x. */
-typedef struct {
-    const mlpc_model *model;
-    const void *x;
-    void *y;
-    bool wide;
-    const float *dy;
-} Call;
-
-static const double *row_values(const Call *call, const Tile *tile, size_t row) {
+static const double *row_values(const ArrayCall *call, const Tile *tile, size_t row) {
     const size_t features = (size_t)call->model->model.encoding->features;
     if (call->wide) return (const double *)call->x + row * features;
     const float *x = (const float *)call->x + row * features;
@@ -31,7 +23,7 @@ WIDE static bool scale_row(float *x, const float *values, const double *scaling,
     return all_finite(x, (size_t)count);
 }
 
-static void encode_row(const Call *call, const Tile *tile, float *x, size_t row) {
+static void encode_row(const ArrayCall *call, const Tile *tile, float *x, size_t row) {
     const Encoding *encoding = call->model->model.encoding;
     if (call->model->scaling && !call->wide) {
         const int count = encoding->features;
@@ -40,14 +32,14 @@ static void encode_row(const Call *call, const Tile *tile, float *x, size_t row)
     encoding_apply(encoding, x, row_values(call, tile, row));
 }
 
-static Status forward(const Call *call, const Tile *tile) {
+static Status forward(const ArrayCall *call, const Tile *tile) {
     for (size_t r = 0; r < tile->rows; r++)
         encode_row(call, tile, tile->x + r * tile->in_pad, tile->first + r);
     return tile_forward(call->model, tile);
 }
 
 static Status predict_tile(const Tile *tile, const void *context) {
-    const Call *call = context;
+    const ArrayCall *call = context;
     const Encoding *encoding = call->model->model.encoding;
     TRY(forward(call, tile));
     for (size_t r = 0; r < tile->rows; r++) {
@@ -61,7 +53,7 @@ static Status predict_tile(const Tile *tile, const void *context) {
 }
 
 static Status gradient_tile(const Tile *tile, const void *context) {
-    const Call *call = context;
+    const ArrayCall *call = context;
     const Encoding *encoding = call->model->model.encoding;
     TRY(forward(call, tile));
     for (size_t r = 0; r < tile->rows; r++) {
@@ -78,23 +70,9 @@ static Status gradient_tile(const Tile *tile, const void *context) {
     return STATUS_OK;
 }
 
-static mlpc_status run_call(const Call *call, size_t rows, bool gradient) {
-    if (!call->model || (rows && (!call->x || !call->y || (gradient && !call->dy))))
-        return (mlpc_status)fail(STATUS_USAGE, "a prediction was given NULL");
+Status predict_arrays(const ArrayCall *call, size_t rows) {
     const int allowed = omp_get_max_threads(), wanted = call->model->threads;
-    return (mlpc_status)each_tile(call->model, rows, wanted < allowed ? wanted : allowed, gradient,
-                                  gradient ? gradient_tile : predict_tile, call);
-}
-
-mlpc_status mlpc_predict(const mlpc_model *model, float *y, const float *x, size_t rows) {
-    return run_call(&(Call){model, x, y, false, NULL}, rows, false);
-}
-
-mlpc_status mlpc_predict_double(const mlpc_model *model, double *y, const double *x, size_t rows) {
-    return run_call(&(Call){model, x, y, true, NULL}, rows, false);
-}
-
-mlpc_status mlpc_input_gradient(const mlpc_model *model, float *dx, const float *x, const float *dy,
-                                size_t rows) {
-    return run_call(&(Call){model, x, dx, false, dy}, rows, true);
+    const bool gradient = call->dy != NULL;
+    return each_tile(call->model, rows, wanted < allowed ? wanted : allowed, gradient,
+                     gradient ? gradient_tile : predict_tile, call);
 }

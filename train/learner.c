@@ -1,11 +1,12 @@
-/* Steps on batches that the caller supplies. */
+#include "train/learner.h"
+
 #include <string.h>
 
-#include "api/model.h"
 #include "base/grow.h"
 #include "model/net.h"
 #include "model/walk.h"
 #include "train/engine.h"
+#include "train/find.h"
 
 struct mlpc_learner {
     Settings *settings;
@@ -48,7 +49,7 @@ static Status start_model(Model *model, const Settings *settings, int inputs, in
                 inputs, outputs, settings->init);
 }
 
-static Status open_learner(mlpc_learner *learner, int inputs, int outputs) {
+static Status open_learner(Learner *learner, int inputs, int outputs) {
     enum { TYPICAL_STEPS = 1000 };
     Settings *settings = learner->settings;
     if (inputs < 1 || inputs > MAX_WIDTH || outputs < 1 || outputs > MAX_WIDTH)
@@ -67,23 +68,22 @@ static Status open_learner(mlpc_learner *learner, int inputs, int outputs) {
     return engine_open(&learner->backend, settings, &learner->model, NULL, TYPICAL_STEPS);
 }
 
-mlpc_status mlpc_learner_open(mlpc_learner **learner, int inputs, int outputs,
-                              const Settings *settings) {
+Status learner_open(Learner **learner, int inputs, int outputs, const Settings *settings) {
     Status status = NEW(*learner, 1);
     if (!status) status = settings_copy(&(*learner)->settings, settings);
     if (!status) status = open_learner(*learner, inputs, outputs);
     if (status) {
-        mlpc_learner_free(*learner);
+        learner_free(*learner);
         *learner = NULL;
     }
-    return (mlpc_status)status;
+    return status;
 }
 
-void mlpc_learner_free(mlpc_learner *learner) {
+void learner_free(Learner *learner) {
     if (!learner) return;
     if (learner->backend) learner->backend->ops.close(learner->backend);
     model_free(&learner->model);
-    mlpc_settings_free(learner->settings);
+    settings_free(learner->settings);
     free(learner);
 }
 
@@ -96,7 +96,7 @@ static void copy_padded(float *to, const float *from, const int32_t *rows, int n
 }
 
 static void fill_batch(const void *source, const int32_t *rows, int n, float *x, void *y) {
-    const mlpc_learner *learner = source;
+    const Learner *learner = source;
     const Net *net = &learner->model.net;
     const Layer *first = &net->layer[0], *last = &net->layer[net->layers - 1];
     copy_padded(x, learner->batch.x, rows, n, first->in, first->in_pad);
@@ -107,8 +107,7 @@ static void fill_batch(const void *source, const int32_t *rows, int n, float *x,
             ((int32_t *)y)[i] = ((const int32_t *)learner->batch.y)[rows[i]];
 }
 
-static Status check_batch(const mlpc_learner *learner, const Loan *batch, int rows) {
-    if (!learner || !batch->x || !batch->y) return fail(STATUS_USAGE, "a step was given NULL");
+static Status check_batch(const Learner *learner, const Loan *batch, int rows) {
     const Encoding *encoding = learner->model.encoding;
     if (rows < 1 || rows > learner->settings->batch)
         return fail(STATUS_USAGE, "a step takes 1 to %d rows, as batch is set, not %d",
@@ -127,8 +126,7 @@ static int skipped_in_a_row(const Outcome *outcome) {
     return norm_is_finite(outcome->last.norm) ? 0 : outcome->skipped_before + 1;
 }
 
-/* A GPU only queues the step, and keeps its own outcome until it is asked. */
-static Status start_step(mlpc_learner *learner, Loan batch, int rows) {
+Status learner_start_step(Learner *learner, Loan batch, int rows) {
     TRY(check_batch(learner, &batch, rows));
     Backend *backend = learner->backend;
     learner->batch = batch;
@@ -141,8 +139,7 @@ static Status start_step(mlpc_learner *learner, Loan batch, int rows) {
     return walk_steps(backend, SPLIT_TRAIN, &step, &learner->outcome.last, 1);
 }
 
-static Status finish_steps(mlpc_learner *learner, float *loss) {
-    if (!learner) return fail(STATUS_USAGE, "the learner is NULL");
+Status learner_finish_steps(Learner *learner, float *loss) {
     Backend *backend = learner->backend;
     Outcome *outcome = &learner->outcome;
     const bool queued = learner->queued;
@@ -160,24 +157,8 @@ static Status finish_steps(mlpc_learner *learner, float *loss) {
     return STATUS_OK;
 }
 
-mlpc_status mlpc_learner_step(mlpc_learner *learner, const float *x, const void *y, int rows,
-                              float *loss) {
-    const Status status = start_step(learner, (Loan){.x = x, .y = y}, rows);
-    return (mlpc_status)(status ? status : finish_steps(learner, loss));
-}
-
-mlpc_status mlpc_learner_queue(mlpc_learner *learner, const float *x, const void *y, int rows,
-                               void *stream) {
-    return (mlpc_status)start_step(learner, (Loan){x, y, true, stream}, rows);
-}
-
-mlpc_status mlpc_learner_wait(mlpc_learner *learner, float *loss) {
-    return (mlpc_status)finish_steps(learner, loss);
-}
-
-mlpc_status mlpc_learner_model(mlpc_learner *learner, mlpc_model **model) {
-    *model = NULL;
-    Status status = finish_steps(learner, NULL);
-    if (!status) status = engine_read(learner->backend, learner->model.params, learner->step);
-    return (mlpc_status)(status ? status : model_publish(model, &learner->model));
+Status learner_model(Learner *learner, LoadedModel **model) {
+    TRY(learner_finish_steps(learner, NULL));
+    TRY(engine_read(learner->backend, learner->model.params, learner->step));
+    return loaded_copy(model, &learner->model, threads_wanted(settings_or_none(NULL)));
 }

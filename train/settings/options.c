@@ -1,4 +1,4 @@
-#include "api/options.h"
+#include "train/settings/options.h"
 
 #include "model/net.h"
 
@@ -145,7 +145,7 @@ const Option options[] = {
 // clang-format on
 _Static_assert(sizeof options / sizeof *options <= MAX_OPTIONS, "raise MAX_OPTIONS");
 
-const mlpc_option *mlpc_option_at(int index) {
+const mlpc_option *option_at(int index) {
     const int count = sizeof options / sizeof *options - 1;
     return index >= 0 && index < count ? &options[index].about : NULL;
 }

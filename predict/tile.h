@@ -1,9 +1,9 @@
 /* Shares rows out among threads, in tiles: on the CPU, few enough to stay in cache through the
  * whole net, and on a GPU a lane's worth. */
-#ifndef MLPC_API_TILE_H
-#define MLPC_API_TILE_H
+#ifndef MLPC_PREDICT_TILE_H
+#define MLPC_PREDICT_TILE_H
 
-#include "api/model.h"
+#include "predict/loaded.h"
 
 /* One thread's scratch, which starts as zeros, and the rows that it is to work on. */
 typedef struct {
@@ -18,10 +18,10 @@ typedef struct {
 
 typedef Status (*TileWork)(const Tile *tile, const void *context);
 
-Status each_tile(const mlpc_model *model, size_t rows, int threads, bool gradient, TileWork work,
+Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradient, TileWork work,
                  const void *context);
 
 /* From x to y. */
-Status tile_forward(const mlpc_model *model, const Tile *tile);
+Status tile_forward(const LoadedModel *model, const Tile *tile);
 
 #endif

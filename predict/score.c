@@ -1,10 +1,11 @@
-/* Prediction and scoring over a data set or a streamed file. */
+#include "predict/score.h"
+
 #include <omp.h>
 
-#include "api/tile.h"
 #include "base/floats.h"
 #include "base/grow.h"
-#include "train/engine.h"
+#include "base/threads.h"
+#include "predict/tile.h"
 
 enum { BATCH_VALUES = 1 << 22, OVERFLOWED = -2 /* in place of a class */ };
 
@@ -14,7 +15,7 @@ typedef struct {
 } Moments;
 
 typedef struct {
-    const mlpc_model *model;
+    const LoadedModel *model;
     Want want;
     mlpc_sink sink;
     void *context;
@@ -162,48 +163,35 @@ static Status scan_all(const Examples *examples, void *scan) {
     return scan_some(scan, examples, examples_rows(examples).count);
 }
 
-static Status scan_source(Scan *scan, const mlpc_data *data, const Settings *settings,
-                          Text *notes) {
+static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text *notes) {
     const Encoding *encoding = scan->model->model.encoding;
     TRY(scan_open(scan));
-    if (!data) {
-        if (!settings->data) return fail(STATUS_USAGE, "no data was given");
-        const Source source = {.path = settings->data,
-                               .labels = scan->want == WANT_TARGETS ? settings->labels : NULL,
-                               .dialect = settings->dialect,
-                               .model = encoding};
+    if (!dataset) {
+        if (!source.path) return fail(STATUS_USAGE, "no data was given");
+        if (scan->want != WANT_TARGETS) source.labels = NULL;
+        source.model = encoding;
         return examples_stream(&source, scan->want, scan_all, scan, notes);
     }
     Examples *examples = NULL;
-    TRY(examples_bind(&examples, DATASET(data), encoding, scan->want, notes));
+    TRY(examples_bind(&examples, dataset, encoding, scan->want, notes));
     const Status status = scan_all(examples, scan);
     examples_free(examples);
     return status;
 }
 
-static mlpc_status scan_data(Scan *scan, const mlpc_data *data, const Settings *settings,
-                             mlpc_score *score) {
-    if (!scan->model) return (mlpc_status)fail(STATUS_USAGE, "the model is NULL");
-    settings = settings_or_none(settings);
-    Text notes = {0};
-    const int threads = threads_swap(threads_wanted(settings));
-    const Status status = scan_source(scan, data, settings, &notes);
+Status score_data(const LoadedModel *model, const Dataset *dataset, const Source *source,
+                  mlpc_score *score, mlpc_sink sink, void *context, Text *notes) {
+    Scan scan = {.model = model,
+                 .want = score ? WANT_TARGETS : WANT_INPUTS,
+                 .sink = sink,
+                 .context = context};
+    const int threads = threads_swap(source->threads);
+    const Status status = scan_rows(&scan, dataset, *source, notes);
     threads_swap(threads);
-    return (mlpc_status)settings_say(settings, &notes, scan_close(scan, score, status));
+    return scan_close(&scan, score, status);
 }
 
-mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
-                              const Settings *settings, mlpc_sink sink, void *context) {
-    Scan scan = {.model = model, .want = WANT_INPUTS, .sink = sink, .context = context};
-    return scan_data(&scan, data, settings, NULL);
-}
-
-mlpc_status mlpc_evaluate(const mlpc_model *model, const mlpc_data *data, const Settings *settings,
-                          mlpc_score *score) {
-    return scan_data(&(Scan){.model = model, .want = WANT_TARGETS}, data, settings, score);
-}
-
-Status score_examples(const mlpc_model *model, const Examples *examples, int32_t count,
+Status score_examples(const LoadedModel *model, const Examples *examples, int32_t count,
                       mlpc_score *score, mlpc_sink sink, void *context) {
     Scan scan = {.model = model, .want = WANT_TARGETS, .sink = sink, .context = context};
     Status status = scan_open(&scan);

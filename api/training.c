@@ -1,0 +1,73 @@
+/* Runs and learners. */
+#include "api/api.h"
+#include "train.h"
+#include "train/learner.h"
+
+mlpc_status mlpc_run_open(Run **run, const mlpc_data *data, const mlpc_data *validation,
+                          const Settings *settings) {
+    REQUIRE_EMPTIED(run);
+    return (mlpc_status)run_open(run, DATASET(data), DATASET(validation),
+                                 settings_or_none(settings));
+}
+
+void mlpc_run_free(Run *run) { run_free(run); }
+
+mlpc_status mlpc_train(Run *run, mlpc_callback callback, void *context) {
+    REQUIRE(run);
+    return (mlpc_status)run_train(run, callback, context);
+}
+
+mlpc_progress mlpc_run_progress(const Run *run) {
+    if (run) return run_progress(run);
+    return (mlpc_progress){.device = "", .precision = "", .path = "", .declined = ""};
+}
+
+mlpc_status mlpc_run_model(const Run *run, mlpc_model **model) {
+    REQUIRE_EMPTIED(model);
+    REQUIRE(run);
+    return (mlpc_status)run_model(run, model);
+}
+
+mlpc_status mlpc_run_score(const Run *run, const mlpc_model *model, mlpc_summary *summary,
+                           mlpc_sink sink, void *context) {
+    REQUIRE(run);
+    REQUIRE(model);
+    REQUIRE(summary);
+    return (mlpc_status)run_score(run, model, summary, sink, context);
+}
+
+mlpc_status mlpc_learner_open(Learner **learner, int inputs, int outputs,
+                              const Settings *settings) {
+    REQUIRE_EMPTIED(learner);
+    return (mlpc_status)learner_open(learner, inputs, outputs, settings);
+}
+
+void mlpc_learner_free(Learner *learner) { learner_free(learner); }
+
+mlpc_status mlpc_learner_step(Learner *learner, const float *x, const void *y, int rows,
+                              float *loss) {
+    REQUIRE(learner);
+    REQUIRE(x);
+    REQUIRE(y);
+    const Status status = learner_start_step(learner, (Loan){.x = x, .y = y}, rows);
+    return (mlpc_status)(status ? status : learner_finish_steps(learner, loss));
+}
+
+mlpc_status mlpc_learner_queue(Learner *learner, const float *x, const void *y, int rows,
+                               void *stream) {
+    REQUIRE(learner);
+    REQUIRE(x);
+    REQUIRE(y);
+    return (mlpc_status)learner_start_step(learner, (Loan){x, y, true, stream}, rows);
+}
+
+mlpc_status mlpc_learner_wait(Learner *learner, float *loss) {
+    REQUIRE(learner);
+    return (mlpc_status)learner_finish_steps(learner, loss);
+}
+
+mlpc_status mlpc_learner_model(Learner *learner, mlpc_model **model) {
+    REQUIRE_EMPTIED(model);
+    REQUIRE(learner);
+    return (mlpc_status)learner_model(learner, model);
+}

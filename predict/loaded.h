@@ -1,0 +1,33 @@
+/* A model that is ready to predict. */
+#ifndef MLPC_PREDICT_LOADED_H
+#define MLPC_PREDICT_LOADED_H
+
+#include "kernels/cpu/predict.h"
+#include "kernels/lanes.h"
+#include "mlpc.h"
+#include "model/model.h"
+
+typedef struct mlpc_model {
+    Model model;
+    Predictor *predictor;
+    Lanes *gpu;  /* or NULL; it serves all but gradients */
+    int threads; /* the most that share the caller's arrays */
+    /* [inputs] centers, then [inputs] scales, where the encoding does nothing else; or NULL. Laid
+     * out like this they vectorise, which saves a third of an image's prediction. */
+    double *scaling;
+} LoadedModel;
+
+static inline bool only_scales(const Code *code) {
+    return code_width(code) == 1 && !code->categories && !code->clip;
+}
+
+/* Moves what `model` holds into a new model on the CPU. Free `model` even if this succeeds. */
+Status loaded_open(LoadedModel **loaded, Model *model, int threads);
+/* The same, from copies of the parameters and the encoding. */
+Status loaded_copy(LoadedModel **loaded, const Model *model, int threads);
+/* Takes NULL. */
+void loaded_free(LoadedModel *loaded);
+
+mlpc_shape loaded_shape(const LoadedModel *loaded);
+
+#endif
