@@ -6,31 +6,12 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "model/activation.h"
+#include "model/dropout.h"
+#include "model/net.h"
 #include "model/objective.h"
 #include "optim/update.h"
 
-enum {
-    MAX_LAYERS = 64,
-    MAX_RUN_STEPS = 4096, /* in one call of Ops.run */
-    PAD = 16,             /* one tensor-core tile, and one AVX-512 vector */
-};
-
-/* Widths are rounded up to PAD. The padding holds zeros, gets zero gradients and so stays zero. */
-typedef struct {
-    int in, out;
-    int in_pad, out_pad;
-    size_t weight; /* offset of [out_pad, in_pad] in a flat array */
-    size_t bias;   /* offset of [out_pad] */
-} Layer;
-
-/* A flat array holds every layer's weights, then every layer's biases. */
-typedef struct {
-    int layers;
-    Layer layer[MAX_LAYERS];
-    Activation activation;
-    size_t first_bias, size;
-} Net;
+enum { MAX_RUN_STEPS = 4096 }; /* in one call of Ops.run */
 
 /* A gradient slot is a flat array followed by PAD floats: the pass's share of the step's loss,
  * then zeros. Adding slots, here or across ranks, thus adds the losses too. */

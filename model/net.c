@@ -1,6 +1,7 @@
 #include "model/net.h"
 
 #include "base/integers.h"
+#include "base/random.h"
 
 #include <string.h>
 

@@ -1,20 +1,17 @@
 #include "tests/reference.h"
 
-#include <stdlib.h>
-#include <string.h>
+#define WITHOUT_MAIN
+#include "examples/plain_step.c" /* NOLINT(bugprone-suspicious-include): it has no header */
 
-enum { CHUNK = 1024, GROUP = 16 };
+enum { CHUNK = 128 };
 
-/* Up to CHUNK rows of a step. Every matrix has a row for each, of the padded width. */
+/* Up to CHUNK rows of a step. The plain net gets the padded widths, and so our flat layout. */
 typedef struct {
     const Plan *plan;
-    const double *params;
     const Step *step;
     bool training;
     int first, rows;
-    double *value[MAX_LAYERS + 1]; /* layer l's inputs; last, the outputs */
-    double *slope[MAX_LAYERS + 1]; /* of value[l] by the sum that it came from */
-    double *delta[MAX_LAYERS + 1]; /* of the loss by that sum; first, by the inputs */
+    Mlp mlp;
 } Chunk;
 
 void *reference_zeros(size_t count, size_t item_bytes) {
@@ -23,19 +20,11 @@ void *reference_zeros(size_t count, size_t item_bytes) {
     return zeros;
 }
 
-static size_t width_at(const Net *net, int l) {
-    return (size_t)(l > 0 ? net->layer[l - 1].out_pad : net->layer[0].in_pad);
-}
-
 double reference_activation(Activation activation, double x, double *slope) {
+    if (activation == ACTIVATION_GELU) return gelu(x, slope);
     if (activation == ACTIVATION_RELU) {
         *slope = x > 0;
         return fmax(x, 0);
-    }
-    if (activation == ACTIVATION_GELU) {
-        const double share = erfc(-x / sqrt(2)) / 2;
-        *slope = share + x * exp(-x * x / 2) / sqrt(2 * M_PI);
-        return x * share;
     }
     const double k = sqrt(8 / M_PI);
     const double sigmoid = 1 / (1 + exp(-k * (x + 0.044715 * x * x * x)));
@@ -43,193 +32,124 @@ double reference_activation(Activation activation, double x, double *slope) {
     return x * sigmoid;
 }
 
-static void forward(const Chunk *chunk, int l) {
-    const Net *net = &chunk->plan->net;
-    const Layer *layer = &net->layer[l];
-#pragma omp parallel for
-    for (int group = 0; group < chunk->rows; group += GROUP)
-        for (int unit = 0; unit < layer->out; unit++)
-            for (int r = group; r < group + GROUP && r < chunk->rows; r++) {
-                const double *w = chunk->params + layer->weight + unit * width_at(net, l);
-                const double *x = chunk->value[l] + r * width_at(net, l);
-                double sum = chunk->params[layer->bias + unit];
-#pragma omp simd reduction(+ : sum)
-                for (int i = 0; i < layer->in; i++) sum += w[i] * x[i];
-                chunk->value[l + 1][r * width_at(net, l + 1) + unit] = sum;
-            }
-}
-
-static void activate_layer(const Chunk *chunk, int l) {
+static void activate_layer(const Mlp *mlp, int l, size_t rows, const void *context) {
+    const Chunk *chunk = context;
     const Plan *plan = chunk->plan;
 #pragma omp parallel for
-    for (int r = 0; r < chunk->rows; r++) {
-        const uint32_t key = dropout_row_key(chunk->step->dropout_key, l, chunk->first + r);
-        double *value = chunk->value[l + 1] + r * width_at(&plan->net, l + 1);
-        double *slope = chunk->slope[l + 1] + r * width_at(&plan->net, l + 1);
-        for (int unit = 0; unit < plan->net.layer[l].out; unit++) {
+    for (size_t r = 0; r < rows; r++) {
+        const uint32_t key = dropout_row_key(chunk->step->dropout_key, l - 1, chunk->first + r);
+        double *value = mlp->a[l] + r * mlp->width[l], *slope = mlp->slope[l] + r * mlp->width[l];
+        for (int unit = 0; unit < plan->net.layer[l].in; unit++) {
+            const double kept = chunk->training ? dropout_factor(plan->dropout, key, unit) : 1;
             value[unit] = reference_activation(plan->net.activation, value[unit], &slope[unit]);
-            if (!chunk->training || !plan->dropout.threshold) continue;
-            value[unit] *= dropout_factor(plan->dropout, key, unit);
-            slope[unit] *= dropout_factor(plan->dropout, key, unit);
+            value[unit] *= kept;
+            slope[unit] *= kept;
         }
     }
 }
 
-/* These two return row r's share of the step's loss, and write its deltas. */
-static double mean_square(const Chunk *chunk, int r, const float *targets) {
-    const Net *net = &chunk->plan->net;
-    const int outputs = net->layer[net->layers - 1].out;
-    const double terms = (double)chunk->step->rows * outputs;
-    double loss = 0;
+/* Returns a row's share of the step's loss, and writes its deltas. */
+static double row_loss(const Chunk *chunk, size_t r, const void *y, double *wanted) {
+    const Plan *plan = chunk->plan;
+    const Mlp *mlp = &chunk->mlp;
+    const int outputs = plan->net.layer[mlp->layers - 1].out;
+    const size_t at = r * mlp->width[mlp->layers];
+    const double *z = mlp->a[mlp->layers] + at;
+    double *delta = mlp->delta[mlp->layers] + at, share = 1.0 / chunk->step->rows, loss = 0;
+    if (plan->loss == LOSS_CROSS_ENTROPY) {
+        const int label = ((const int32_t *)y)[r];
+        const double smoothing = chunk->training ? plan->smoothing : 0;
+        if (chunk->training && plan->class_weights) share *= plan->class_weights[label];
+        for (int j = 0; j < outputs; j++)
+            wanted[j] = smoothing / outputs + (j == label) * (1 - smoothing);
+        return softmax_loss(delta, z, wanted, outputs, share);
+    }
     for (int j = 0; j < outputs; j++) {
-        const size_t at = r * width_at(net, net->layers) + j;
-        const double miss = chunk->value[net->layers][at] - targets[at];
-        loss += miss * miss / terms;
-        chunk->delta[net->layers][at] = 2 * miss / terms;
+        const double miss = z[j] - ((const float *)y)[at + j];
+        loss += miss * miss * share / outputs;
+        delta[j] = 2 * miss * share / outputs;
     }
     return loss;
 }
 
-static double log_loss(const Chunk *chunk, int r, int label) {
-    const Plan *plan = chunk->plan;
-    const int layers = plan->net.layers;
-    const int classes = plan->net.layer[layers - 1].out;
-    const double *logits = chunk->value[layers] + r * width_at(&plan->net, layers);
-    double *delta = chunk->delta[layers] + r * width_at(&plan->net, layers);
-    const double smoothing = chunk->training ? plan->smoothing : 0;
-    double weight = 1.0 / chunk->step->rows;
-    if (chunk->training && plan->class_weights) weight *= plan->class_weights[label];
-
-    double total = 0;
-    double mean_logit = 0;
-    for (int j = 0; j < classes; j++) {
-        total += exp(logits[j]);
-        mean_logit += logits[j] / classes;
-    }
-    for (int j = 0; j < classes; j++)
-        delta[j] = weight * (exp(logits[j]) / total - smoothing / classes);
-    delta[label] -= weight * (1 - smoothing);
-    return weight * (log(total) - (1 - smoothing) * logits[label] - smoothing * mean_logit);
-}
-
-static void add_multiple(double *to, double factor, const double *from, int n) {
-#pragma omp simd
-    for (int i = 0; i < n; i++) to[i] += factor * from[i];
-}
-
-static void add_gradient(const Chunk *chunk, int l, double *gradient) {
-    const Layer *layer = &chunk->plan->net.layer[l];
-    const size_t in = (size_t)layer->in_pad;
-#pragma omp parallel for
-    for (int group = 0; group < layer->out; group += GROUP)
-        for (size_t r = 0; r < (size_t)chunk->rows; r++)
-            for (int unit = group; unit < group + GROUP && unit < layer->out; unit++) {
-                const double delta = chunk->delta[l + 1][r * layer->out_pad + unit];
-                gradient[layer->bias + unit] += delta;
-                add_multiple(gradient + layer->weight + unit * in, delta, chunk->value[l] + r * in,
-                             layer->in);
-            }
-}
-
-static void backward(const Chunk *chunk, int l) {
-    const Layer *layer = &chunk->plan->net.layer[l];
-    const size_t in = (size_t)layer->in_pad;
-    const size_t out = (size_t)layer->out_pad;
-    memset(chunk->delta[l], 0, chunk->rows * in * sizeof(double));
-#pragma omp parallel for
-    for (int group = 0; group < chunk->rows; group += GROUP)
-        for (int unit = 0; unit < layer->out; unit++)
-            for (int r = group; r < group + GROUP && r < chunk->rows; r++)
-                add_multiple(chunk->delta[l] + r * in, chunk->delta[l + 1][r * out + unit],
-                             chunk->params + layer->weight + unit * in, layer->in);
-    for (size_t i = 0; l > 0 && i < chunk->rows * in; i++) chunk->delta[l][i] *= chunk->slope[l][i];
-}
-
-static double chunk_loss(const Chunk *chunk, const Rows *rows) {
-    const Net *net = &chunk->plan->net;
+static double chunk_loss(const Chunk *chunk, const double *params, const Rows *rows) {
+    const Mlp *mlp = &chunk->mlp;
     int32_t numbers[CHUNK];
     for (int r = 0; r < chunk->rows; r++)
         numbers[r] = step_row(chunk->step, chunk->first + r, rows->count);
-    float *x = reference_zeros(chunk->rows * width_at(net, 0), sizeof(float));
-    void *y = reference_zeros(chunk->rows * width_at(net, net->layers), sizeof(float));
+    float *x = reference_zeros(chunk->rows * mlp->width[0], sizeof(float));
+    void *y = reference_zeros(chunk->rows * mlp->width[mlp->layers], sizeof(float));
+    double *wanted = new_doubles(mlp->width[mlp->layers]), loss = 0;
     rows->fill(rows->source, numbers, chunk->rows, x, y);
-    for (size_t i = 0; i < chunk->rows * width_at(net, 0); i++) chunk->value[0][i] = x[i];
-
-    for (int l = 0; l < net->layers; l++) {
-        forward(chunk, l);
-        if (l + 1 < net->layers) activate_layer(chunk, l);
-    }
-    double loss = 0;
-    for (int r = 0; r < chunk->rows; r++)
-        loss += chunk->plan->loss == LOSS_MSE ? mean_square(chunk, r, y)
-                                              : log_loss(chunk, r, ((int32_t *)y)[r]);
+    for (size_t i = 0; i < chunk->rows * mlp->width[0]; i++) mlp->a[0][i] = x[i];
+    mlp_forward(mlp, params, chunk->rows, activate_layer, chunk);
+    for (int r = 0; r < chunk->rows; r++) loss += row_loss(chunk, r, y, wanted);
     free(x);
     free(y);
+    free(wanted);
     return loss;
-}
-
-static void copy_rows(const Chunk *chunk, double *to, const double *from, size_t width) {
-    if (to) memcpy(to + chunk->first * width, from, chunk->rows * width * sizeof *to);
 }
 
 double reference_pass(const Plan *plan, const double *params, const Rows *rows, Split split,
                       const Step *step, ReferenceWants wants) {
     const Net *net = &plan->net;
-    const int layers = net->layers;
-    const size_t most = step->rows < CHUNK ? step->rows : CHUNK;
-    Chunk chunk = {.plan = plan, .params = params, .step = step, .training = split == SPLIT_TRAIN};
-    double *memory = reference_zeros(3 * most * (width_at(net, 0) + net->size - net->first_bias),
-                                     sizeof(double));
-    double *next = memory;
-    for (int l = 0; l <= layers; l++) {
-        chunk.value[l] = next;
-        chunk.slope[l] = next + most * width_at(net, l);
-        chunk.delta[l] = next + 2 * most * width_at(net, l);
-        next += 3 * most * width_at(net, l);
-    }
+    Chunk chunk = {.plan = plan, .step = step, .training = split == SPLIT_TRAIN};
+    Mlp *mlp = &chunk.mlp;
+    mlp->layers = net->layers;
+    mlp->width[0] = net->layer[0].in_pad;
+    for (int l = 0; l < net->layers; l++) mlp->width[l + 1] = net->layer[l].out_pad;
+    mlp_open(mlp, CHUNK);
     if (wants.gradient) memset(wants.gradient, 0, net->size * sizeof(double));
 
+    const size_t in = mlp->width[0], out = mlp->width[net->layers];
     double loss = 0;
     for (; chunk.first < step->rows; chunk.first += CHUNK) {
         chunk.rows = pass_rows(step, chunk.first, CHUNK);
-        loss += chunk_loss(&chunk, rows);
-        for (int l = layers - 1; l >= 0 && wants.gradient; l--) {
-            add_gradient(&chunk, l, wants.gradient);
-            if (l > 0 || wants.input_gradient) backward(&chunk, l);
-        }
-        copy_rows(&chunk, wants.outputs, chunk.value[layers], width_at(net, layers));
-        copy_rows(&chunk, wants.input_gradient, chunk.delta[0], width_at(net, 0));
+        loss += chunk_loss(&chunk, params, rows);
+        if (wants.outputs)
+            memcpy(wants.outputs + chunk.first * out, mlp->a[net->layers],
+                   chunk.rows * out * sizeof(double));
+        if (wants.gradient) mlp_backward(mlp, wants.gradient, params, chunk.rows);
+        if (wants.input_gradient)
+            linear_backward(wants.input_gradient + chunk.first * in, mlp->delta[1], params,
+                            chunk.rows, in, mlp->width[1]);
     }
-    free(memory);
+    mlp_close(mlp);
     return loss;
 }
 
-double reference_norm(const double *values, size_t n) {
-    double squares = 0;
-    for (size_t i = 0; i < n; i++) squares += values[i] * values[i];
-    return sqrt(squares);
+double reference_norm(const double *values, size_t n) { return global_norm(values, n); }
+
+/* Parameters [first, end), which all decay alike. */
+static void update_range(Rule rule, double *const state[STATES], const double *gradient,
+                         size_t first, size_t end, Coefs coefs) {
+    double *p = state[STATE_PARAMS], *m = state[STATE_MEAN];
+    if (rule.optimizer == OPTIMIZER_ADAMW) {
+        /* Our coefficients have the first correction and the rate folded in. */
+        const AdamW adam = {.lr = coefs.step_size,
+                            .beta1 = 1.0 - rule.mean_rate,
+                            .beta2 = 1.0 - rule.square_rate,
+                            .weight_decay = (double)coefs.decay / coefs.step_size,
+                            .correction1 = 1,
+                            .correction2 = pow(coefs.unbias, -2)};
+        adamw_update(p + first, m + first, state[STATE_SQUARE] + first, gradient + first,
+                     end - first, adam);
+        return;
+    }
+    for (size_t i = first; i < end; i++) {
+        m[i] = rule.momentum * m[i] + gradient[i] + coefs.decay * p[i];
+        p[i] -= coefs.step_size * m[i];
+    }
 }
 
 void reference_update(const Plan *plan, double *const state[STATES], const double *gradient,
                       Coefs coefs) {
-    const Rule rule = plan->rule;
-    const double norm = reference_norm(gradient, plan->net.size);
-    const double shrink = rule.clip > 0 ? fmin(1, rule.clip / (norm + 1e-6)) : 1;
-    const double beta1 = 1.0 - rule.mean_rate;
-    const double beta2 = 1.0 - rule.square_rate;
-    double *p = state[STATE_PARAMS];
-    double *m = state[STATE_MEAN];
-    double *v = state[STATE_SQUARE];
-    for (size_t i = 0; i < plan->net.size; i++) {
-        const double g = shrink * gradient[i];
-        const double decay = i < plan->net.first_bias || rule.decay_biases ? coefs.decay : 0;
-        if (rule.optimizer == OPTIMIZER_SGD) {
-            m[i] = rule.momentum * m[i] + g + decay * p[i];
-            p[i] -= coefs.step_size * m[i];
-        } else {
-            m[i] = beta1 * m[i] + (1 - beta1) * g;
-            v[i] = beta2 * v[i] + (1 - beta2) * g * g;
-            p[i] = p[i] * (1 - decay) - coefs.step_size * m[i] / (sqrt(v[i]) * coefs.unbias + 1e-8);
-        }
-    }
+    const size_t size = plan->net.size, first_bias = plan->net.first_bias;
+    double *clipped = memcpy(new_doubles(size), gradient, size * sizeof *gradient);
+    if (plan->rule.clip > 0)
+        clip_gradient(clipped, size, global_norm(gradient, size), plan->rule.clip);
+    update_range(plan->rule, state, clipped, 0, first_bias, coefs);
+    if (!plan->rule.decay_biases) coefs.decay = 0;
+    update_range(plan->rule, state, clipped, first_bias, size, coefs);
+    free(clipped);
 }

@@ -1,5 +1,5 @@
-/* Training in plain double precision, for tests to hold the back ends against. It takes the row
- * order and the dropout masks from the library, and no other formula. */
+/* The step of examples/plain_step.c, run on a Plan, for tests to hold the back ends against. It
+ * takes the row order and the dropout masks from the library, and no other formula. */
 #ifndef MLPC_TESTS_REFERENCE_H
 #define MLPC_TESTS_REFERENCE_H
 

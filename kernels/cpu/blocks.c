@@ -3,6 +3,28 @@
 
 #include "kernels/cpu/cpu.h"
 
+static Matrix allocate_matrix(Cpu *cpu, int rows, size_t stride) {
+    return (Matrix){memory_scratch(&cpu->memory, (size_t)rows * stride, sizeof(float)), stride};
+}
+
+void allocate_spaces(Cpu *cpu, int count, int rows) {
+    const Plan *plan = &cpu->backend.plan;
+    const Net *net = &plan->net;
+    const int targets = plan->loss == LOSS_MSE ? net->layer[net->layers - 1].out_pad : 1;
+    cpu->space_rows = rows;
+    cpu->spaces = memory_zeros(&cpu->memory, (size_t)count, sizeof(Workspace));
+    for (int i = 0; i < count && cpu->spaces; i++) {
+        Workspace *space = &cpu->spaces[i];
+        space->value[0] = allocate_matrix(cpu, rows, (size_t)net->layer[0].in_pad);
+        for (int l = 0; l < net->layers; l++) {
+            space->value[l + 1] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
+            space->delta[l] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
+        }
+        space->target = allocate_matrix(cpu, rows, (size_t)targets);
+        space->score = memory_scratch(&cpu->memory, (size_t)rows, sizeof(Score));
+    }
+}
+
 void gather_rows(const Work *work, int row, int rows) {
     const Cpu *cpu = work->cpu;
     const Rows *from = &cpu->rows[work->split];

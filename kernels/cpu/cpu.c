@@ -58,28 +58,6 @@ static void cpu_add_slot(Backend *backend, int into, int from) {
 
 static void cpu_update(Backend *backend) { team_update((Cpu *)backend); }
 
-static Matrix allocate_matrix(Cpu *cpu, int rows, size_t stride) {
-    return (Matrix){memory_scratch(&cpu->memory, (size_t)rows * stride, sizeof(float)), stride};
-}
-
-void allocate_spaces(Cpu *cpu, int count, int rows) {
-    const Plan *plan = &cpu->backend.plan;
-    const Net *net = &plan->net;
-    const int targets = plan->loss == LOSS_MSE ? net->layer[net->layers - 1].out_pad : 1;
-    cpu->space_rows = rows;
-    cpu->spaces = memory_zeros(&cpu->memory, (size_t)count, sizeof(Workspace));
-    for (int i = 0; i < count && cpu->spaces; i++) {
-        Workspace *space = &cpu->spaces[i];
-        space->value[0] = allocate_matrix(cpu, rows, (size_t)net->layer[0].in_pad);
-        for (int l = 0; l < net->layers; l++) {
-            space->value[l + 1] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
-            space->delta[l] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
-        }
-        space->target = allocate_matrix(cpu, rows, (size_t)targets);
-        space->score = memory_scratch(&cpu->memory, (size_t)rows, sizeof(Score));
-    }
-}
-
 /* What both paths need. */
 static void allocate(Cpu *cpu) {
     Plan *plan = &cpu->backend.plan;
@@ -87,7 +65,8 @@ static void allocate(Cpu *cpu) {
     Memory *memory = &cpu->memory;
     const size_t workers = (size_t)cpu->team.workers;
     cpu->team.shares = memory_zeros(memory, workers, sizeof(Share));
-    cpu->scratch = allocate_matrix(cpu, (int)workers * BLOCK_ROWS, stride_for(BLOCK_COLUMNS)).at;
+    cpu->scratch =
+        memory_scratch(memory, workers * BLOCK_ROWS * stride_for(BLOCK_COLUMNS), sizeof(float));
     cpu->span_squares = memory_scratch(memory, net->size / SPAN + 1, sizeof(double));
     for (int state = 0; state < STATES; state++)
         cpu->state[state] = memory_zeros(memory, net->size, sizeof(float));

@@ -59,7 +59,8 @@ typedef struct {
     bool accumulate;    /* it holds the sum over earlier rows */
 } Work;
 
-/* blocks.c: one thread's piece of a pass. */
+/* blocks.c: the workspaces, and one thread's piece of a pass. */
+void allocate_spaces(Cpu *cpu, int count, int rows);
 void gather_rows(const Work *work, int row, int rows);
 void forward_block(const Work *work, int layer, Block block);
 void score_rows(const Work *work, int row, int rows);
@@ -86,8 +87,5 @@ void pack_params(Cpu *cpu);
 /* general.c and fused.c: each fills in its Ops and allocates what it needs. */
 Status general_open(Cpu *cpu);
 void fused_open(Cpu *cpu);
-
-/* cpu.c */
-void allocate_spaces(Cpu *cpu, int count, int rows);
 
 #endif
