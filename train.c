@@ -185,7 +185,8 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
     Position *at = &run->state.at;
     while (work_left(run)) {
         const double start = clock_now();
-        TRY(validation_due(run) ? validate_some(run) : train_some(run));
+        const Status status = validation_due(run) ? validate_some(run) : train_some(run);
+        TRY(training_check(&run->training, status)); /* a mapped file may have changed */
         TRY(folder_flush(&run->folder, NULL));
         if (checkpoint_due(run)) TRY(run_save_checkpoint(run));
         run->seconds += clock_now() - start;

@@ -37,7 +37,7 @@ mlpc_status mlpc_model_describe(const mlpc_model *model, mlpc_log log, void *con
     text_add(&text, "net: ");
     net_describe(&model->model.net, &text);
     text_add(&text, "\n");
-    encoding_describe(model->model.encoding, &text);
+    encoding_describe(model->model.encoding, true, &text);
     const Status status = text.failed ? fail(STATUS_MEMORY, "out of memory for text") : STATUS_OK;
     return (mlpc_status)settings_say(&(Settings){.log = log, .log_context = context}, &text,
                                      status);

@@ -15,7 +15,8 @@ typedef enum {
     STATUS_DIVERGED, /* training left the finite numbers */
 } Status;
 
-/* Replaces this thread's message. The arguments may point into the old one. */
+/* Replaces this thread's message, which is one line with its control characters spelled out. The
+ * arguments may point into the old one. */
 C_API void error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
 C_API const char *error_message(void);
 

@@ -40,6 +40,9 @@ void print_overview(FILE *out);
 void print_help(const Command *command);
 void print_manual(void);
 
+/* fprintf for a few lines that hold a path or a name, whose control characters are spelled out. The
+ * library's messages and notes come that way already. */
+void say(FILE *stream, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Prints the library's message, unless all went well. */
 int exit_code(mlpc_status status);
 /* Prints a message, unless rank 0 is there to do so, and returns `code`. */

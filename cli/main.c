@@ -152,7 +152,7 @@ static void on_bus_error(int number) {
 
 int main(int argc, char **argv) {
     hold_closed_streams();
-    signal(SIGBUS, on_bus_error); /* large files are mapped */
+    signal(SIGBUS, on_bus_error); /* a model file is mapped while it loads */
     signal(SIGXFSZ, SIG_IGN);     /* a file size limit then fails the write, like a full disk */
     const int code = dispatch(argc - 1, argv + (argc > 0));
     if (!code && (fflush(stdout) != 0 || ferror(stdout)))

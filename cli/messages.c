@@ -3,22 +3,34 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "base/printable.h"
 #include "cli/cli.h"
 
 mlpc_ranks *joined_ranks;
 
+void say(FILE *stream, const char *format, ...) {
+    char text[3 * PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    char *shown = printable_copy(text);
+    fputs(shown ? shown : "mlpc: out of memory\n", stream); /* at once, as ranks share the stream */
+    free(shown);
+}
+
 int complain(int code, const char *format, ...) {
     const int rank = mlpc_rank(joined_ranks);
     if (rank && !mlpc_ranks_lost(joined_ranks)) return code;
-    char message[2 * PATH_MAX]; /* written at once, as ranks share the stream */
+    char message[2 * PATH_MAX];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     if (rank)
-        fprintf(stderr, "mlpc on rank %d: %s\n", rank, message);
+        say(stderr, "mlpc on rank %d: %s\n", rank, message);
     else
-        fprintf(stderr, "mlpc: %s\n", message);
+        say(stderr, "mlpc: %s\n", message);
     return code;
 }
 

@@ -1,8 +1,10 @@
 /* mlpc predict: CSV on stdout, or an NPY file. */
 #include <csv.h>
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/printable.h"
 #include "cli/cli.h"
 
 enum { BLOCK_ROWS = 512, BLOCK_FLOATS = 16384, NPY_HEADER_BYTES = 128 };
@@ -15,23 +17,41 @@ typedef struct {
     size_t rows;
 } Output;
 
-/* What a spreadsheet would run. Labels such as "-1", "+" and "@home" are left as they are. */
-static bool is_formula(const char *text) {
-    return (text[0] == '=' && text[1]) ||
-           (text[0] && strchr("+-@\t\r", text[0]) && strpbrk(text, "(|!"));
+/* What follows the sign in -1, +2.5e-3, -1,000, -$4 or -5%. */
+static bool is_unsigned_number(const char *text) {
+    text += *text == '$';
+    const size_t digits = strspn(text, "0123456789.,");
+    text += digits;
+    if (*text == 'e' || *text == 'E') {
+        text += 1 + (text[1] == '+' || text[1] == '-');
+        if (!isdigit((unsigned char)*text)) return false;
+        text += strspn(text, "0123456789");
+    }
+    return digits > 0 && !text[*text == '%'];
 }
 
-static void put_text(FILE *out, const char *prefix, const char *text) {
+/* Whether a spreadsheet would evaluate the text. Signed numbers, and labels such as "-", "++" and
+ * "+/-" that have nothing to operate on, are safe as they are. */
+static bool is_formula(const char *text) {
+    text += strspn(text, " \t\r\n");
+    if (!*text || !strchr("=+-@", *text) || !text[1]) return false;
+    if (*text == '=' || *text == '@') return true;
+    return text[strspn(text, "+-/")] && !is_unsigned_number(text + 1);
+}
+
+static void put_text(FILE *out, const char *prefix, const char *name) {
+    char *text = printable_copy(name), *cell = NULL;
+    if (!text) exit(complain(EXIT_FAILURE, "out of memory"));
     if (!*prefix && is_formula(text)) prefix = "'";
     if (*text && !strpbrk(text, ",\"\r\n") && *text != ' ' && text[strlen(text) - 1] != ' ') {
         fprintf(out, "%s%s", prefix, text);
-        return;
+    } else {
+        const int length = asprintf(&cell, "%s%s", prefix, text);
+        if (length < 0) exit(complain(EXIT_FAILURE, "out of memory"));
+        csv_fwrite(out, cell, (size_t)length);
     }
-    char *cell = NULL;
-    const int length = asprintf(&cell, "%s%s", prefix, text);
-    if (length < 0) exit(complain(EXIT_FAILURE, "out of memory"));
-    csv_fwrite(out, cell, (size_t)length);
     free(cell);
+    free(text);
 }
 
 static void put_header(const Output *output) {

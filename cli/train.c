@@ -100,7 +100,7 @@ static int conclude_with(Session *session, const mlpc_progress *progress, const 
     if (!text) return complain(EXIT_FAILURE, "out of memory");
     write_summary(text, &summary, progress, sample->classify);
     fclose(text);
-    printf("%ssaved %s/model.safetensors\n", lines, session->folder);
+    say(stdout, "%ssaved %s/model.safetensors\n", lines, session->folder);
 
     const int outputs = mlpc_model_shape(model).outputs;
     for (int i = 0; i < outputs; i++) names[i] = mlpc_output_name(model, i);
@@ -161,8 +161,8 @@ static int train(Session *session) {
     mlpc_progress progress = mlpc_run_progress(session->run);
     if (progress.finished) {
         if (mlpc_rank(joined_ranks) == 0)
-            printf("%s has already finished, at step %lld\n", session->folder,
-                   (long long)progress.step);
+            say(stdout, "%s has already finished, at step %lld\n", session->folder,
+                (long long)progress.step);
         return EXIT_SUCCESS;
     }
     session->display = (Display){.terminal = isatty(STDERR_FILENO), .first_step = progress.step};

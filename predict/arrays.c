@@ -15,20 +15,19 @@ static const double *row_values(const ArrayCall *call, const Tile *tile, size_t 
     return tile->values;
 }
 
-/* False if a value is missing. */
-WIDE static bool scale_row(float *x, const float *values, const double *scaling, int count) {
-#pragma omp simd
-    for (int i = 0; i < count; i++)
-        x[i] = (float)code_scaled(values[i], scaling[i], scaling[count + i]);
+/* Returns false if a value is missing, which only encoding_apply handles. */
+WIDE static bool scale_row(float *x, const float *values, const Scaling *scaling, int count) {
+    SCALE_VALUES(x, values, scaling, 0, count);
     return all_finite(x, (size_t)count);
 }
 
 static void encode_row(const ArrayCall *call, const Tile *tile, float *x, size_t row) {
     const Encoding *encoding = call->model->model.encoding;
-    if (call->model->scaling && !call->wide) {
-        const int count = encoding->features;
-        if (scale_row(x, (const float *)call->x + row * count, call->model->scaling, count)) return;
-    }
+    const Scaling *scaling = &call->model->scaling;
+    const int count = encoding->features;
+    if (scaling->scale && !call->wide &&
+        scale_row(x, (const float *)call->x + row * count, scaling, count))
+        return;
     encoding_apply(encoding, x, row_values(call, tile, row));
 }
 

@@ -10,7 +10,7 @@ void loaded_free(LoadedModel *model) {
     predictor_close(model->predictor);
     if (model->gpu) model->gpu->close(model->gpu);
     model_free(&model->model);
-    free(model->scaling);
+    scaling_free(&model->scaling);
     free(model);
 }
 
@@ -18,12 +18,7 @@ static Status gather_scaling(LoadedModel *loaded) {
     const Encoding *encoding = loaded->model.encoding;
     for (int i = 0; i < encoding->features; i++)
         if (!only_scales(&encoding->feature[i].code)) return STATUS_OK;
-    TRY(NEW(loaded->scaling, 2 * encoding->features));
-    for (int i = 0; i < encoding->features; i++) {
-        loaded->scaling[i] = encoding->feature[i].code.center;
-        loaded->scaling[encoding->features + i] = encoding->feature[i].code.scale;
-    }
-    return STATUS_OK;
+    return scaling_gather(&loaded->scaling, encoding->feature, encoding->features);
 }
 
 Status loaded_open(LoadedModel **loaded, Model *model, int threads) {
@@ -46,11 +41,7 @@ static Status copy_model(Model *copy, const Model *model) {
     copy->net = model->net;
     TRY(NEW(copy->params, model->net.size));
     memcpy(copy->params, model->params, model->net.size * sizeof(float));
-    json_t *json = encoding_to_json(model->encoding);
-    if (!json) return fail(STATUS_MEMORY, "out of memory for the model's encoding");
-    const Status status = encoding_from_json(&copy->encoding, json);
-    json_decref(json);
-    return status;
+    return encoding_copy(&copy->encoding, model->encoding);
 }
 
 Status loaded_copy(LoadedModel **loaded, const Model *model, int threads) {

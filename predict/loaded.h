@@ -2,6 +2,7 @@
 #ifndef MLPC_PREDICT_LOADED_H
 #define MLPC_PREDICT_LOADED_H
 
+#include "data/encode/scaling.h"
 #include "kernels/cpu/predict.h"
 #include "kernels/lanes.h"
 #include "mlpc.h"
@@ -10,16 +11,10 @@
 typedef struct mlpc_model {
     Model model;
     Predictor *predictor;
-    Lanes *gpu;  /* or NULL; it serves all but gradients */
-    int threads; /* the most that share the caller's arrays */
-    /* [inputs] centers, then [inputs] scales, where the encoding does nothing else; or NULL. Laid
-     * out like this they vectorise, which saves a third of an image's prediction. */
-    double *scaling;
+    Lanes *gpu;      /* or NULL; it serves all but gradients */
+    int threads;     /* the most that share the caller's arrays */
+    Scaling scaling; /* empty unless every column only scales; it speeds up images by a third */
 } LoadedModel;
-
-static inline bool only_scales(const Code *code) {
-    return code_width(code) == 1 && !code->categories && !code->clip;
-}
 
 /* Moves what `model` holds into a new model on the CPU. Free `model` even if this succeeds. */
 Status loaded_open(LoadedModel **loaded, Model *model, int threads);

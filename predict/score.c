@@ -150,7 +150,7 @@ static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
         const mlpc_predictions batch = {left < scan->capacity ? left : scan->capacity,
                                         scan->outputs, scan->classes, scan->truth};
         TRY(each_tile(scan->model, batch.rows, omp_get_max_threads(), false, scan_tile, scan));
-        TRY(refuse_overflow(scan, batch.rows));
+        TRY(examples_check(examples, refuse_overflow(scan, batch.rows)));
         if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
         scan->rows += (int64_t)batch.rows;
         const Status status = scan->sink ? (Status)scan->sink(&batch, scan->context) : STATUS_OK;

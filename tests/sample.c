@@ -104,7 +104,11 @@ static const char *check_examples(const Examples *examples, const Encoding *enco
 
 static const char *check_round_trip(const Encoding *encoding) {
     json_t *json = encoding_to_json(encoding);
-    char *text = json_dumps(json, 0);
+    Encoding *direct = NULL;
+    json_t *copied = encoding_copy(&direct, encoding) ? NULL : encoding_to_json(direct);
+    char *text = json_dumps(copied, 0);
+    json_decref(copied);
+    encoding_free(direct);
     json_t *parsed = text ? json_loads(text, 0, NULL) : NULL;
     Encoding *copy = NULL;
     json_t *again = encoding_from_json(&copy, parsed) ? NULL : encoding_to_json(copy);
@@ -114,7 +118,7 @@ static const char *check_round_trip(const Encoding *encoding) {
     json_decref(again);
     free(text);
     encoding_free(copy);
-    return same ? NULL : "an encoding does not survive JSON";
+    return same ? NULL : "an encoding does not survive a copy and JSON";
 }
 
 const char *check_any_file(const void *bytes, size_t size) {
@@ -141,7 +145,7 @@ const char *check_any_encoding(const void *json, size_t size) {
     if (encoding_from_json(&encoding, parsed) == STATUS_OK) {
         broken = check_round_trip(encoding);
         Text notes = {0};
-        encoding_describe(encoding, &notes);
+        encoding_describe(encoding, true, &notes);
         for (size_t i = 0; i < 2 * sizeof FILES / sizeof *FILES; i++)
             (void)sample_encode(NULL, encoding, FILES[i / 2], strlen(FILES[i / 2]),
                                 i % 2 ? WANT_TARGETS : WANT_INPUTS, &notes);

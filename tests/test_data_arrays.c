@@ -137,7 +137,7 @@ TEST(a_large_array_is_mapped_whole_or_in_pieces) {
     Text file = npy("<f4", false, "600000, 7", cells, sizeof cells);
     Sample sample = {.options = {.task = TASK_REGRESS, .fourier = 1}};
     assert_ok(sample_prepare(&sample, file.chars, file.length, NULL));
-    assert_true(sample.dataset->main.mapped > sizeof cells);
+    assert_non_null(sample.dataset->main.mapping);
     assert_true(sample.training.encoding->feature->code.turns[0] == 0.5 / (ROWS - 1));
     sample_free(&sample);
 

@@ -1,5 +1,6 @@
 /* Which columns are inputs and which are targets, and what the task is. */
 #include "base/grow.h"
+#include "data/encode/sparse.h"
 #include "data/encode/typing.h"
 #include "data/read/spelling.h"
 
@@ -133,6 +134,17 @@ static Status assign_roles(Chooser *chooser) {
     TRY(assign(chooser, main, "--category", options->categories, COLUMN_CATEGORY));
     TRY(assign(chooser, main, "--date", options->dates, COLUMN_DATE));
     return chooser->target_count ? STATUS_OK : default_targets(chooser);
+}
+
+/* A net that exists already has an input for every index, whether it occurs or not. */
+static Status ignore_absent_indices(Chooser *chooser) {
+    if (!chooser->dataset->main.row_ends || chooser->options->outputs) return STATUS_OK;
+    bool *skipped = NULL;
+    const Status status = sparse_choose_inputs(&skipped, &chooser->dataset->main, chooser->notes);
+    for (int i = 0; !status && i < chooser->encoding->file_columns; i++)
+        if (skipped[i]) chooser->roles[i] = ROLE_IGNORED;
+    free(skipped);
+    return status;
 }
 
 static Status add_column(const Chooser *chooser, Column *column, int position, ColumnType type) {
@@ -316,6 +328,7 @@ static Status choose(Chooser *chooser) {
     if (dataset->main.text) TRY(profile_table(&chooser->profiles[0], &dataset->main));
     TRY(refuse_totals(&dataset->main));
     TRY(assign_roles(chooser));
+    TRY(ignore_absent_indices(chooser));
     TRY(choose_features(chooser));
     return choose_targets(chooser);
 }

@@ -4,7 +4,7 @@
 
 #include "base/grow.h"
 
-enum { MAX_DESCRIBED = 40, MAX_NAME_WIDTH = 32 };
+enum { MAX_DESCRIBED = 40, MAX_OUTPUTS_NAMED = 10, MAX_NAME_WIDTH = 32 };
 
 const char *const COLUMN_TYPE_NAMES[COLUMN_TYPES] = {"number", "category", "date"};
 
@@ -42,15 +42,18 @@ Status column_number_classes(Column *column, int classes) {
     return STATUS_OK;
 }
 
-Status encoding_identity(Encoding **encoding, int inputs, int outputs, Task task) {
-    TRY(NEW(*encoding, 1));
-    (*encoding)->task = task == TASK_CLASSIFY ? task : TASK_REGRESS;
-    (*encoding)->decimal = '.';
-    const Status status = fill_identity(*encoding, inputs, outputs);
+static Status keep_unless_failed(Encoding **encoding, Status status) {
     if (!status) return STATUS_OK;
     encoding_free(*encoding);
     *encoding = NULL;
     return status;
+}
+
+Status encoding_identity(Encoding **encoding, int inputs, int outputs, Task task) {
+    TRY(NEW(*encoding, 1));
+    (*encoding)->task = task == TASK_CLASSIFY ? task : TASK_REGRESS;
+    (*encoding)->decimal = '.';
+    return keep_unless_failed(encoding, fill_identity(*encoding, inputs, outputs));
 }
 
 Status encoding_count(Encoding *encoding) {
@@ -73,6 +76,46 @@ Status code_set_edges(Code *code, const double *edges, int bins) {
     code->edges = table;
     code->bins = bins;
     return STATUS_OK;
+}
+
+/* `copy` never points into `column`, so it is safe to free after a failure. */
+static Status copy_column(Column *copy, const Column *column) {
+    const Code *code = &column->code;
+    *copy = *column;
+    copy->categories = NULL;
+    copy->code.categories = 0;
+    copy->code.edges = copy->code.turns = NULL;
+    TRY(copy_string(&copy->name, column->name));
+    if (code->bins) TRY(code_set_edges(&copy->code, code->edges, code->bins));
+    if (code->waves) {
+        double *turns = NULL;
+        TRY(NEW(turns, code->waves));
+        copy->code.turns = memcpy(turns, code->turns, (size_t)code->waves * sizeof *turns);
+    }
+    if (code->categories) TRY(NEW(copy->categories, code->categories));
+    copy->code.categories = code->categories;
+    for (int i = 0; i < code->categories; i++)
+        TRY(copy_string(&copy->categories[i], column->categories[i]));
+    return STATUS_OK;
+}
+
+static Status fill_copy(Encoding *copy, const Encoding *encoding) {
+    *copy = *encoding;
+    copy->feature = copy->target = NULL;
+    copy->features = copy->targets = 0;
+    TRY(copy_string(&copy->missing, encoding->missing));
+    TRY(NEW(copy->feature, encoding->features));
+    TRY(NEW(copy->target, encoding->targets));
+    for (int i = 0; i < encoding->features; i++)
+        TRY(copy_column(&copy->feature[copy->features++], &encoding->feature[i]));
+    for (int i = 0; i < encoding->targets; i++)
+        TRY(copy_column(&copy->target[copy->targets++], &encoding->target[i]));
+    return STATUS_OK;
+}
+
+Status encoding_copy(Encoding **copy, const Encoding *encoding) {
+    TRY(NEW(*copy, 1));
+    return keep_unless_failed(copy, fill_copy(*copy, encoding));
 }
 
 static void free_columns(Column *columns, int count) {
@@ -114,14 +157,10 @@ const char *encoding_output_name(const Encoding *encoding, int output) {
                                            : encoding->target[output].name;
 }
 
-static void describe_names(Text *text, const Encoding *encoding, const Column *categories) {
-    enum { MOST = 10 };
-    const int count = categories ? categories->code.categories : encoding->targets;
-    for (int i = 0; i < count && i < MOST; i++) {
-        const char *name = categories ? categories->categories[i] : encoding->target[i].name;
-        text_add(text, "%s%s", i ? ", " : "", name);
-    }
-    text_add(text, "%s\n", count > MOST ? ", ..." : "");
+static void describe_outputs(Text *text, const Encoding *encoding, int most) {
+    for (int i = 0; i < encoding->outputs && i < most; i++)
+        text_add(text, "%s%s", i ? ", " : "", encoding_output_name(encoding, i));
+    text_add(text, "%s\n", encoding->outputs > most ? ", ..." : "");
 }
 
 static void describe_feature(Text *text, const Column *column, int width) {
@@ -140,7 +179,7 @@ static void describe_feature(Text *text, const Column *column, int width) {
     text_add(text, "\n");
 }
 
-void encoding_describe(const Encoding *encoding, Text *text) {
+void encoding_describe(const Encoding *encoding, bool in_full, Text *text) {
     int width = 0;
     int types[COLUMN_TYPES] = {0};
     for (int i = 0; i < encoding->features; i++) {
@@ -151,11 +190,11 @@ void encoding_describe(const Encoding *encoding, Text *text) {
     text_add(text, "%d column%s, %d input%s\n", encoding->features,
              encoding->features == 1 ? "" : "s", encoding->inputs,
              encoding->inputs == 1 ? "" : "s");
-    /* A long list shows only the columns that are not numbers, and an array's shows none. */
-    const bool all = encoding->features <= MAX_DESCRIBED &&
-                     (encoding->named || encoding->inputs > encoding->features);
+    /* In brief, a wide table lists only the columns that are not numbers, and an array none. */
+    const bool all = in_full || (encoding->features <= MAX_DESCRIBED &&
+                                 (encoding->named || encoding->inputs > encoding->features));
     int shown = 0;
-    for (int i = 0; i < encoding->features && shown < MAX_DESCRIBED; i++) {
+    for (int i = 0; i < encoding->features && (in_full || shown < MAX_DESCRIBED); i++) {
         if (!all && encoding->feature[i].type == COLUMN_NUMBER) continue;
         describe_feature(text, &encoding->feature[i], width);
         shown++;
@@ -167,5 +206,5 @@ void encoding_describe(const Encoding *encoding, Text *text) {
         text_add(text, "target %s, %d classes: ", encoding->target->name, encoding->outputs);
     else
         text_add(text, "target%s ", encoding->targets == 1 ? "" : "s");
-    describe_names(text, encoding, encoding->task == TASK_CLASSIFY ? encoding->target : NULL);
+    describe_outputs(text, encoding, in_full ? encoding->outputs : MAX_OUTPUTS_NAMED);
 }

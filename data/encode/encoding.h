@@ -49,6 +49,8 @@ Status column_number_classes(Column *column, int classes);
 /* Gives a code a copy of these rising edges, and their slopes. */
 Status code_set_edges(Code *code, const double *edges, int bins);
 
+/* A failure leaves `copy` NULL. */
+Status encoding_copy(Encoding **copy, const Encoding *encoding);
 void encoding_free(Encoding *encoding);
 
 /* Every double survives json_dumps with its default precision. NULL when memory runs out. */
@@ -68,7 +70,8 @@ int encoding_decode(const Encoding *encoding, double *decoded /* [outputs] */,
 /* A class's name or a target's. */
 const char *encoding_output_name(const Encoding *encoding, int output);
 
-/* A short table of the columns, their types and their inputs, then the targets. */
-void encoding_describe(const Encoding *encoding, Text *text);
+/* A table of the columns, their types and their inputs, then the targets. Long lists are cut short
+ * unless it is `in_full`. */
+void encoding_describe(const Encoding *encoding, bool in_full, Text *text);
 
 #endif

@@ -3,6 +3,8 @@
 #include "base/grow.h"
 #include "base/integers.h"
 #include "data/encode/match.h"
+#include "data/encode/scaling.h"
+#include "data/encode/sparse.h"
 #include "data/encode/typing.h"
 #include "data/read/reader.h"
 
@@ -15,13 +17,14 @@ typedef struct {
     const Column *column;
     Lookup *lookup;
     int *run; /* the length of the run that starts at a column; 0 if the column is not plain */
-    double *center, *scale;
+    Scaling scaling;
 } Side;
 
 struct Examples {
     const Dataset *dataset;
     const Encoding *encoding;
     Side inputs, targets; /* no targets under WANT_INPUTS */
+    SparseEncoder sparse; /* for the inputs, if the table is sparse */
     int32_t count;
     int32_t *rows; /* [count], in the data set; NULL when they are all of its rows */
 };
@@ -31,7 +34,7 @@ typedef struct {
     char *example;
 } Misfits;
 
-/* What did not fit, summed over the pieces of a file. */
+/* The cells and rows that the model could not use as they were, over all pieces of a file. */
 typedef struct {
     char *file;
     bool by_position;
@@ -43,14 +46,14 @@ static int32_t source_row(const Examples *examples, int32_t row) {
     return examples->rows ? examples->rows[row] : row;
 }
 
-/* Shuffled rows are each a cache miss, which the processor cannot foresee. Before row `at`, this
- * asks for those up to a little past it, into the second-level cache, and returns the new count.
- * GCC drops a call that only prefetches, so this must be inlined first. */
+/* Each shuffled row is a cache miss that the processor cannot foresee. This prefetches the rows
+ * from `fetched` to a little past `at` into L2, and returns how many have been fetched in all. GCC
+ * drops a call that only prefetches, so this must be inlined first. */
 FORMULA int prefetch_rows(const Examples *examples, const Table *table, const int32_t *rows, int n,
                           int at, int fetched) {
     enum { LINE = 64, SECOND_LEVEL = 2 };
     const size_t bytes = (size_t)table->columns * cell_bytes(table->type);
-    if (table->row_ends || bytes > BYTES_AHEAD) return n;
+    if (bytes > BYTES_AHEAD) return n;
     for (; fetched < n && fetched - at <= ROWS_AHEAD && (fetched - at) * bytes <= BYTES_AHEAD;
          fetched++) {
         const char *first =
@@ -61,27 +64,21 @@ FORMULA int prefetch_rows(const Examples *examples, const Table *table, const in
     return fetched;
 }
 
-#define SCALE_RUN(value)                                                                           \
-    _Pragma("omp simd") for (int i = 0; i < length; i++) x[i] =                                    \
-        (float)code_scaled(value, center[i], scale[i])
-
 FORMULA void encode_run(const Side *side, int first, int32_t row, float *x) {
     const Place place = side->lookup[first].place;
     const Table *table = place.table;
     const int length = side->run[first];
-    const double *center = side->center + first;
-    const double *scale = side->scale + first;
     if (table->type == CELL_F32) {
         const float *cells =
             (const float *)table->cells + (size_t)row * table->columns + place.index;
-        SCALE_RUN(cells[i]);
+        SCALE_VALUES(x, cells, &side->scaling, first, length);
         return;
     }
     double cells[MAX_RUN];
     table_read(table, row, place.index, length, cells);
     for (int i = 0; table->text && i < length; i++)
-        if (isnan(cells[i])) cells[i] = center[i];
-    SCALE_RUN(cells[i]);
+        if (isnan(cells[i])) cells[i] = side->scaling.center[first + i];
+    SCALE_VALUES(x, cells, &side->scaling, first, length);
 }
 
 WIDE static void encode_side(const Examples *examples, const Side *side, const int32_t *rows, int n,
@@ -113,7 +110,7 @@ static void fill_targets(const Examples *examples, const int32_t *rows, int n, v
         for (int i = 0; i < n; i++) ((int32_t *)y)[i] = examples_label(examples, rows[i]);
 }
 
-/* Where each row is in the data set is a cache miss too, and the row's own must wait for it. */
+/* Looking a row up in `examples->rows` misses the cache too, and must precede its prefetch. */
 FORMULA void prefetch_places(const Examples *examples, const int32_t *rows, int n) {
     for (int i = 0; examples->rows && i < n; i++) __builtin_prefetch(&examples->rows[rows[i]]);
 }
@@ -121,7 +118,12 @@ FORMULA void prefetch_places(const Examples *examples, const int32_t *rows, int 
 static void fill(const void *source, const int32_t *rows, int n, float *x, void *y) {
     const Examples *examples = source;
     prefetch_places(examples, rows, n);
-    encode_side(examples, &examples->inputs, rows, n, x, examples->encoding->inputs);
+    const int inputs = examples->encoding->inputs;
+    if (examples->dataset->main.row_ends)
+        for (int i = 0; i < n; i++, x += round_up(inputs, PAD))
+            sparse_encode(&examples->sparse, source_row(examples, rows[i]), x);
+    else
+        encode_side(examples, &examples->inputs, rows, n, x, inputs);
     fill_targets(examples, rows, n, y);
 }
 
@@ -148,8 +150,7 @@ static void describe_bytes(const void *source, int32_t *columns, float *levels) 
         const Code *code = &side->column[i].code;
         for (int byte = 0; byte < BYTE_LEVELS; byte++) {
             const double cell = is_signed ? (int8_t)byte : byte;
-            code_apply(levels + byte * width,
-                       lookup->numbers ? lookup_category(lookup, cell) : cell, code);
+            code_apply(levels + byte * width, lookup_number(lookup, cell), code);
         }
         for (int k = 0; k < code_width(code); k++, levels++) *columns++ = lookup->place.index;
     }
@@ -162,7 +163,14 @@ Rows examples_rows(const Examples *examples) {
 }
 
 int examples_label(const Examples *examples, int32_t row) {
-    return (int)lookup_value(examples->targets.lookup, source_row(examples, row));
+    const double label = lookup_value(examples->targets.lookup, source_row(examples, row));
+    /* Only a rewritten file has no class here. Kernels index by the label, so it must be in range
+     * until examples_check reports the change. */
+    return label >= 0 ? (int)label : 0;
+}
+
+Status examples_check(const Examples *examples, Status status) {
+    return examples ? dataset_check(examples->dataset, status) : status;
 }
 
 void examples_targets(const Examples *examples, int32_t row, double *targets) {
@@ -171,23 +179,20 @@ void examples_targets(const Examples *examples, int32_t row, double *targets) {
 }
 
 static Status bind_side(Side *side, const Examples *examples, const Column *columns, int count,
-                        Status (*match)(Place *, const Dataset *, const Encoding *, int)) {
+                        Status (*match)(Place **, const Dataset *, const Encoding *)) {
     TRY(NEW(side->lookup, count));
     side->column = columns;
     side->count = count;
-    for (int i = 0; i < count; i++) {
-        Place place;
-        TRY(match(&place, examples->dataset, examples->encoding, i));
-        TRY(lookup_open(&side->lookup[i], examples->dataset, place, &columns[i]));
-    }
+    Place *places = NULL;
+    Status status = match(&places, examples->dataset, examples->encoding);
+    for (int i = 0; i < count && !status; i++)
+        status = lookup_open(&side->lookup[i], examples->dataset, places[i], &columns[i]);
+    free(places);
+    TRY(status);
+    TRY(scaling_gather(&side->scaling, columns, count));
     TRY(NEW(side->run, count));
-    TRY(NEW(side->center, count));
-    TRY(NEW(side->scale, count));
     for (int i = count - 1; i >= 0; i--) {
-        const Code *code = &columns[i].code;
-        side->center[i] = code->center;
-        side->scale[i] = code->scale;
-        if (columns[i].type != COLUMN_NUMBER || code->clip || code_width(code) > 1) continue;
+        if (columns[i].type != COLUMN_NUMBER || !only_scales(&columns[i].code)) continue;
         const bool joins = i + 1 < count && side->run[i + 1] < MAX_RUN &&
                            side->lookup[i + 1].place.index == side->lookup[i].place.index + 1;
         side->run[i] = 1 + (joins ? side->run[i + 1] : 0);
@@ -199,8 +204,7 @@ static void side_free(Side *side) {
     for (int i = 0; i < side->count; i++) lookup_free(&side->lookup[i]);
     free(side->lookup);
     free(side->run);
-    free(side->center);
-    free(side->scale);
+    scaling_free(&side->scaling);
 }
 
 static Status refuse_label(const Examples *examples, int32_t row) {
@@ -220,7 +224,8 @@ static Status refuse_label(const Examples *examples, int32_t row) {
 static Status bind_targets(Examples *examples) {
     const Encoding *encoding = examples->encoding;
     TRY(refuse_totals(&examples->dataset->main));
-    TRY(bind_side(&examples->targets, examples, encoding->target, encoding->targets, match_target));
+    TRY(bind_side(&examples->targets, examples, encoding->target, encoding->targets,
+                  match_targets));
     TRY(NEW(examples->rows, examples->count));
     const bool classify = encoding->task == TASK_CLASSIFY;
     const int in_doubt = classify || examples->targets.lookup->words ? encoding->targets : 0;
@@ -236,15 +241,6 @@ static Status bind_targets(Examples *examples) {
         if (known) examples->rows[examples->count++] = row;
     }
     return STATUS_OK;
-}
-
-static void count_unknown_indices(Tally *tally, const Examples *examples) {
-    const Table *table = &examples->dataset->main;
-    const Encoding *encoding = examples->encoding;
-    const int first = examples->inputs.lookup->place.index - encoding->feature->position;
-    for (size_t i = 0; i < table->row_ends[table->rows - 1]; i++)
-        tally->unknown_indices +=
-            table->indices[i] < first || table->indices[i] >= first + encoding->file_columns;
 }
 
 static Status add_misfits(Misfits *misfits, double value, int64_t cells, const char *text) {
@@ -277,7 +273,7 @@ static Status tally_add(Tally *tally, const Examples *examples) {
     if (!tally->feature) TRY(NEW(tally->feature, encoding->features));
     tally->by_position = encoding->named && table->text && table->names.count == 0;
     tally->no_target += table->rows - examples->count;
-    if (table->row_ends) count_unknown_indices(tally, examples);
+    if (table->row_ends) tally->unknown_indices += sparse_count_unread(&examples->sparse);
     for (int i = 0; i < encoding->features; i++)
         TRY(count_misfits(&tally->feature[i], &examples->inputs.lookup[i]));
     return STATUS_OK;
@@ -318,12 +314,14 @@ static Status tally_finish(Tally *tally, const Encoding *encoding, Status status
     return status;
 }
 
-/* Leaves the examples to be freed in any case. They may have no rows. */
+/* The caller frees the examples, also after a failure. They may have no rows. */
 static Status make_examples(Examples **made, const Dataset *dataset, const Encoding *encoding,
                             Want want) {
     TRY(NEW(*made, 1));
     **made = (Examples){dataset, encoding, .count = dataset->main.rows};
-    TRY(bind_side(&(*made)->inputs, *made, encoding->feature, encoding->features, match_feature));
+    TRY(bind_side(&(*made)->inputs, *made, encoding->feature, encoding->features, match_features));
+    if (dataset->main.row_ends)
+        TRY(sparse_open(&(*made)->sparse, encoding, (*made)->inputs.lookup));
     return want == WANT_TARGETS ? bind_targets(*made) : STATUS_OK;
 }
 
@@ -337,6 +335,7 @@ Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding
     Status status = make_examples(examples, dataset, encoding, want);
     if (!status && (*examples)->count == 0) status = no_targets(dataset->main.name);
     if (!status && notes) status = tally_add(&tally, *examples);
+    status = dataset_check(dataset, status);
     if (status) {
         examples_free(*examples);
         *examples = NULL;
@@ -355,6 +354,7 @@ void examples_free(Examples *examples) {
     if (!examples) return;
     side_free(&examples->inputs);
     side_free(&examples->targets);
+    sparse_free(&examples->sparse);
     free(examples->rows);
     free(examples);
 }
@@ -378,7 +378,7 @@ static Status visit_piece(const Dataset *piece, void *context) {
         status = stream->visit(examples, stream->context);
     }
     examples_free(examples);
-    return status;
+    return dataset_check(piece, status);
 }
 
 Status examples_stream(const Source *source, Want want, ExamplesVisit visit, void *context,

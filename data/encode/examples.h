@@ -24,6 +24,9 @@ void examples_keep(Examples *examples, const bool *held_out, bool wanted);
 /* Valid as long as `examples` is. Its `fill` also takes NULL for `y`. */
 Rows examples_rows(const Examples *examples);
 
+/* dataset_check, for the data set behind the examples, which may be NULL. */
+Status examples_check(const Examples *examples, Status status);
+
 /* The true class of one example, or its targets in their own units. Needs WANT_TARGETS. */
 int examples_label(const Examples *examples, int32_t row);
 void examples_targets(const Examples *examples, int32_t row, double *targets /* [outputs] */);

@@ -1,8 +1,7 @@
 /* Learns the codes. Large data is sampled at fixed rows, so the result depends on nothing else. */
 #include "base/grow.h"
-#include "base/random.h"
 #include "data/encode/learn.h"
-#include "data/read/spelling.h"
+#include "data/encode/scaling.h"
 
 enum {
     SAMPLE_ROWS = 1 << 14, /* for one column's quantiles */
@@ -21,24 +20,6 @@ typedef struct {
     int bins;
     double *values; /* [train.count], scratch */
 } Fitter;
-
-int32_t sampled_row(Subset subset, int32_t index, int32_t sample) {
-    if (sample == subset.count) return subset_row(subset, index);
-    const uint32_t key = random_key(0, STREAM_DATA);
-    return subset_row(subset, (int32_t)random_permute(key, index, subset.count));
-}
-
-double scale_for(double spread) { return spread >= 1 / MAX_MAGNITUDE ? 1 / spread : 0; }
-
-Status set_octaves(Code *code, int octaves, double range) {
-    if (octaves == 0 || scale_for(ldexp(range, -octaves)) == 0) return STATUS_OK;
-    double *turns = NULL;
-    TRY(NEW(turns, octaves));
-    for (int i = 0; i < octaves; i++) turns[i] = ldexp(0.5, i) / range;
-    code->turns = turns;
-    code->waves = octaves;
-    return STATUS_OK;
-}
 
 /* A wave for the day, the week and the year, where the dates span one. */
 static Status set_cycles(Code *code, const double *sorted, int32_t count) {

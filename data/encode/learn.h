@@ -2,6 +2,7 @@
 #ifndef MLPC_DATA_ENCODE_LEARN_H
 #define MLPC_DATA_ENCODE_LEARN_H
 
+#include "base/random.h"
 #include "data/encode/lookup.h"
 
 typedef struct {
@@ -13,6 +14,13 @@ static inline int32_t subset_row(Subset subset, int32_t index) {
     return subset.rows ? subset.rows[index] : index;
 }
 
+/* Row `index` of a sample of `sample` rows, which is the same in every run. */
+static inline int32_t sampled_row(Subset subset, int32_t index, int32_t sample) {
+    if (sample == subset.count) return subset_row(subset, index);
+    const uint32_t key = random_key(0, STREAM_DATA);
+    return subset_row(subset, (int32_t)random_permute(key, index, subset.count));
+}
+
 /* Fills an empty encoding with its columns' names and types, its task and its classes. */
 Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOptions *options,
                       Text *notes);
@@ -21,7 +29,7 @@ Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOpti
 Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
                     const DataOptions *options, Text *notes);
 
-/* Of each column's numbers; an empty column's low is above its high. */
+/* Each column's least and greatest number. A column with none has its low above its high. */
 typedef struct {
     double *low, *high, *scratch; /* [columns] each, in one block that is freed through `low` */
 } Ranges;
@@ -32,15 +40,6 @@ Status find_ranges(Ranges *ranges, const Table *table, Subset subset);
  * its columns look like pixels, and `fitted` says so. */
 Status fit_plainly(Encoding *encoding, const Dataset *dataset, Subset train, int octaves,
                    bool *fitted);
-
-/* Row `index` of a fixed sample. */
-int32_t sampled_row(Subset subset, int32_t index, int32_t sample);
-
-/* 0, which silences the column, when it has no spread. */
-double scale_for(double spread);
-
-/* The slowest wave makes half a turn over the range, and each next one twice as many. */
-Status set_octaves(Code *code, int octaves, double range);
 
 typedef struct {
     double cell;

@@ -19,16 +19,6 @@ Place dataset_place(const Dataset *dataset, int position) {
     return (Place){&dataset->labels, index - dataset->main.columns};
 }
 
-int table_find(const Table *table, const char *name, int likely) {
-    const Words *names = &table->names;
-    const int exact = words_find(names, name);
-    for (int i = 0; exact < 0 && i < names->count; i++) {
-        const int column = (likely + i) % names->count;
-        if (strcasecmp_l(words_text(names, column), name, c_locale()) == 0) return column;
-    }
-    return exact;
-}
-
 const char *place_text(Place place, int32_t row, NumberText *buffer) {
     const double cell = table_cell(place.table, row, place.index);
     if (!isnan(cell)) {

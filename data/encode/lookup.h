@@ -16,9 +16,6 @@ typedef struct {
 int dataset_positions(const Dataset *dataset);
 Place dataset_place(const Dataset *dataset, int position);
 
-/* By exact name, or else whatever the case; -1 when there is none. `likely` is tried early. */
-int table_find(const Table *table, const char *name, int likely);
-
 typedef struct {
     double number;
     int category;
@@ -40,11 +37,16 @@ Status find_date_order(Place place, const char *name, DateOrder *order);
 
 double lookup_category(const Lookup *lookup, double number);
 
+/* A cell that is a number, as code_apply takes it. */
+static inline double lookup_number(const Lookup *lookup, double cell) {
+    return lookup->numbers ? lookup_category(lookup, cell) : cell;
+}
+
 /* As code_apply takes it. */
 static inline double lookup_value(const Lookup *lookup, int32_t row) {
     const double cell = table_cell(lookup->place.table, row, lookup->place.index);
     if (isnan(cell)) return lookup->words ? lookup->words[word_of_cell(cell) + 1] : cell;
-    return lookup->numbers ? lookup_category(lookup, cell) : cell;
+    return lookup_number(lookup, cell);
 }
 
 /* The cell much as the file spells it. `buffer` may hold the result. */

@@ -1,8 +1,12 @@
 #include "data/encode/match.h"
 
-static int targets_before(const Encoding *encoding, int position) {
+#include "base/grow.h"
+
+/* The targets that were in the training file itself, and not in its labels file. */
+static int targets_in_file(const Encoding *encoding) {
     int count = 0;
-    for (int i = 0; i < encoding->targets; i++) count += encoding->target[i].position < position;
+    for (int i = 0; i < encoding->targets; i++)
+        count += encoding->target[i].position < encoding->file_columns;
     return count;
 }
 
@@ -12,79 +16,109 @@ static bool by_name(const Table *table, const Encoding *encoding) {
 
 /* Every column of the training file, and perhaps those of its labels file after them. */
 static bool is_whole(const Table *table, const Encoding *encoding) {
-    const int apart = encoding->targets - targets_before(encoding, encoding->file_columns);
+    const int apart = encoding->targets - targets_in_file(encoding);
     return table->columns == encoding->file_columns ||
            table->columns == encoding->file_columns + apart;
 }
 
-static bool has_name(const Column *columns, int count, const char *name) {
-    for (int i = 0; i < count; i++)
-        if (strcmp(columns[i].name, name) == 0) return true;
-    return false;
-}
-
-/* In any case, unless that would take the column T for the model's other column t. */
-static int find_column(const Table *table, const Encoding *encoding, const Column *column) {
-    const int index = table_find(table, column->name, column->position);
-    const char *name = index < 0 ? column->name : words_text(&table->names, index);
-    const bool taken =
-        strcmp(name, column->name) != 0 && (has_name(encoding->feature, encoding->features, name) ||
-                                            has_name(encoding->target, encoding->targets, name));
-    return taken ? -1 : index;
-}
-
-static Status find_name(Place *place, const Table *table, const Encoding *encoding,
-                        const Column *column, const char *role) {
-    *place = (Place){table, find_column(table, encoding, column)};
-    if (place->index >= 0) return STATUS_OK;
-    return fail(STATUS_DATA, "%s: there is no column '%s', which is the model's %s", table->name,
-                column->name, role);
-}
-
-Status match_feature(Place *place, const Dataset *dataset, const Encoding *encoding, int feature) {
-    const Table *table = &dataset->main;
-    const Column *column = &encoding->feature[feature];
-    if (by_name(table, encoding)) return find_name(place, table, encoding, column, "input");
-    *place = (Place){table, column->position};
-    if (table->row_ends) {
-        /* Only a LIBSVM file that counts from 0 names a column after its position. */
-        place->index += encoding->named || strtol(column->name, NULL, 10) != column->position;
-        return STATUS_OK;
+static void mark_exact_names(bool *exact, const Table *table, const Column *columns, int count) {
+    for (int i = 0; i < count; i++) {
+        const int index = words_find(&table->names, columns[i].name);
+        if (index >= 0) exact[index] = true;
     }
-    if (is_whole(table, encoding)) return STATUS_OK;
-    const int without = encoding->file_columns - targets_before(encoding, encoding->file_columns);
-    if (table->columns == without)
-        place->index -= targets_before(encoding, column->position);
-    else if (table->columns == encoding->features)
-        place->index = feature;
-    else
+}
+
+/* A name matches in any case, but where the model has both t and T, neither stands in for the
+ * other. */
+static Status match_names(Place *places, const Table *table, const Encoding *encoding,
+                          const Column *columns, int count, const char *role) {
+    bool *exact = NULL;
+    TRY(NEW(exact, table->names.count));
+    mark_exact_names(exact, table, encoding->feature, encoding->features);
+    mark_exact_names(exact, table, encoding->target, encoding->targets);
+    Status status = STATUS_OK;
+    for (int i = 0; i < count && !status; i++) {
+        const char *name = columns[i].name;
+        const int index = table_find(table, name, columns[i].position);
+        places[i] = (Place){table, index};
+        if (index < 0 || (exact[index] && strcmp(words_text(&table->names, index), name) != 0))
+            status = fail(STATUS_DATA, "%s: there is no column '%s', which is the model's %s",
+                          table->name, name, role);
+    }
+    free(exact);
+    return status;
+}
+
+/* Turns positions in the training file into those in a copy that lacks the targets. */
+static Status close_gaps_of_targets(Place *places, const Encoding *encoding) {
+    int *before = NULL;
+    TRY(NEW(before, encoding->file_columns));
+    for (int i = 0; i < encoding->targets; i++)
+        if (encoding->target[i].position < encoding->file_columns)
+            before[encoding->target[i].position] = 1;
+    for (int i = 1; i < encoding->file_columns; i++) before[i] += before[i - 1];
+    for (int i = 0; i < encoding->features; i++) places[i].index -= before[places[i].index];
+    free(before);
+    return STATUS_OK;
+}
+
+Status match_features(Place **places, const Dataset *dataset, const Encoding *encoding) {
+    const Table *table = &dataset->main;
+    TRY(NEW(*places, encoding->features));
+    if (by_name(table, encoding))
+        return match_names(*places, table, encoding, encoding->feature, encoding->features,
+                           "input");
+    for (int i = 0; i < encoding->features; i++) {
+        const Column *column = &encoding->feature[i];
+        /* LIBSVM indices count from 1, unless the training file's counted from 0. Its columns were
+         * named after their indices, which shows which it was. */
+        const bool from_one =
+            table->row_ends &&
+            (encoding->named || strtol(column->name, NULL, 10) != column->position);
+        (*places)[i] = (Place){table, column->position + from_one};
+    }
+    if (table->row_ends || is_whole(table, encoding)) return STATUS_OK;
+    const int without = encoding->file_columns - targets_in_file(encoding);
+    if (table->columns == without) return close_gaps_of_targets(*places, encoding);
+    if (table->columns != encoding->features)
         return fail(STATUS_DATA, "%s: rows have %d value%s, but the model takes %d%s%s",
                     table->name, table->columns, table->columns == 1 ? "" : "s", without,
                     without < encoding->file_columns ? " beside the target" : "",
                     encoding->named && table->text ? "; no header names its columns" : "");
+    for (int i = 0; i < encoding->features; i++) (*places)[i].index = i;
     return STATUS_OK;
 }
 
-Status match_target(Place *place, const Dataset *dataset, const Encoding *encoding, int target) {
+static Status match_label(Place *place, const Table *labels, const Encoding *encoding, int target) {
     const Column *column = &encoding->target[target];
-    const Table *labels = &dataset->labels;
-    if (labels->columns > 0) {
-        *place = (Place){labels, table_find(labels, column->name, target)};
-        if (place->index >= 0) return STATUS_OK;
-        place->index = column->position - encoding->file_columns;
-        if (labels->columns == encoding->targets) place->index = target;
-        if (labels->columns == encoding->targets ||
-            (labels->text && !labels->names.count && place->index >= 0 &&
-             place->index < labels->columns))
-            return STATUS_OK;
-        return fail(STATUS_DATA, "%s: rows have %d values, but the model has %d target%s",
-                    labels->name, labels->columns, encoding->targets,
-                    encoding->targets == 1 ? "" : "s");
+    *place = (Place){labels, table_find(labels, column->name, target)};
+    if (place->index >= 0) return STATUS_OK;
+    const bool only_targets = labels->columns == encoding->targets;
+    place->index = only_targets ? target : column->position - encoding->file_columns;
+    const bool headerless = labels->text && !labels->names.count;
+    if (only_targets || (headerless && place->index >= 0 && place->index < labels->columns))
+        return STATUS_OK;
+    return fail(STATUS_DATA, "%s: rows have %d values, but the model has %d target%s", labels->name,
+                labels->columns, encoding->targets, encoding->targets == 1 ? "" : "s");
+}
+
+Status match_targets(Place **places, const Dataset *dataset, const Encoding *encoding) {
+    TRY(NEW(*places, encoding->targets));
+    if (dataset->labels.columns > 0) {
+        for (int i = 0; i < encoding->targets; i++)
+            TRY(match_label(&(*places)[i], &dataset->labels, encoding, i));
+        return STATUS_OK;
     }
     const Table *table = &dataset->main;
-    if (by_name(table, encoding)) return find_name(place, table, encoding, column, "target");
-    *place = (Place){table, column->position};
-    if (is_whole(table, encoding) && place->index < table->columns) return STATUS_OK;
-    return fail(STATUS_DATA, "%s: the target '%s' is not in the data; give it with --labels",
-                table->name, column->name);
+    if (by_name(table, encoding))
+        return match_names(*places, table, encoding, encoding->target, encoding->targets, "target");
+    const bool whole = is_whole(table, encoding);
+    for (int i = 0; i < encoding->targets; i++) {
+        (*places)[i] = (Place){table, encoding->target[i].position};
+        if (!whole || (*places)[i].index >= table->columns)
+            return fail(STATUS_DATA,
+                        "%s: the target '%s' is not in the data; give it with --labels",
+                        table->name, encoding->target[i].name);
+    }
+    return STATUS_OK;
 }

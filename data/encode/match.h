@@ -1,10 +1,12 @@
-/* Finds a model's columns in a data set. */
+/* Finds a model's columns in a data set, in time that grows with their number and no faster. */
 #ifndef MLPC_DATA_ENCODE_MATCH_H
 #define MLPC_DATA_ENCODE_MATCH_H
 
 #include "data/encode/lookup.h"
 
-Status match_feature(Place *place, const Dataset *dataset, const Encoding *encoding, int feature);
-Status match_target(Place *place, const Dataset *dataset, const Encoding *encoding, int target);
+/* Each gives an array with a place for every feature, or target. The caller frees it, also after a
+ * failure. */
+Status match_features(Place **places, const Dataset *dataset, const Encoding *encoding);
+Status match_targets(Place **places, const Dataset *dataset, const Encoding *encoding);
 
 #endif

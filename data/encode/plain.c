@@ -1,10 +1,11 @@
 /* Scaling for arrays and images: a shift and a factor for each column, and nothing more. */
 #include "base/grow.h"
 #include "data/encode/learn.h"
+#include "data/encode/scaling.h"
 
 enum { SAMPLE_CELLS = 1 << 21, MIN_SAMPLE_ROWS = 1 << 10, MIN_PIXELS = 32 };
 
-/* Written so that a NaN changes nothing, and that -0 cannot win a tie by coming first. */
+/* A NaN changes nothing. Adding 0 turns -0 into 0, so that the order of the rows cannot matter. */
 WIDE static void widen_ranges(const Ranges *ranges, const double *lows, const double *highs,
                               int columns) {
     double *low = ranges->low;
@@ -21,7 +22,31 @@ static Ranges part_of(double *block, int part, size_t columns) {
     return (Ranges){low, low + columns, low + 2 * columns};
 }
 
+/* Visits only the values that are there. A column that some row lacks holds a zero too. */
+static Status find_sparse_ranges(Ranges *ranges, const Table *table, Subset subset) {
+    double *block = NULL;
+    TRY(NEW(block, 3 * (size_t)table->columns));
+    *ranges = part_of(block, 0, (size_t)table->columns);
+    double *low = ranges->low, *high = ranges->high, *uses = ranges->scratch;
+    for (int32_t i = 0; i < subset.count; i++) {
+        const int32_t row = subset_row(subset, i);
+        for (size_t at = table_row_start(table, row); at < table->row_ends[row]; at++) {
+            const int column = table->indices[at];
+            const double value = ((const double *)table->cells)[at] + 0.0;
+            if (uses[column] == 0 || value < low[column]) low[column] = value;
+            if (uses[column] == 0 || value > high[column]) high[column] = value;
+            uses[column]++;
+        }
+    }
+    for (int i = 0; i < table->columns; i++) {
+        if (uses[i] < subset.count && low[i] > 0) low[i] = 0;
+        if (uses[i] < subset.count && high[i] < 0) high[i] = 0;
+    }
+    return STATUS_OK;
+}
+
 Status find_ranges(Ranges *ranges, const Table *table, Subset subset) {
+    if (table->row_ends) return find_sparse_ranges(ranges, table, subset);
     const int columns = table->columns;
     const int parts = useful_threads(0, (size_t)subset.count * columns, THREAD_CELLS);
     double *block = NULL;
@@ -49,12 +74,24 @@ typedef struct {
     double mean, variance; /* as shares of the range, whose squares cannot overflow */
 } Spread;
 
+/* Sets the spreads' columns of `cells`. A sparse row may have far more columns than those. */
+static void read_row(double *cells, const Spread *spreads, int count, const Table *table,
+                     int32_t row) {
+    if (!table->row_ends) {
+        table_read(table, row, 0, table->columns, cells);
+        return;
+    }
+    for (int i = 0; i < count; i++) cells[spreads[i].column] = 0;
+    for (size_t at = table_row_start(table, row); at < table->row_ends[row]; at++)
+        cells[table->indices[at]] = ((const double *)table->cells)[at];
+}
+
 static void find_moments(Spread *spreads, int count, const Table *table, Subset train,
                          double *row) {
     int32_t sample = SAMPLE_CELLS / table->columns + MIN_SAMPLE_ROWS;
     if (sample > train.count) sample = train.count;
     for (int32_t at = 0; at < sample; at++) {
-        table_read(table, sampled_row(train, at, sample), 0, table->columns, row);
+        read_row(row, spreads, count, table, sampled_row(train, at, sample));
         for (Spread *spread = spreads; spread < spreads + count; spread++) {
             if (spread->range == 0) continue;
             const double share = (row[spread->column] - spread->low) / spread->range;

@@ -15,21 +15,27 @@ typedef struct {
     int32_t *order;  /* the usable rows, and later the training rows */
 } Partition;
 
-static Status find_strata(Partition *partition, const Dataset *dataset, const Encoding *encoding) {
-    for (int i = 0; i < encoding->targets; i++) {
-        Place place;
-        Lookup lookup;
-        TRY(match_target(&place, dataset, encoding, i));
-        const Status status = lookup_open(&lookup, dataset, place, &encoding->target[i]);
-        const bool matters = !status && (lookup.words || lookup.numbers);
-        for (int32_t row = 0; matters && row < partition->rows; row++) {
-            const double value = lookup_value(&lookup, row);
-            if (isnan(value)) partition->strata[row] = NO_TARGET;
-            if (lookup.numbers && value >= 0) partition->strata[row] = (int32_t)value;
-        }
-        lookup_free(&lookup);
-        TRY(status);
+static Status apply_target(Partition *partition, const Dataset *dataset, Place place,
+                           const Column *target) {
+    Lookup lookup;
+    const Status status = lookup_open(&lookup, dataset, place, target);
+    const bool matters = !status && (lookup.words || lookup.numbers);
+    for (int32_t row = 0; matters && row < partition->rows; row++) {
+        const double value = lookup_value(&lookup, row);
+        if (isnan(value)) partition->strata[row] = NO_TARGET;
+        if (lookup.numbers && value >= 0) partition->strata[row] = (int32_t)value;
     }
+    lookup_free(&lookup);
+    return status;
+}
+
+static Status find_strata(Partition *partition, const Dataset *dataset, const Encoding *encoding) {
+    Place *places = NULL;
+    Status status = match_targets(&places, dataset, encoding);
+    for (int i = 0; i < encoding->targets && !status; i++)
+        status = apply_target(partition, dataset, places[i], &encoding->target[i]);
+    free(places);
+    TRY(status);
     for (int32_t row = 0; row < partition->rows; row++)
         if (partition->strata[row] != NO_TARGET) partition->order[partition->usable++] = row;
     if (partition->usable > 0) return STATUS_OK;
@@ -41,7 +47,8 @@ static double default_share(int32_t rows) {
     return rows < SMALL_ROWS ? 0.2 : fmin(0.1, (double)ENOUGH_VALIDATION / rows);
 }
 
-/* Each class gives its share, with the roundings carried along, but keeps a row to train on. */
+/* Holds out `share` of each class, but leaves it a row to train on. What rounding takes from one
+ * class is made up by the next. */
 static Status hold_out(Partition *partition, int strata, double share, uint64_t seed) {
     int32_t *quota = NULL;
     TRY(NEW(quota, strata));
@@ -67,11 +74,12 @@ static Status hold_out(Partition *partition, int strata, double share, uint64_t 
 }
 
 static bool names_target(const Encoding *kept, const char *text) {
+    char *end = NULL;
+    const long typed = strtol(text, &end, 10);
     for (int i = 0; i < kept->targets; i++) {
         const int position = kept->target[i].position;
         const int number = 1 + position - (position < kept->file_columns ? 0 : kept->file_columns);
-        if (strcasecmp_l(text, kept->target[i].name, c_locale()) == 0 ||
-            strcmp(text, number_text(number).chars) == 0)
+        if (strcasecmp_l(text, kept->target[i].name, c_locale()) == 0 || (!*end && typed == number))
             return true;
     }
     return false;
@@ -90,13 +98,10 @@ static Status copy_kept(Encoding **copy, const Encoding *kept, const DataOptions
                           words_text(&wanted, i), kept->target->name);
     words_free(&wanted);
     TRY(status);
-    json_t *json = encoding_to_json(kept);
-    status = json ? encoding_from_json(copy, json) : out_of_memory(kept->features, sizeof(Column));
-    json_decref(json);
-    return status;
+    return encoding_copy(copy, kept);
 }
 
-/* Such twins are nearly always slips, but only the user can tell. */
+/* Categories that differ only in case are nearly always a mistake, but only the user can tell. */
 static void note_twins(const Column *column, Text *notes) {
     enum { MOST_COMPARED = 512 };
     for (int i = 1; i < column->code.categories && i < MOST_COMPARED; i++) {
@@ -109,7 +114,8 @@ static void note_twins(const Column *column, Text *notes) {
     }
 }
 
-/* So is a lone spelling among common ones, be it a typo, a full stop or an invisible character. */
+/* A spelling that occurs once among common ones is likely a typo, or hides an invisible character.
+ */
 static void note_loner(const Dataset *dataset, const Column *column, Text *notes) {
     enum { COMMON_USES = 10 };
     const Place place = dataset_place(dataset, column->position);
@@ -165,7 +171,7 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
 
     const Subset train = {partition->order, partition->usable - partition->held};
     if (!kept) TRY(fit_encoding(encoding, dataset, train, options, notes));
-    encoding_describe(encoding, notes);
+    encoding_describe(encoding, false, notes);
     if (!kept) note_slips(dataset, encoding, notes);
     TRY(examples_bind(&training->train, dataset, encoding, WANT_TARGETS, notes));
     if (validation)
@@ -181,12 +187,17 @@ Status training_prepare(Training *training, const Dataset *dataset, const Datase
                         const Encoding *kept, const DataOptions *options, Text *notes) {
     *training = (Training){0};
     Partition partition = {.rows = dataset_rows(dataset)};
-    const Status status = prepare(training, &partition, dataset, validation, kept, options, notes);
+    const Status status = dataset_check(
+        dataset, prepare(training, &partition, dataset, validation, kept, options, notes));
     free(partition.strata);
     free(partition.held_out);
     free(partition.order);
     if (status) training_free(training);
     return status;
+}
+
+Status training_check(const Training *training, Status status) {
+    return examples_check(training->train, examples_check(training->validate, status));
 }
 
 void training_free(Training *training) {

@@ -18,6 +18,9 @@ Status training_prepare(Training *training, const Dataset *dataset, const Datase
                         const Encoding *kept, const DataOptions *options, Text *notes);
 void training_free(Training *training);
 
+/* dataset_check, for the training and the validation rows. */
+Status training_check(const Training *training, Status status);
+
 /* `spec` is "balanced", a weight for each class in order, or NAME=WEIGHT pairs, separated by
  * commas. The weights are scaled to average 1 over the training rows. */
 Status training_class_weights(const Training *training, const char *spec,

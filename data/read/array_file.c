@@ -1,10 +1,7 @@
 /* IDX:  0 0 type rank | rank big-endian u32 sizes | big-endian values, last axis fastest
  * NPY:  \x93NUMPY major minor | u16 length (u32 from version 2) | a Python dict | values */
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "base/grow.h"
+#include "data/read/mapping.h"
 #include "data/read/reader.h"
 
 enum { MAX_RANK = 32, FIRST_READ = 1 << 20, LEAST_MAPPED = 1 << 24 };
@@ -114,16 +111,14 @@ static size_t row_bytes(const Reader *reader) {
     return (size_t)reader->columns * cell_bytes(((const Layout *)reader->state)->type);
 }
 
-/* A plain file's size is checked at once, and its cells are mapped if they are aligned. A small
- * file is copied instead, which is safe from a rewrite during the run. */
+/* A plain file's size is checked at once. A large one is mapped if its cells are aligned, and a
+ * small one is copied, which leaves it free to change during the run. */
 static Status plan_mapping(Reader *reader, const Layout *layout) {
     const Input *input = &reader->input;
-    struct stat file;
-    if (input->piped || !gzdirect(input->stream) || fstat(input->descriptor, &file) != 0 ||
-        !S_ISREG(file.st_mode))
-        return STATUS_OK;
+    if (input->piped || input->gzipped || !S_ISREG(input->opened.st_mode)) return STATUS_OK;
+    const size_t size = (size_t)input->opened.st_size;
     const size_t claimed = layout->header_bytes + layout->sizes[0] * row_bytes(reader);
-    if ((size_t)file.st_size != claimed) return wrong_size(reader, (size_t)file.st_size > claimed);
+    if (size != claimed) return wrong_size(reader, size > claimed);
     reader->mapped =
         claimed >= LEAST_MAPPED && layout->header_bytes % cell_bytes(layout->type) == 0;
     return STATUS_OK;
@@ -132,14 +127,7 @@ static Status plan_mapping(Reader *reader, const Layout *layout) {
 static Status map_cells(Reader *reader, Table *table, size_t bytes) {
     const Layout *layout = reader->state;
     const size_t first = layout->header_bytes + (size_t)reader->rows_read * row_bytes(reader);
-    const size_t in_page = first % (size_t)sysconf(_SC_PAGESIZE);
-    void *map = mmap(NULL, in_page + bytes, PROT_READ, MAP_PRIVATE, reader->input.descriptor,
-                     (off_t)(first - in_page));
-    if (map == MAP_FAILED) return fail(STATUS_IO, "cannot map %s: %m", reader->input.name);
-    table->owned = map;
-    table->mapped = in_page + bytes;
-    table->cells = (const char *)map + in_page;
-    return STATUS_OK;
+    return mapping_open(&table->mapping, &table->cells, &reader->input, first, bytes);
 }
 
 /* Memory grows with the bytes that arrive, never with what the header claims. */
@@ -160,7 +148,7 @@ static Status copy_cells(Reader *reader, Table *table, size_t bytes, bool last) 
     return got ? wrong_size(reader, true) : STATUS_OK;
 }
 
-/* The cells from one row's first to its `column`, in a file whose first axis runs fastest. */
+/* How many cells lie between a row's first and its `column`, in Fortran order. */
 static size_t fortran_offset(const Layout *layout, size_t column) {
     size_t offset = 0;
     for (int axis = layout->rank - 1; axis > 0; axis--) {
@@ -190,8 +178,9 @@ static Status rearrange(Table *table, const Layout *layout, bool swap) {
             }
         }
     }
+    const Status status = mapping_check(table->mapping, table->name);
     table_take_cells(table, cells);
-    return STATUS_OK;
+    return status;
 }
 
 static Status read_rows(Reader *reader, Table *table, Table *labels, int32_t most) {

@@ -1,6 +1,8 @@
 #include "data/read/dataset.h"
 
 #include "base/grow.h"
+#include "data/read/foreign.h"
+#include "data/read/mapping.h"
 #include "data/read/reader.h"
 
 enum { PIECE_ROWS = 1 << 18, PIECE_CELLS = 1 << 22, MAPPED_PIECE_CELLS = 1 << 25 };
@@ -14,10 +16,7 @@ static Status reader_open(Reader *reader, const char *path) {
     TRY(input_open(input, path));
     if (input->window.length == 0) return fail(STATUS_DATA, "%s: the file is empty", input->name);
     if (is_array_file(input)) return array_file_open(reader);
-    if (strncmp(input->window.chars, "PK\3\4", 4) == 0)
-        return fail(STATUS_DATA,
-                    "%s: this is a zip archive, such as .npz or .xlsx; unzip it, or save it as CSV",
-                    input->name);
+    TRY(refuse_foreign_format(input, reader->dialect.charset));
     TRY(input_start_text(input, reader->dialect.charset));
     return !reader->dialect.delimiter && is_libsvm(input) ? libsvm_open(reader)
                                                           : delimited_open(reader);
@@ -46,11 +45,19 @@ static Status readers_open(Readers *readers, const Source *source, Text *notes) 
     return STATUS_OK;
 }
 
+/* A file that changed meanwhile explains any other failure, so it is reported first. */
+static Status read_table(Reader *reader, Table *table, Table *labels, int32_t most) {
+    const Input *input = &reader->input;
+    const Status status = reader->read(reader, table, labels, most);
+    TRY(check_file_unchanged(input->descriptor, &input->opened, input->name));
+    reader->rows_read += table->rows;
+    return status ? status : table_fold_names(table);
+}
+
 static Status read_labels(Readers *readers, Dataset *dataset, bool last) {
     Reader *labels = &readers->labels;
     const int32_t rows = dataset->main.rows;
-    TRY(labels->read(labels, &dataset->labels, NULL, last && rows < MAX_ROWS ? rows + 1 : rows));
-    labels->rows_read += dataset->labels.rows;
+    TRY(read_table(labels, &dataset->labels, NULL, last && rows < MAX_ROWS ? rows + 1 : rows));
     if (dataset->labels.rows == rows) return STATUS_OK;
     const bool fewer = dataset->labels.rows < rows;
     const bool header = dataset->labels.names.count > 0;
@@ -73,8 +80,7 @@ static Status read_piece(Readers *readers, Dataset **piece, int32_t most) {
     TRY(copy_string(&dataset->missing, reader->dialect.missing));
     TRY(copy_string(&dataset->main.name, reader->input.name));
     TRY(copy_string(&dataset->labels.name, labels));
-    TRY(reader->read(reader, &dataset->main, &dataset->labels, most));
-    reader->rows_read += dataset->main.rows;
+    TRY(read_table(reader, &dataset->main, &dataset->labels, most));
     if (reader->rows_read == 0)
         return fail(STATUS_DATA, "%s: the file has no rows of data", reader->input.name);
     if (!readers->labels.read) return STATUS_OK;
@@ -157,6 +163,13 @@ void dataset_free(Dataset *dataset) {
 
 int32_t dataset_rows(const Dataset *dataset) { return dataset->main.rows; }
 
+Status dataset_check(const Dataset *dataset, Status status) {
+    TRY(mapping_check(dataset->main.mapping, dataset->main.name));
+    TRY(mapping_check(dataset->labels.mapping, dataset->labels.name));
+    return status;
+}
+
+/* Large arrays are summed in parts by many threads, which gives the same CRC. */
 static uLong add_bytes(uLong crc, const void *bytes, size_t count) {
     enum { PART = 1 << 22, LEAST = 4 * PART };
 #pragma omp parallel for ordered schedule(static, 1) num_threads(useful_threads(0, count, LEAST))
@@ -172,7 +185,8 @@ static uLong add_bytes(uLong crc, const void *bytes, size_t count) {
 static uint64_t table_checksum(const Table *table) {
     const int32_t shape[] = {table->rows, table->columns, (int32_t)table->type};
     const size_t rows = (size_t)table->rows;
-    const size_t cells = table->row_ends ? table->row_ends[rows - 1] : rows * table->columns;
+    const size_t cells =
+        table->row_ends ? table_row_start(table, table->rows) : rows * table->columns;
     uLong crc = add_bytes(0, shape, sizeof shape);
     crc = add_bytes(crc, table->cells, cells * cell_bytes(table->type));
     crc = add_bytes(crc, table->names.text.chars, table->names.text.length);

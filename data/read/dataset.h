@@ -1,4 +1,4 @@
-/* Rows as the user gave them. A data set never changes once loaded, so threads may share it.
+/* Rows as the user gave them. Nothing writes to a loaded data set, so threads may share it.
  * Here and throughout data/, `notes` receives whole lines for the user, and may be NULL. */
 #ifndef MLPC_DATA_READ_DATASET_H
 #define MLPC_DATA_READ_DATASET_H
@@ -51,7 +51,11 @@ void dataset_free(Dataset *dataset);
 
 int32_t dataset_rows(const Dataset *dataset);
 
-/* Of the names and values, labels included: not of the path or the compression. */
+/* Call this after reading rows, with how that went. It returns `status`, unless a mapped file has
+ * changed: then nothing that was read can be trusted, and that is the failure to report. */
+Status dataset_check(const Dataset *dataset, Status status);
+
+/* A checksum of the names and values, labels included. The path and compression do not count. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
 
 #endif

@@ -3,6 +3,7 @@
 #define MLPC_DATA_READ_INPUT_H
 
 #include <iconv.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include "base/error.h"
@@ -14,10 +15,13 @@ typedef struct {
     const char *name; /* for messages */
     bool piped;
     int descriptor;
-    gzFile stream;
-    Text window; /* ends in NUL, and may hold others */
-    size_t used; /* the part of the window that readers are done with */
-    bool ended;  /* nothing is left beyond the window */
+    struct stat opened; /* the file as it was then */
+    bool gzipped, in_member;
+    z_stream stream;       /* its `next_in` and `avail_in` are what is left of `packed` */
+    unsigned char *packed; /* a block of the gzipped file */
+    Text window;           /* ends in NUL, and may hold others */
+    size_t used;           /* the part of the window that readers are done with */
+    bool ended;            /* nothing is left beyond the window */
     bool converts;
     iconv_t converter;
     Text unconverted;
@@ -28,6 +32,11 @@ typedef struct {
 /* Fills the window with the file's start. Close the input after a failure too. */
 Status input_open(Input *input, const char *path);
 void input_close(Input *input);
+
+/* Fails if a regular file's size or time is no longer what it was when it was `opened`. */
+Status check_file_unchanged(int descriptor, const struct stat *opened, const char *name);
+#define file_changed(name, how)                                                                    \
+    fail(STATUS_DATA, "%s changed while it was in use: it was %s", name, how)
 
 /* Up to `wanted` bytes, from the window first; fewer only at the end. */
 Status input_bytes(Input *input, void *to, size_t wanted, size_t *got);

@@ -33,7 +33,7 @@ Status libsvm_open(Reader *reader);
 
 Status delimited_open(Reader *reader);
 
-/* Calls `visit` on each run of a file's rows that takes some tens of MB. */
+/* Reads a file in pieces of some tens of MB, and calls `visit` on each. */
 Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
                       Text *notes);
 

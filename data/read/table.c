@@ -1,10 +1,12 @@
 #include "data/read/table.h"
 
+#include <ctype.h>
 #include <omp.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/floats.h"
+#include "base/grow.h"
+#include "data/read/mapping.h"
 #include "data/read/spelling.h"
 
 #define WIDEN(Type, value_of)                                                                      \
@@ -30,7 +32,7 @@ WIDE static void widen(double *to, const void *from, CellType type, int count) {
 static void read_sparse(const Table *table, int32_t row, int first, int count, double *cells) {
     memset(cells, 0, (size_t)count * sizeof *cells);
     const size_t end = table->row_ends[row];
-    size_t at = row ? table->row_ends[row - 1] : 0;
+    size_t at = table_row_start(table, row);
     for (size_t above = end; at < above;) {
         const size_t middle = at + (above - at) / 2;
         if (table->indices[middle] < first)
@@ -49,6 +51,43 @@ void table_read(const Table *table, int32_t row, int first, int count, double *c
     }
     const size_t offset = ((size_t)row * table->columns + first) * cell_bytes(table->type);
     widen(cells, (const char *)table->cells + offset, table->type, count);
+}
+
+/* Long names are cut short, so a match of folded names has to be confirmed. */
+typedef struct {
+    char chars[1024];
+    size_t length;
+} Folded;
+
+static void fold(Folded *folded, const char *name) {
+    const locale_t locale = c_locale();
+    folded->length = strnlen(name, sizeof folded->chars - 1);
+    for (size_t i = 0; i < folded->length; i++)
+        folded->chars[i] = (char)tolower_l((unsigned char)name[i], locale);
+    folded->chars[folded->length] = 0;
+}
+
+Status table_fold_names(Table *table) {
+    for (int i = 0; i < table->names.count; i++) {
+        Folded name;
+        fold(&name, words_text(&table->names, i));
+        TRY(words_add(&table->folded, name.chars, name.length, i, NULL));
+    }
+    return STATUS_OK;
+}
+
+int table_find(const Table *table, const char *name, int likely) {
+    const int exact = words_find(&table->names, name);
+    if (exact >= 0) return exact;
+    Folded folded;
+    fold(&folded, name);
+    const int32_t found = words_find(&table->folded, folded.chars);
+    if (found < 0) return -1;
+    const Word *word = &table->folded.word[found];
+    const int column = word->uses == 1 ? (int)word->line : likely;
+    const bool same = column < table->names.count &&
+                      strcasecmp_l(words_text(&table->names, column), name, c_locale()) == 0;
+    return same ? column : -1;
 }
 
 int useful_threads(int threads, size_t work, size_t least) {
@@ -92,12 +131,10 @@ Status table_check_finite(const Table *table, int64_t rows_before, int threads) 
 }
 
 void table_take_cells(Table *table, void *cells) {
-    if (table->mapped)
-        munmap(table->owned, table->mapped);
-    else
-        free(table->owned);
+    mapping_close(table->mapping);
+    table->mapping = NULL;
+    free(table->owned);
     table->cells = table->owned = cells;
-    table->mapped = 0;
 }
 
 void table_free(Table *table) {
@@ -108,6 +145,7 @@ void table_free(Table *table) {
     }
     free(table->text);
     words_free(&table->names);
+    words_free(&table->folded);
     free(table->row_ends);
     free(table->indices);
     free(table->name);

@@ -23,14 +23,15 @@ typedef struct {
     int32_t rows;
     int columns;
     CellType type;
-    const void *cells; /* [rows, columns], unless sparse */
-    void *owned;       /* what to free, or to unmap if `mapped` bytes are */
-    size_t mapped;
-    bool images; /* each row has axes of its own, so no column is a likely target */
+    const void *cells;       /* [rows, columns], unless sparse */
+    void *owned;             /* the cells, if they are on the heap */
+    struct Mapping *mapping; /* or else the file that holds them, if any */
+    bool images;             /* each row has axes of its own, so no column is a likely target */
 
     /* Delimited text. Its cells are doubles, among which a NaN is a word or a missing cell. */
     ColumnText *text; /* [columns] */
     Words names;      /* empty without a header */
+    Words folded;     /* the names in lower case; a word's `line` is its first column */
 
     /* Sparse rows. A column is the file's own index, so column 0 is often not in use. */
     size_t *row_ends; /* [rows], into `indices` and `cells` */
@@ -56,6 +57,18 @@ static inline size_t cell_bytes(CellType type) {
 /* Columns [first, first + count) of one row. A sparse table has zeros past its last column. */
 void table_read(const Table *table, int32_t row, int first, int count, double *cells);
 
+/* Where a sparse row starts in `indices` and `cells`. Row `rows` gives the count of all values. */
+static inline size_t table_row_start(const Table *table, int32_t row) {
+    return row ? table->row_ends[row - 1] : 0;
+}
+
+/* Prepares for table_find, once the names are complete. */
+Status table_fold_names(Table *table);
+
+/* By exact name, or else whatever the case; -1 when there is none. Of several names that differ
+ * only in case, just the one in column `likely` can match inexactly. */
+int table_find(const Table *table, const char *name, int likely);
+
 /* Refuses an array with a NaN or an infinity. `rows_before` the table's count in the message. */
 Status table_check_finite(const Table *table, int64_t rows_before, int threads);
 
@@ -70,10 +83,12 @@ void table_free(Table *table);
 static inline double table_cell(const Table *table, int32_t row, int column) {
     const size_t at = (size_t)row * table->columns + column;
     if (table->text) return ((const double *)table->cells)[at];
-    if (table->type == CELL_F32 && !table->row_ends) return ((const float *)table->cells)[at];
     double cell = 0;
-    table_read(table, row, column, 1, &cell);
-    return cell;
+    if (table->type == CELL_F32 && !table->row_ends)
+        cell = ((const float *)table->cells)[at];
+    else
+        table_read(table, row, column, 1, &cell);
+    return isnan(cell) ? NAN : cell; /* a rewritten file's NaN must not pass for a word */
 }
 
 /* A word's number + 1 sits in the low bits of a quiet NaN, so -1 gives a missing cell. */

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/grow.h"
+#include "base/printable.h"
 #include "train/settings/options.h"
 
 #define no_memory() fail(STATUS_MEMORY, "out of memory for the settings")
@@ -77,8 +78,12 @@ void settings_free(Settings *settings) {
 }
 
 Status settings_say(const Settings *settings, Text *notes, Status status) {
-    if (settings->log && notes->length && ranks_own(settings->ranks) == 0)
-        settings->log(notes->chars, settings->log_context);
+    if (settings->log && notes->length && ranks_own(settings->ranks) == 0) {
+        char *lines = printable_copy(notes->chars);
+        if (lines) settings->log(lines, settings->log_context);
+        if (!lines && !status) status = out_of_memory(notes->length, 1);
+        free(lines);
+    }
     text_free(notes);
     return status;
 }
