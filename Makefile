@@ -29,14 +29,14 @@ LIBS = $(shell pkg-config --libs jansson zlib) -lcsv -fopenmp -lm -ldl
 # Hopper's own instructions need sm_90a; the rest runs on sm_80 and, through PTX, on anything later.
 HOPPER_ARCH = -gencode=arch=compute_90a,code=sm_90a
 CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(HOPPER_ARCH)
-$(BUILD)/kernels/cuda/hopper/%: CUDA_ARCH = $(HOPPER_ARCH)
+$(foreach design,gemm strips rows cluster,$(BUILD)/kernels/cuda/$(design)/%): CUDA_ARCH = $(HOPPER_ARCH)
 
 SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data/read data/encode model model/file \
                                            optim predict train train/settings kernels/cpu))
 ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 SOURCES := $(filter-out comm/no_cuda.c,$(SOURCES)) \
-           $(wildcard $(foreach in,kernels/cuda kernels/cuda/hopper comm/cuda,$(in)/*.c $(in)/*.cu))
+           $(wildcard $(foreach in,kernels/cuda kernels/cuda/* comm/cuda,$(in)/*.c $(in)/*.cu))
 CUDA_TESTS := $(patsubst %.cu,$(BUILD)/%,$(wildcard tests/test_*.cu))
 C_FLAGS += -isystem $(CUDA_HOME)/include
 LIBS += -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart_static -lrt

@@ -7,7 +7,7 @@
 constexpr double RATE = 0.01, BETA1 = 0.9, BETA2 = 0.99, DECAY = 0.1, CLIP = 1;
 constexpr int STEP = 10;
 
-struct Training {
+struct AdamwProblem {
     float *value, *mean, *square;
     bf16 *copy;
     const float *gradient;
@@ -20,7 +20,7 @@ struct Training {
 };
 
 // PyTorch's rule in double, with nothing taken from optim/update.h.
-struct Reference {
+struct AdamwReference {
     const float *value, *mean, *square, *gradient;
     double clip, typical; // the factor on the gradient, and a clipped element's size
     State wanted;
@@ -37,7 +37,7 @@ struct Reference {
     }
 };
 
-static Training prepare(Bench &bench, size_t n) {
+static AdamwProblem prepare(Bench &bench, size_t n) {
     const Uniform random = {1};
     double squares = 0;
 #pragma omp parallel for reduction(+ : squares)
@@ -49,8 +49,8 @@ static Training prepare(Bench &bench, size_t n) {
         bench.input<float>(n, Uniform{4, typical * typical / 4, typical * typical});
     const float *gradient = bench.input<float>(n, random);
     const auto expected = [&](State state) {
-        return Reference{value,   mean, square, gradient, fmin(1, CLIP / (sqrt(squares) + 1e-6)),
-                         typical, state};
+        return AdamwReference{
+            value, mean, square, gradient, fmin(1, CLIP / (sqrt(squares) + 1e-6)), typical, state};
     };
 
     Step step = {};
@@ -81,13 +81,13 @@ __global__ void norm_kernel(double *norm, const double *parts, int count) {
 }
 
 // dev/global_norm.cu is about this part. The norm stays on the device, so the host never waits.
-static void find_norm(const Training &t) {
+static void find_norm(const AdamwProblem &t) {
     must(launch_squares(default_queue(), t.parts, t.gradient, t.n, FORMAT_FP32));
     norm_kernel<<<1, BLOCK>>>(t.norm, t.parts, square_parts(t.n));
 }
 
 // 1. A pass for each line of the rule, as a framework's eager mode runs it: 66 bytes a parameter.
-static void separate_passes(const Training &t, int block) {
+static void separate_passes(const AdamwProblem &t, int block) {
     const auto clip = [=] __device__(size_t i) {
         t.clipped[i] = t.gradient[i] * clip_factor(t.rule.clip, *t.norm);
     };
@@ -112,7 +112,7 @@ static void separate_passes(const Training &t, int block) {
 }
 
 // 2. The same lines in one pass, with the values between them in registers.
-static void fused(const Training &t, int block) {
+static void fused(const AdamwProblem &t, int block) {
     const auto all = [=] __device__(size_t i) {
         const Param before = {t.value[i], t.mean[i], t.square[i]};
         const float gradient = t.gradient[i] * clip_factor(t.rule.clip, *t.norm);
@@ -124,10 +124,10 @@ static void fused(const Training &t, int block) {
     for_each_index(t.n, all, block);
 }
 
-// 3. kernels/cuda/update.cu loads 16 bytes at a time. Each of its blocks adds the norm's parts for
-// itself while its first loads are in flight, which spares a kernel. That is for small nets: on a
-// large one it is a little behind rung 2.
-static void shipped(const Training &t, int) {
+// 3. kernels/cuda/common/update.cu loads 16 bytes at a time. Each of its blocks adds the norm's
+// parts for itself while its first loads are in flight, which spares a kernel. That is for small
+// nets: on a large one it is a little behind rung 2.
+static void shipped(const AdamwProblem &t, int) {
     const Update update = {
         {t.value, t.mean, t.square},  t.copy, t.gradient, t.n, t.n, t.rule, t.step,
         {t.parts, square_parts(t.n)}, {}};

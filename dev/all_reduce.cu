@@ -34,7 +34,7 @@ struct Size {
 };
 
 template <class T>
-struct Reduction {
+struct ReduceProblem {
     Size size;
     Clique clique;
     Terms terms;
@@ -58,12 +58,12 @@ static int gpus() {
 static int most_ranks() { return gpus() > 1 ? gpus() : CLIQUE_RANKS; }
 
 // A stream for each rank, on a GPU that can address all the others.
-struct Ranks {
+struct RankSet {
     int count = most_ranks(), gpu[CLIQUE_RANKS];
     cudaStream_t stream[CLIQUE_RANKS];
     cudaEvent_t start, done[CLIQUE_RANKS];
 
-    Ranks() {
+    RankSet() {
         for (int rank = count - 1; rank >= 0; rank--) {
             must(cudaSetDevice(gpu[rank] = gpus() > 1 ? rank : 0));
             must(cudaStreamCreateWithFlags(&stream[rank], cudaStreamNonBlocking));
@@ -88,8 +88,8 @@ struct Ranks {
     }
 };
 
-static const Ranks &all_ranks() {
-    static const Ranks ranks;
+static const RankSet &all_ranks() {
+    static const RankSet ranks;
     return ranks;
 }
 
@@ -104,7 +104,7 @@ struct Term {
 };
 
 template <class T>
-struct Reference {
+struct ReduceReference {
     Size size;
     __device__ Expected operator()(size_t i) const {
         double result = double(Term<T>{0}(i)), magnitudes = fabs(result);
@@ -133,15 +133,15 @@ static double tolerance(Size size) {
 }
 
 template <class T>
-static Reduction<T> prepare(Bench &bench, Size size) {
-    Reduction<T> r = {size, {}, {}};
+static ReduceProblem<T> prepare(Bench &bench, Size size) {
+    ReduceProblem<T> r = {size, {}, {}};
     r.clique.ranks = r.terms.count = size.ranks;
-    r.clique.patience_ns = 1'000'000'000;
+    r.clique.timeout_ns = 1'000'000'000;
     for (int rank = 0; rank < size.ranks; rank++) {
         bench.gpu = all_ranks().gpu[rank];
         r.terms.at[rank] = bench.input<T>(size.count, Term<T>{uint32_t(rank)});
         r.terms.closes[rank] = tree_closes(size.ranks, 0, {rank, rank + 1});
-        r.clique.out[rank] = bench.output<T>("result", size.count, Reference<T>{size});
+        r.clique.out[rank] = bench.output<T>("result", size.count, ReduceReference<T>{size});
         r.clique.signals[rank] = bench.scratch<Signals>(1);
     }
     bench.shape = text("%s of %zu values over %d ranks on %s", OPERATION_NAMES[size.operation],
@@ -155,8 +155,8 @@ static Reduction<T> prepare(Bench &bench, Size size) {
 // 1. One-shot: each rank reads everything and writes only its own result. Traffic grows as ranks^2.
 // 2. Split: each reads one slice of everything, and writes that slice to all.
 template <class T, CliqueForm FORM>
-static void with_clique(const Reduction<T> &r, int) {
-    const Ranks &ranks = all_ranks();
+static void with_clique(const ReduceProblem<T> &r, int) {
+    const RankSet &ranks = all_ranks();
     const std::array reduce = {clique_reduce<T, Combine<SUM>>, clique_reduce<T, Combine<PRODUCT>>,
                                clique_reduce<T, Combine<LEAST>>,
                                clique_reduce<T, Combine<GREATEST>>};
@@ -198,7 +198,7 @@ static ncclComm_t communicator(int ranks, int rank) {
 }
 
 template <class T>
-static void with_nccl(const Reduction<T> &r, int) {
+static void with_nccl(const ReduceProblem<T> &r, int) {
     if (gpus() < r.size.ranks) decline("needs a GPU for each rank, with peer access");
     constexpr ncclDataType_t TYPES[] = {ncclFloat64, ncclFloat32, ncclFloat16, ncclBfloat16,
                                         ncclInt32};
@@ -216,7 +216,7 @@ static void with_nccl(const Reduction<T> &r, int) {
 }
 #else
 template <class T>
-static void with_nccl(const Reduction<T> &, int) {
+static void with_nccl(const ReduceProblem<T> &, int) {
     decline("built without NCCL");
 }
 #endif
@@ -239,7 +239,8 @@ static Ladder reductions(const char *title) {
 }
 
 int main(int argc, char **argv) {
-    // Ranks on one card wait for each other, so none may queue behind another or stop to load code.
+    // RankSet on one card wait for each other, so none may queue behind another or stop to load
+    // code.
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", true);
     setenv("CUDA_MODULE_LOADING", "EAGER", true);
     return run_experiment(argc, argv,

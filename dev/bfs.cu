@@ -216,7 +216,7 @@ static void bitmaps_only(const Search &s, int block) {
 }
 
 int main(int argc, char **argv) {
-    const Kind blocks = {OURS, "block", {128, 512}};
+    const VariantKind blocks = {OURS, "block", {128, 512}};
     const Ladder searches =
         ladder("breadth-first search", prepare, {1, 1001, 300'007, 100'000'000},
                {

@@ -6,7 +6,7 @@
 
 #include "dev/harness/harness.cuh"
 
-struct Shape {
+struct GeluShape {
     int rows, width; // the shipped kernels take widths in multiples of PAD
 };
 
@@ -14,7 +14,7 @@ struct Shape {
 struct Forward {
     bf16 *y, *x_then_slope;
     const float *no_bias;
-    Shape shape;
+    GeluShape shape;
     size_t n;
 };
 
@@ -22,7 +22,7 @@ struct Backward {
     bf16 *delta; // times the slope, in place
     const bf16 *x, *slope;
     float *column_sums;
-    Shape shape;
+    GeluShape shape;
     size_t n;
 };
 
@@ -31,7 +31,7 @@ __device__ double true_slope(double x) {
     return normal_below(x) + x * exp(-x * x / 2) / sqrt(2 * M_PI);
 }
 
-static const bf16 *make_inputs(Bench &bench, Shape shape) {
+static const bf16 *make_inputs(Bench &bench, GeluShape shape) {
     const size_t n = size_t(shape.rows) * shape.width;
     bench.shape = text("%d x %d in bf16", shape.rows, shape.width);
     bench.bytes = 6.0 * n;
@@ -39,7 +39,7 @@ static const bf16 *make_inputs(Bench &bench, Shape shape) {
     return bench.input<bf16>(n, Uniform{1, -6, 6});
 }
 
-static Forward prepare_forward(Bench &bench, Shape shape) {
+static Forward prepare_forward(Bench &bench, GeluShape shape) {
     const size_t n = size_t(shape.rows) * shape.width;
     const bf16 *x = make_inputs(bench, shape);
     const auto value = [=] __device__(size_t i) {
@@ -51,7 +51,7 @@ static Forward prepare_forward(Bench &bench, Shape shape) {
             bench.input<float>(shape.width, Uniform{0, 0, 0}), shape, n};
 }
 
-static Backward prepare_backward(Bench &bench, Shape shape) {
+static Backward prepare_backward(Bench &bench, GeluShape shape) {
     const size_t n = size_t(shape.rows) * shape.width;
     const bf16 *x = make_inputs(bench, shape), *delta = bench.input<bf16>(n, Uniform{2});
     const auto slope = [=] __device__(size_t i) { return true_slope(float(x[i])); };
@@ -113,9 +113,9 @@ static void packed_backward(const Backward &b, int block) {
     for_each_index(b.n / 8, eight, block);
 }
 
-// 5. kernels/cuda/layer.cu takes tanh from one hardware instruction, of a cubic that is fitted to
-// the erf form. That pays in the fused paths, which have no memory traffic to hide behind. It also
-// adds a bias, zeros here.
+// 5. kernels/cuda/common/elementwise.cu takes tanh from one hardware instruction, of a cubic that
+// is fitted to the erf form. That pays in the fused paths, which have no memory traffic to hide
+// behind. It also adds a bias, zeros here.
 static void shipped_forward(const Forward &f, int) {
     must(launch_activate(default_queue(), {f.y, f.shape.rows, f.shape.width, FORMAT_BF16},
                          f.x_then_slope, f.no_bias, {ACTIVATION_GELU, dropout_of(0)}, 0, {}));
@@ -154,7 +154,7 @@ static void cub_backward(const Backward &b, int) {
 int main(int argc, char **argv) {
     constexpr Activation ERF = ACTIVATION_GELU, TANH = ACTIVATION_GELU_TANH;
     // The tiny shape is not first, for CUB's sake: see dev/vector_add.cu.
-    const std::vector<Shape> shapes = {{257, 48}, {1, 16}, {1001, 1008}, {16384, 4096}};
+    const std::vector<GeluShape> shapes = {{257, 48}, {1, 16}, {1001, 1008}, {16384, 4096}};
     const Ladder forwards = ladder("forward", prepare_forward, shapes,
                                    {
                                        {"erf", forward<ERF>, BLOCK_SIZES},

@@ -105,7 +105,7 @@ __global__ void parts_kernel(Gradient<T> g) {
 }
 
 __global__ void total_kernel(double *total, const double *parts, int count) {
-    follow_previous_kernel(); // for rung 5
+    pdl_wait(); // for rung 5
     double sum = 0;
     for (int i = threadIdx.x; i < count; i += blockDim.x) sum += parts[i];
     sum = whole_block_sum(sum);
@@ -118,12 +118,13 @@ static void two_kernels(const Gradient<T> &g, int block) {
     total_kernel<<<1, 1024>>>(g.total, g.parts, resident_blocks(block));
 }
 
-// 5. kernels/cuda/sum.cu loads 16 bytes at a time, and cuts the parts by n rather than by the grid.
-// Blocks take whole parts, so a card with another number of SMs gives the same bits. The trainer
-// adds the parts inside its update kernel, which like this one is launched while the first ends.
+// 5. kernels/cuda/common/sum.cu loads 16 bytes at a time, and cuts the parts by n rather than by
+// the grid. Blocks take whole parts, so a card with another number of SMs gives the same bits. The
+// trainer adds the parts inside its update kernel, which like this one is launched while the first
+// ends.
 template <class T>
 static void shipped(const Gradient<T> &g, int sms) {
-    const Format format = sizeof(T) == 2 ? FORMAT_BF16 : FORMAT_FP32;
+    const MatrixFormat format = sizeof(T) == 2 ? FORMAT_BF16 : FORMAT_FP32;
     Queue queue = default_queue();
     queue.sms = sms;
     must(launch_squares(queue, g.parts, g.values, g.n, format));
@@ -143,7 +144,7 @@ static void with_cub(const Gradient<T> &g, int) {
 
 template <class T>
 static Ladder norms(const char *title) {
-    Kind any_grid = {SHIPPED_KERNEL, "SMs", {}};
+    VariantKind any_grid = {SHIPPED_KERNEL, "SMs", {}};
     for (int sms = 1; sms <= H100_SMS; sms++) any_grid.settings.push_back(sms);
     return ladder(title, prepare<T>, {1, 2047, 1'000'003, 70'778'880},
                   {

@@ -8,7 +8,7 @@
 #include "dev/harness/cublas.cuh"
 #include "dev/harness/harness.cuh"
 #include "dev/linear.cuh"
-#include "kernels/cuda/hopper/product.h"
+#include "kernels/cuda/gemm/gemm.h"
 
 // 1. A thread for each result: two loads for every multiply-add.
 template <class P>
@@ -145,8 +145,8 @@ struct alignas(32) Slab {
 
 namespace wmma = nvcuda::wmma;
 using Sums = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
-template <class Role, bool ROW_MAJOR>
-using Fragment = wmma::fragment<Role, 16, 16, 16, bf16,
+template <class Use, bool ROW_MAJOR>
+using Fragment = wmma::fragment<Use, 16, 16, 16, bf16,
                                 std::conditional_t<ROW_MAJOR, wmma::row_major, wmma::col_major>>;
 
 template <class A, class B>
@@ -223,7 +223,7 @@ __global__ void sums_kernel(float *sums, Side dy) {
         sum += dy(blockIdx.x * WARP + threadIdx.x, k);
     part[threadIdx.x][threadIdx.y] = sum;
     __syncthreads();
-    sum = lanes_sum(part[threadIdx.y][threadIdx.x]);
+    sum = warp_sum(part[threadIdx.y][threadIdx.x]);
     if (const int i = blockIdx.x * WARP + threadIdx.y; i < dy.count && threadIdx.x == 0)
         sums[i] = sum;
 }
@@ -242,31 +242,30 @@ static void backward(const Linear<T> &layer, int) {
         sums_kernel<<<ceil_div(layer.out, WARP), dim3(WARP, WARP)>>>(weights.sums, weights.a);
 }
 
-// 4 in bf16. kernels/cuda/hopper/product.cu: a copy engine fills the slabs, and four warps at a
+// 4 in bf16. kernels/cuda/gemm/gemm.cu: a copy engine fills the slabs, and four warps at a
 // time multiply straight from shared memory, without waiting (wgmma). The trainer keeps its
 // activations in tiles, so the conversions here are made only for the check.
-static void shipped_product(const Linear<bf16> &layer, Job job, Product product) {
+static void shipped_gemm(const Linear<bf16> &layer, GemmOp op, GemmProblem problem) {
     if (card().major != 9) decline("needs an H100 or H200");
-    Products p = {};
-    p.job = job, p.shape = BLOCK_LARGE, p.count = p.splits = 1;
-    product.tasks_across = ceil_div(product.columns, BLOCK_ACROSS(p.shape) * TILE);
-    p.tasks = product.tasks_across *
-              ceil_div(product.rows, BLOCK_DOWN(p.shape) * BLOCK_CLUSTER(p.shape) * TILE);
-    p.product[0] = product;
+    GemmArgs p = {};
+    p.op = op, p.shape = BLOCK_LARGE, p.count = p.splits = 1;
+    problem.work_tiles_across = ceil_div(problem.columns, BLOCK_ACROSS(p.shape) * TILE);
+    p.work_tiles = problem.work_tiles_across *
+                   ceil_div(problem.rows, BLOCK_DOWN(p.shape) * BLOCK_CLUSTER(p.shape) * TILE);
+    p.problem[0] = problem;
     p.out = layer.tiles[2], p.floats = layer.gradient, p.bias = layer.float_bias;
     p.batch.step = layer.step, p.stalled = layer.stalled;
     p.units = {ACTIVATION_RELU, dropout_of(0)};
     const Layer shape = {layer.in, layer.out, layer.in, layer.out, 0, 0};
     CUtensorMap weights;
-    must(describe_weights(&weights, const_cast<bf16 *>(layer.w), &shape));
-    must(launch_products(default_queue(), &p, &weights));
+    must(make_tensor_map(&weights, const_cast<bf16 *>(layer.w), &shape));
+    must(launch_gemm(default_queue(), &p, &weights));
 }
 
 static void shipped_forward(const Linear<bf16> &l, int) {
     if (being_checked()) to_tiles(l.tiles[0], l.x, l.rows, l.in);
-    shipped_product(
-        l, JOB_FORWARD,
-        {l.tiles[0], nullptr, whole_tiles(l.rows), l.out, l.in, 0, 0, 0, 0, false, false});
+    shipped_gemm(l, GEMM_FORWARD,
+                 {l.tiles[0], nullptr, whole_tiles(l.rows), l.out, l.in, 0, 0, 0, 0, false, false});
     if (being_checked()) from_tiles(l.y, l.tiles[2], l.rows, l.out);
 }
 
@@ -277,11 +276,10 @@ static void shipped_backward(const Linear<bf16> &l, int) {
         to_tiles(l.tiles[1], l.dy, l.rows, l.out);
         for_each_index(l.tile_values(), [ones = l.tiles[2]] __device__(size_t i) { ones[i] = 1; });
     }
-    shipped_product(
-        l, JOB_BACKWARD,
-        {l.tiles[1], nullptr, whole_tiles(l.rows), l.in, l.out, 0, 0, 0, 0, false, false});
-    shipped_product(
-        l, JOB_GRADIENT,
+    shipped_gemm(l, GEMM_BACKWARD,
+                 {l.tiles[1], nullptr, whole_tiles(l.rows), l.in, l.out, 0, 0, 0, 0, false, false});
+    shipped_gemm(
+        l, GEMM_GRADIENT,
         {l.tiles[1], l.tiles[0], l.out, l.in, l.rows, 0, 0, 0, size_t(l.out) * l.in, false, false});
     if (being_checked()) from_tiles(l.dx, l.tiles[2], l.rows, l.in);
 }

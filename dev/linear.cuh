@@ -6,7 +6,7 @@
 // One factor of a product: `count` lines of `depth` values. In memory it is [count, depth] when it
 // runs along the summed index k, and else [depth, count].
 template <class T, bool IS_ALONG_K>
-struct Factor {
+struct MatmulOperand {
     static constexpr bool ALONG_K = IS_ALONG_K;
     const T *data;
     int count, depth;
@@ -23,13 +23,13 @@ struct Factor {
 template <class Out, class T, bool A_ALONG_K, bool B_ALONG_K>
 struct Matmul {
     Out *out;
-    Factor<T, A_ALONG_K> a;
-    Factor<T, B_ALONG_K> b;
+    MatmulOperand<T, A_ALONG_K> a;
+    MatmulOperand<T, B_ALONG_K> b;
     const T *bias = nullptr; // if set, out = relu(that + bias[n])
     float *sums = nullptr;   // if set, gets the sums of `a` over k
 
     dim3 blocks(int side) const { return dim3(ceil_div(b.count, side), ceil_div(a.count, side)); }
-    __host__ __device__ Factor<Out, true> result() const { return {out, a.count, b.count}; }
+    __host__ __device__ MatmulOperand<Out, true> result() const { return {out, a.count, b.count}; }
     __device__ float finish(int n, float sum) const {
         return bias ? fmaxf(0, sum + float(bias[n])) : sum;
     }
@@ -51,14 +51,14 @@ struct Matmul {
     }
 };
 
-struct Shape {
+struct LinearShape {
     int rows, in, out;
 };
 
 inline int whole_tiles(int count) { return ceil_div(count, TILE) * TILE; }
 
 template <class T>
-struct Linear : Shape {
+struct Linear : LinearShape {
     const T *x, *w, *bias, *dy; // [rows, in], [out, in], [out], [rows, out]
     T *y, *dx;
     float *gradient; // dw, and then the bias's
@@ -78,10 +78,10 @@ struct Linear : Shape {
 };
 
 template <class T, bool FORWARD>
-Linear<T> prepare(Bench &bench, Shape shape) {
+Linear<T> prepare(Bench &bench, LinearShape shape) {
     const auto [rows, in, out] = shape;
     Linear<T> l = {};
-    static_cast<Shape &>(l) = shape;
+    static_cast<LinearShape &>(l) = shape;
     l.x = bench.input<T>(rows * in, Uniform{1});
     l.w = bench.input<T>(out * in, Uniform{2});
     l.bias = bench.input<T>(out, Uniform{3});
@@ -120,7 +120,7 @@ inline void to_tiles(bf16 *tiles, const bf16 *plain, int rows, int width) {
 
 inline void from_tiles(bf16 *plain, bf16 *tiles, int rows, int width) {
     for_each_index(rows * width / 8, [=] __device__(int i) {
-        const Matrix matrix = {tiles, rows, width, FORMAT_BF16_TILES};
+        const DeviceMatrix matrix = {tiles, rows, width, FORMAT_BF16_TILES};
         store_eight(plain + 8 * i,
                     load_eight(eight_at<bf16>(matrix, 8 * i / width, 8 * i % width)));
     });

@@ -6,20 +6,20 @@
 #include "model/walk.h"
 
 extern "C" {
-#include "kernels/cuda/context.h"
+#include "kernels/cuda/runtime/steps.h"
 #include "tests/reference.h"
 }
 
 // Rounding errors compound from step to step, so a run that is checked ends early.
 constexpr int STEPS = 256, CHECKED_STEPS = 5;
 
-struct Shape {
+struct NetShape {
     std::vector<int> widths;
     int batch;
 };
 
 // What the rungs share. It stays in one place, since the back ends point into it.
-struct Run {
+struct StepProblem {
     Plan plan = {};
     Rows rows = {};
     std::vector<Step> steps;
@@ -28,7 +28,7 @@ struct Run {
     float *losses, *norms, *params;                            // outputs, in pinned memory
     std::shared_ptr<Backend> launches, graph, layers, cluster; // opened on first use
 };
-using Training = std::shared_ptr<Run>;
+using SharedProblem = std::shared_ptr<StepProblem>;
 
 // Each target is an input moved by 1, so there is something to learn.
 static void fill_rows(const void *source, const int32_t *rows, int n, float *x, void *y) {
@@ -44,7 +44,7 @@ static void fill_rows(const void *source, const int32_t *rows, int n, float *x, 
 
 // From zero moments AdamW follows the gradient's sign, which rounding can flip. From these, the
 // weights' error follows the gradient's.
-static void plan_run(Run &run, const Shape &shape) {
+static void plan_run(StepProblem &run, const NetShape &shape) {
     Plan &plan = run.plan;
     must(net_layout(&plan.net, shape.widths.data(), shape.widths.size() - 1, ACTIVATION_GELU));
     plan.loss = LOSS_MSE;
@@ -70,7 +70,7 @@ static float *expect(Bench &bench, const char *name, const std::vector<Expected>
 }
 
 // The tests' reference trains in double. A weight's miss counts against the largest move of any.
-static void expect_reference(Bench &bench, Run &run) {
+static void expect_reference(Bench &bench, StepProblem &run) {
     const size_t size = run.plan.net.size;
     std::vector<double> state[STATES], gradient(size);
     for (int i = 0; i < STATES; i++) state[i].assign(run.start[i].begin(), run.start[i].end());
@@ -95,8 +95,8 @@ static void expect_reference(Bench &bench, Run &run) {
     bench.tolerance = 1e-2; // a few roundings to bf16, of 4e-3 each
 }
 
-static Training prepare(Bench &bench, Shape shape) {
-    const Training run = std::make_shared<Run>();
+static SharedProblem prepare(Bench &bench, NetShape shape) {
+    const SharedProblem run = std::make_shared<StepProblem>();
     plan_run(*run, shape);
     expect_reference(bench, *run);
     for (size_t l = 0; l + 1 < shape.widths.size(); l++) {
@@ -109,7 +109,7 @@ static Training prepare(Bench &bench, Shape shape) {
     return run;
 }
 
-static std::shared_ptr<Backend> open_path(const Run &run, const char *path) {
+static std::shared_ptr<Backend> open_path(const StepProblem &run, const char *path) {
     Plan plan = run.plan;
     plan.path = path;
     Backend *backend;
@@ -122,7 +122,7 @@ static std::shared_ptr<Backend> open_path(const Run &run, const char *path) {
 }
 
 // While it is timed, the net simply trains on.
-static void train(Run &run, Backend *backend) {
+static void train(StepProblem &run, Backend *backend) {
     for (int state = 0; being_checked() && state < STATES; state++)
         must(backend->ops.write(backend, State(state), run.start[state].data()));
     const int steps = being_checked() ? CHECKED_STEPS : STEPS;
@@ -137,11 +137,11 @@ static void train(Run &run, Backend *backend) {
 // records the body once.
 static Status run_unrecorded(Backend *backend, Split split, const Step *steps, StepResult *results,
                              int n, StepBody body, void *context) {
-    using Call = std::function<void()>;
-    const Call one_step = [&] { body(backend, split, context); };
+    using StepCall = std::function<void()>;
+    const StepCall one_step = [&] { body(backend, split, context); };
     const QueueSteps queue = [](Cuda *cuda, int count, const void *step) {
         for (int &ahead = cuda->step.ahead; ahead < count; ahead++)
-            (*static_cast<const Call *>(step))();
+            (*static_cast<const StepCall *>(step))();
         cuda->step.ahead = 0;
         cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, count));
     };
@@ -149,7 +149,7 @@ static Status run_unrecorded(Backend *backend, Split split, const Step *steps, S
 }
 
 // 1. cuBLASLt and element-wise kernels, launched one by one. The card waits for the host.
-static void separate_launches(const Training &run, int) {
+static void separate_launches(const SharedProblem &run, int) {
     if (!run->launches) run->launches = open_path(*run, "general");
     run->launches->ops.run = run_unrecorded;
     train(*run, run->launches.get());
@@ -157,27 +157,27 @@ static void separate_launches(const Training &run, int) {
 
 // 2. The same kernels, recorded in a CUDA graph. The host is out of the way, but each kernel must
 // still drain before the next one fills the card.
-static void graph(const Training &run, int) {
+static void graph(const SharedProblem &run, int) {
     if (!run->graph) run->graph = open_path(*run, "general");
     train(*run, run->graph.get());
 }
 
 // 3. Fewer kernels: each product ends in its layer's element-wise work, in registers.
-static void fused_layers(const Training &run, int) {
+static void fused_layers(const SharedProblem &run, int) {
     if (!run->layers) run->layers = open_path(*run, "layers");
     train(*run, run->layers.get());
 }
 
 // 4. One kernel for the whole run, with the weights in shared memory. The net must fit there.
-static void one_kernel(const Training &run, int) {
+static void one_kernel(const SharedProblem &run, int) {
     if (!run->cluster) run->cluster = open_path(*run, "cluster");
     train(*run, run->cluster.get());
 }
 
 int main(int argc, char **argv) {
-    const std::vector<Shape> small = {{{3, 33, 1}, 257}, {{32, 64, 64, 16}, 256}};
-    const std::vector<Shape> middle = {{{301, 170, 37}, 99}, {{784, 256, 128, 10}, 256}};
-    std::vector<Variant<Training>> variants = {
+    const std::vector<NetShape> small = {{{3, 33, 1}, 257}, {{32, 64, 64, 16}, 256}};
+    const std::vector<NetShape> middle = {{{301, 170, 37}, 99}, {{784, 256, 128, 10}, 256}};
+    std::vector<Variant<SharedProblem>> variants = {
         {"separate launches", separate_launches},
         {"a CUDA graph", graph, SHIPPED},
         {"fused layers", fused_layers, SHIPPED},

@@ -37,11 +37,11 @@ static double rounded(const Type &type, double value) {
 }
 
 // The worst distance seen at each number of ranks.
-using Curve = std::vector<int>;
+using ErrorCurve = std::vector<int>;
 
 // One sequence of terms, judged after each. Random terms round up as often as down, so their errors
 // grow as a root. Equal terms round the same way each time, so theirs grow in proportion.
-static void sample(Curve (&worst)[ERROR_ORDERS], const Type &type, uint32_t key, int ranks,
+static void sample(ErrorCurve (&worst)[ERROR_ORDERS], const Type &type, uint32_t key, int ranks,
                    bool equal_terms) {
     const double scale = rounded(type, 1 / (2 + 16.0 * random_unit(~key, 0)));
     double exact = 0, sequential = 0, subtree[16];
@@ -67,12 +67,12 @@ static void sample(Curve (&worst)[ERROR_ORDERS], const Type &type, uint32_t key,
 
 // Long sequences find the power. Many short ones find the rare worst cases among the few ranks
 // that tests use. As in nccl-tests, only the 16-bit types meet equal terms.
-static void sample_all(Curve (&worst)[ERROR_ORDERS], const Type &type) {
+static void sample_all(ErrorCurve (&worst)[ERROR_ORDERS], const Type &type) {
     constexpr int LONG = 4096, SHORT = 1 << 21, FEW_RANKS = 8;
-    for (Curve &curve : worst) curve.assign(type.most_ranks + 1, 0);
+    for (ErrorCurve &curve : worst) curve.assign(type.most_ranks + 1, 0);
 #pragma omp parallel
     {
-        Curve own[] = {Curve(type.most_ranks + 1), Curve(type.most_ranks + 1)};
+        ErrorCurve own[] = {ErrorCurve(type.most_ranks + 1), ErrorCurve(type.most_ranks + 1)};
 #pragma omp for schedule(static, 64)
         for (int i = 0; i < LONG + SHORT; i++)
             sample(own, type, random_bits(type.id, i), i < LONG ? type.most_ranks : FEW_RANKS,
@@ -82,13 +82,13 @@ static void sample_all(Curve (&worst)[ERROR_ORDERS], const Type &type) {
             for (int n = 1; n <= type.most_ranks; n++)
                 worst[order][n] = std::max(worst[order][n], own[order][n]);
     }
-    for (Curve &curve : worst)
+    for (ErrorCurve &curve : worst)
         for (int n = 2; n <= type.most_ranks; n++) curve[n] = std::max(curve[n], curve[n - 1]);
 }
 
 // The mean of log(1 + worst) / log(n). nccl-tests takes it over several rounds, and carries the
 // worst error from each into the next, so from the second on every n sees that of the most ranks.
-static double mean_power(const Curve &worst, int rounds) {
+static double mean_power(const ErrorCurve &worst, int rounds) {
     const int most = int(worst.size()) - 1;
     double sum = 0;
     for (int n = 2; n <= most; n++)
@@ -102,7 +102,7 @@ struct Fit {
     bool covered; // by the constants in dev/reduce_error.h
 };
 
-static Fit fit(const Curve &worst, const Type &type, ErrorOrder order) {
+static Fit fit(const ErrorCurve &worst, const Type &type, ErrorOrder order) {
     const double power = round(100 * mean_power(worst, 1 + (1 << 14) / type.most_ranks)) / 100;
     Fit result = {{0, power}, mean_power(worst, 1), true};
     for (int n = 2; n <= type.most_ranks; n++) {
@@ -114,7 +114,7 @@ static Fit fit(const Curve &worst, const Type &type, ErrorOrder order) {
 }
 
 // Both axes are logarithmic: ranks from 2, and ulps from 1 to 1024.
-static void draw(Svg &svg, const Type &type, const Curve (&worst)[ERROR_ORDERS]) {
+static void draw(Svg &svg, const Type &type, const ErrorCurve (&worst)[ERROR_ORDERS]) {
     constexpr double WIDTH = 220, BOTTOM = 250, PER_DOUBLING = 20;
     const double left = 56 + 280 * type.id;
     const auto point = [&](int n, double ulps) {
@@ -155,11 +155,11 @@ int main(int argc, char **argv) {
     Svg svg;
     bool covered = true;
     for (const Type &type : TYPES) {
-        Curve worst[ERROR_ORDERS];
+        ErrorCurve worst[ERROR_ORDERS];
         sample_all(worst, type);
         draw(svg, type, worst);
         for (ErrorOrder order : {ERROR_SEQUENTIAL, ERROR_TREE}) {
-            const Curve &curve = worst[order];
+            const ErrorCurve &curve = worst[order];
             const Fit found = fit(curve, type, order);
             const std::string published =
                 order == ERROR_TREE ? "-" : text("%.2f", type.published_power);

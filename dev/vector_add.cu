@@ -11,7 +11,7 @@ struct Vectors {
 };
 
 // With the default tolerance of 0, a sum must be correctly rounded.
-static Vectors make_vectors(Bench &bench, size_t n, Bench::Place place) {
+static Vectors make_vectors(Bench &bench, size_t n, Bench::MemorySpace place) {
     const float *a = bench.input<float>(n, Uniform{1}, place);
     const float *b = bench.input<float>(n, Uniform{2}, place);
     const auto exact = [=] __device__(size_t i) { return Expected{double(a[i]) + b[i]}; };

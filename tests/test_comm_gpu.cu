@@ -108,8 +108,8 @@ struct Streams {
     Terms terms = {};
     cudaStream_t stream[CLIQUE_RANKS];
 
-    Streams(int ranks, uint64_t patience_ns) {
-        clique.ranks = ranks, clique.patience_ns = patience_ns, terms.count = 2 * ranks;
+    Streams(int ranks, uint64_t timeout_ns) {
+        clique.ranks = ranks, clique.timeout_ns = timeout_ns, terms.count = 2 * ranks;
         for (int r = 0; r < ranks; r++) {
             assert_int_equal(cudaStreamCreateWithFlags(&stream[r], cudaStreamNonBlocking), 0);
             assert_int_equal(cudaMalloc(&clique.out[r], 2 * MOST * sizeof(float)), 0);

@@ -1,6 +1,6 @@
 // Device code that no training step can show by itself.
-#include "kernels/cuda/fast_gelu.cuh"
-#include "kernels/cuda/hopper/async.cuh"
+#include "kernels/cuda/common/fast_gelu.cuh"
+#include "kernels/cuda/sm90/mbarrier.cuh"
 
 extern "C" {
 #include "tests/unit.h"
@@ -66,12 +66,12 @@ static void test_norm_ignores_the_number_of_sms(void **) {
     cudaFreeHost(parts);
 }
 
-static __global__ void wait_for_nobody([[maybe_unused]] Alarm alarm) {
+static __global__ void wait_for_nobody([[maybe_unused]] Watchdog watchdog) {
 #if __CUDA_ARCH__ >= 900
     __shared__ uint64_t memory;
-    const Barrier barrier = {shared_address(&memory)};
+    const Mbarrier barrier = {shared_address(&memory)};
     barrier.init(1);
-    barrier.wait(0, alarm);
+    barrier.wait(0, watchdog);
 #endif
 }
 

@@ -146,7 +146,8 @@ static void test_crash_is_blamed_on_its_variant(void **) {
 }
 
 static void test_only_rounding_is_forgiven(void **) {
-    for (Number number : {Number::FP64, Number::FP32, Number::FP16, Number::BF16, Number::INT32}) {
+    for (ElementType number : {ElementType::FP64, ElementType::FP32, ElementType::FP16,
+                               ElementType::BF16, ElementType::INT32}) {
         assert_true(error_of(number, 0, {0, 0}) == 0);
         assert_true(error_of(number, 3, {3}) == 0);
         for (double stray : {NAN, INFINITY, -INFINITY}) {
@@ -154,15 +155,15 @@ static void test_only_rounding_is_forgiven(void **) {
             assert_true(error_of(number, 1, {stray}) == INFINITY);
         }
     }
-    assert_true(error_of(Number::BF16, 1, {1 + 0x1p-8}) == 0);
-    assert_true(error_of(Number::BF16, 1, {1 + 0x1p-7, 4}) == 0x1p-10);
-    assert_true(error_of(Number::FP16, 0, {0x1p-24}) == 0x1p-25);
-    assert_true(error_of(Number::FP32, 1, {1 + 0x1p-23}) == 0x1p-24);
-    assert_true(error_of(Number::INT32, 1 << 30, {(1 << 30) + 1}) == 1);
+    assert_true(error_of(ElementType::BF16, 1, {1 + 0x1p-8}) == 0);
+    assert_true(error_of(ElementType::BF16, 1, {1 + 0x1p-7, 4}) == 0x1p-10);
+    assert_true(error_of(ElementType::FP16, 0, {0x1p-24}) == 0x1p-25);
+    assert_true(error_of(ElementType::FP32, 1, {1 + 0x1p-23}) == 0x1p-24);
+    assert_true(error_of(ElementType::INT32, 1 << 30, {(1 << 30) + 1}) == 1);
 }
 
 static void test_median_and_spread_ignore_an_outlier(void **) {
-    const Timing timing = summarise({5, 400, 3, 1, 4});
+    const TimeSummary timing = summarise({5, 400, 3, 1, 4});
     assert_true(timing.seconds == 4 && timing.spread == 0.5);
     assert_true(summarise({2}).seconds == 2 && summarise({1, 2}).seconds == 1.5);
 }

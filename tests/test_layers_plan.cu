@@ -1,7 +1,7 @@
 // The layers path's planner, which needs no GPU.
 #include <initializer_list>
 
-#include "kernels/cuda/hopper/layers_plan.h"
+#include "kernels/cuda/layers/plan.h"
 #include "model/net.h"
 
 extern "C" {
@@ -11,8 +11,8 @@ extern "C" {
 
 // A cost model makes the plans, so a change to it could leave some kinds of them untested.
 static void test_cases_reach_every_kind_of_plan(void **) {
-    int heights = 0, without = 0, from_inputs = 0, from_splits = 0, above_products = 0,
-        refilled = 0, gathered = 0;
+    int heights = 0, without = 0, from_inputs = 0, from_splits = 0, above_gemms = 0, refilled = 0,
+        gathered = 0;
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
@@ -23,33 +23,52 @@ static void test_cases_reach_every_kind_of_plan(void **) {
         without += !strips.layers && problem.plan.net.layers > 1;
         from_inputs += strips.layers && !strips.splits;
         from_splits += strips.splits == STRIP_MAX_SPLITS;
-        above_products += strips.layers && strips.lowest > 0;
+        above_gemms += strips.layers && strips.lowest > 0;
         refilled += strips.tiles - 2 * strips.slots > strips.layer[1].first_tile;
         assert_true(strips.shared_bytes <= MAX_SHARED_BYTES);
         problem_close(&problem);
     }
     assert_int_equal(heights, 2 * TILE - STRIP_MIN_ROWS);
-    assert_true(without && from_inputs && from_splits && above_products && refilled && gathered);
+    assert_true(without && from_inputs && from_splits && above_gemms && refilled && gathered);
 }
 
-static void test_cases_reach_every_join_and_wide_loss(void **) {
-    bool joined[JOB_GRADIENT] = {}, joined_loss[2] = {}, wide_loss[2] = {};
+static void test_cases_reach_every_split_k_and_wide_loss(void **) {
+    bool split[GEMM_GRADIENT] = {}, split_loss[2] = {}, wide_loss[2] = {};
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
         const LayersPlan plan = plan_layers(&problem.plan);
         for (int l = 0; l < plan.net->layers; l++)
-            for (const Products &p : {forward_product(&plan, l), backward_product(&plan, l)}) {
-                joined[p.job] |= p.splits > 1;
-                joined_loss[plan.loss] |= p.job == JOB_LOSS && p.splits > 1;
-                wide_loss[plan.loss] |= p.job == JOB_LOSS && p.shape > BLOCK_SMALL;
-                assert_true(p.splits <= 1 || !JOB_JOINS(p.job) || p.shape == BLOCK_SMALL);
+            for (const GemmArgs &p : {forward_gemm(&plan, l), backward_gemm(&plan, l)}) {
+                split[p.op] |= p.splits > 1;
+                split_loss[plan.loss] |= p.op == GEMM_LOSS && p.splits > 1;
+                wide_loss[plan.loss] |= p.op == GEMM_LOSS && p.shape > BLOCK_SMALL;
+                assert_true(p.splits <= 1 || !GEMM_REDUCES_SPLITS(p.op) || p.shape == BLOCK_SMALL);
             }
         problem_close(&problem);
     }
-    assert_true(joined[JOB_FORWARD] && joined[JOB_BACKWARD]);
+    assert_true(split[GEMM_FORWARD] && split[GEMM_BACKWARD]);
     for (Loss loss : {LOSS_MSE, LOSS_CROSS_ENTROPY})
-        assert_true(joined_loss[loss] && wide_loss[loss]);
+        assert_true(split_loss[loss] && wide_loss[loss]);
+}
+
+// Only a block's second work tile relies on the weights that its first one left in the pipeline.
+static void test_cases_reach_kept_weights(void **) {
+    constexpr int H100_SMS = 132;
+    bool reused[GEMM_GRADIENT] = {};
+    for (const Case *spec = problem_cases; spec->name; spec++) {
+        Problem problem;
+        problem_open(&problem, spec);
+        const LayersPlan plan = plan_layers(&problem.plan);
+        for (int l = 0; l < plan.net->layers; l++)
+            for (const GemmArgs &p : {forward_gemm(&plan, l), backward_gemm(&plan, l)}) {
+                const int blocks = gemm_blocks(&p, H100_SMS);
+                if (p.work_tiles * BLOCK_CLUSTER(p.shape) <= blocks) continue;
+                reused[p.op] |= gemm_keeps_weights(&p, p.op, p.shape, blocks);
+            }
+        problem_close(&problem);
+    }
+    assert_true(reused[GEMM_FORWARD] && reused[GEMM_LOSS] && reused[GEMM_BACKWARD]);
 }
 
 static void test_plans_a_net_too_large_to_run(void **) {
@@ -58,7 +77,7 @@ static void test_plans_a_net_too_large_to_run(void **) {
     plan.batch = plan.micro_batch = 1 << 24;
     assert_int_equal(net_layout(&plan.net, widths, 2, ACTIVATION_GELU), STATUS_OK);
     const LayersPlan layers = plan_layers(&plan);
-    assert_true(forward_product(&layers, 0).tasks > 1 << 24);
+    assert_true(forward_gemm(&layers, 0).work_tiles > 1 << 24);
 }
 
 static bool gathers(const Case &spec) {
@@ -79,7 +98,8 @@ static void test_gathers_only_where_the_copy_would_dominate(void **) {
 int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test(test_cases_reach_every_kind_of_plan),
-        cmocka_unit_test(test_cases_reach_every_join_and_wide_loss),
+        cmocka_unit_test(test_cases_reach_every_split_k_and_wide_loss),
+        cmocka_unit_test(test_cases_reach_kept_weights),
         cmocka_unit_test(test_plans_a_net_too_large_to_run),
         cmocka_unit_test(test_gathers_only_where_the_copy_would_dominate),
     };

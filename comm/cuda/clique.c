@@ -2,8 +2,8 @@
 #include <cuda.h>
 
 #include "base/grow.h"
+#include "comm/cuda/clique.h"
 #include "comm/cuda/gpu.h"
-#include "kernels/cuda/launch.h"
 
 /* The one-shot form reads `ranks` times as much, to save a trip to the peers. */
 enum { ONE_SHOT_BYTES_READ = 2 << 20 };
@@ -33,17 +33,17 @@ static Status all_reduce(Reducer *reducer, Bucket bucket) {
         reducer->terms.at[t] =
             (float *)clique->out[reducer->owner[t].rank] + reducer->owner[t].slot * stride;
     const bool small = reducer->terms.count * bucket.count * sizeof(float) <= ONE_SHOT_BYTES_READ;
-    return gpu_check(launch_clique(((Gpu *)reducer->own)->stream, clique, &reducer->terms,
-                                   bucket.count, small ? CLIQUE_ONE_SHOT : CLIQUE_SPLIT));
+    return cuda_status(launch_clique(((Gpu *)reducer->own)->stream, clique, &reducer->terms,
+                                     bucket.count, small ? CLIQUE_ONE_SHOT : CLIQUE_SPLIT));
 }
 
 static Status check_peers(Reducer *reducer, bool idle) {
     if (!idle) return STATUS_OK;
     const Clique *clique = &peers_of(reducer)->clique;
     int late = 0;
-    TRY(gpu_check(cudaMemcpyAsync(&late, &clique->signals[clique->rank]->late, sizeof late,
-                                  cudaMemcpyDeviceToHost, reducer->backend->stream)));
-    TRY(gpu_check(cudaStreamSynchronize(reducer->backend->stream)));
+    TRY(cuda_status(cudaMemcpyAsync(&late, &clique->signals[clique->rank]->late, sizeof late,
+                                    cudaMemcpyDeviceToHost, reducer->backend->stream)));
+    TRY(cuda_status(cudaStreamSynchronize(reducer->backend->stream)));
     return late ? fail(STATUS_DEVICE, "rank %d missed a barrier", late - 1) : STATUS_OK;
 }
 
@@ -60,12 +60,12 @@ static void close_peers(Reducer *reducer) {
 
 static Status export_memory(Export *export, char *at) {
     __typeof__(cuMemGetAddressRange) *address_range = NULL;
-    TRY(gpu_check(find_in_driver("cuMemGetAddressRange", (void **)&address_range)));
+    TRY(cuda_status(find_in_driver("cuMemGetAddressRange", (void **)&address_range)));
     CUdeviceptr base = 0;
     if (!address_range || address_range(&base, &(size_t){0}, (CUdeviceptr)at) != CUDA_SUCCESS)
         return fail(STATUS_DEVICE, "the driver cannot share the gradient: use --reduce ordered");
     export->offset = (CUdeviceptr)at - base;
-    return gpu_check(cudaIpcGetMemHandle(&export->handle, at - export->offset));
+    return cuda_status(cudaIpcGetMemHandle(&export->handle, at - export->offset));
 }
 
 static Status map_peer(Peers *peers, int rank, const Export *exports) {
@@ -85,9 +85,9 @@ static Status share_memory(Reducer *reducer, Peers *peers) {
     cudaStream_t stream = reducer->backend->stream;
     char **own = peers->at[ranks->rank];
     own[SLOTS] = (char *)reducer->backend->ops.slot(reducer->backend, 0);
-    TRY(gpu_check(cudaMalloc((void **)&own[SIGNALS], sizeof(Signals))));
-    TRY(gpu_check(cudaMemsetAsync(own[SIGNALS], 0, sizeof(Signals), stream)));
-    TRY(gpu_check(cudaStreamSynchronize(stream)));
+    TRY(cuda_status(cudaMalloc((void **)&own[SIGNALS], sizeof(Signals))));
+    TRY(cuda_status(cudaMemsetAsync(own[SIGNALS], 0, sizeof(Signals), stream)));
+    TRY(cuda_status(cudaStreamSynchronize(stream)));
 
     Export exports[CLIQUE_RANKS][SHARED];
     for (int i = 0; i < SHARED; i++) TRY(export_memory(&exports[ranks->rank][i], own[i]));
@@ -108,9 +108,8 @@ Status clique_open(Reducer *reducer) {
     Gpu *gpu = reducer->own;
     Peers *peers = NULL;
     TRY(NEW(peers, 1));
-    peers->clique = (Clique){.rank = ranks->rank,
-                             .ranks = ranks->count,
-                             .patience_ns = (uint64_t)(1e9 * ranks->timeout)};
+    peers->clique = (Clique){
+        .rank = ranks->rank, .ranks = ranks->count, .timeout_ns = (uint64_t)(1e9 * ranks->timeout)};
     gpu->peers = peers;
     gpu->check_peers = check_peers;
     gpu->close_peers = close_peers;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "comm/cuda/clique.h"
+#include "kernels/cuda/common/device.cuh"
 
 constexpr int CLIQUE_THREADS = 512;
 
@@ -44,7 +45,7 @@ __device__ inline void store_pack(void *array, size_t pack, size_t count, const 
         if (first + i < count) static_cast<T *>(array)[first + i] = values.at[i];
 }
 
-struct Sum {
+struct AddOp {
     template <class T>
     __device__ T operator()(T a, T b) const {
         return a + b;
@@ -77,12 +78,6 @@ __device__ inline Pack<T> fold_pack(const Terms &terms, size_t pack, size_t coun
     return top;
 }
 
-__device__ inline uint64_t nanoseconds() {
-    uint64_t now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    return now;
-}
-
 // A block meets the block of the same number on every rank. Counts only grow, so none is reset.
 // Once a wait has timed out no later one waits, and the queue behind it drains.
 __device__ inline void clique_barrier(const Clique &clique) {
@@ -102,7 +97,7 @@ __device__ inline void clique_barrier(const Clique &clique) {
                          : "l"(&own->arrived[blockIdx.x][peer])
                          : "memory");
             if (int32_t(seen - count) >= 0 || *late) break;
-            if (nanoseconds() - start > clique.patience_ns) *late = 1 + peer;
+            if (nanoseconds() - start > clique.timeout_ns) *late = 1 + peer;
         }
     }
     __syncthreads();

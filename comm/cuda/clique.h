@@ -18,7 +18,7 @@ typedef struct {
 /* Addresses are as this rank sees them. */
 typedef struct {
     int rank, ranks;
-    uint64_t patience_ns; /* at each barrier */
+    uint64_t timeout_ns; /* at each barrier */
     Signals *signals[CLIQUE_RANKS];
     void *out[CLIQUE_RANKS];
 } Clique;

@@ -2,8 +2,8 @@
 #ifndef MLPC_COMM_CUDA_GPU_H
 #define MLPC_COMM_CUDA_GPU_H
 
-#include "comm/cuda/clique.h"
 #include "comm/reduce.h"
+#include "kernels/cuda/runtime/device.h"
 
 typedef struct {
     cudaStream_t stream; /* the step's, or our own when reductions overlap the backward pass */
@@ -13,8 +13,6 @@ typedef struct {
     void (*close_peers)(Reducer *);
     void *peers; /* nccl.c's or clique.c's; freed after close_peers */
 } Gpu;
-
-Status gpu_check(cudaError_t error);
 
 /* Each fills in the last three of Gpu, and the transport's `exchange` or `all_reduce`. */
 Status nccl_open(Reducer *reducer);

@@ -59,7 +59,7 @@ static Status all_reduce(Reducer *reducer, Bucket bucket) {
     cudaStream_t stream = ((Gpu *)reducer->own)->stream;
     float *sum = reducer->backend->ops.slot(reducer->backend, 0) + bucket.first;
     if (reducer->share.first == reducer->share.end)
-        TRY(gpu_check(cudaMemsetAsync(sum, 0, bucket.count * sizeof *sum, stream)));
+        TRY(cuda_status(cudaMemsetAsync(sum, 0, bucket.count * sizeof *sum, stream)));
     return complete(
         reducer, nccl->AllReduce(sum, sum, bucket.count, ncclFloat, ncclSum, nccl->comm, stream));
 }

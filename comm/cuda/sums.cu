@@ -3,13 +3,13 @@
 
 cudaError_t launch_clique(cudaStream_t stream, const Clique *clique, const Terms *terms,
                           size_t count, CliqueForm form) {
-    return clique_reduce<float, Sum>(stream, *clique, *terms, count, form);
+    return clique_reduce<float, AddOp>(stream, *clique, *terms, count, form);
 }
 
 static __global__ void fold_kernel(float *out, const __grid_constant__ Terms terms, size_t count) {
     const size_t pack = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
     if (pack < packs_in<float>(count))
-        store_pack(out, pack, count, fold_pack<float, Sum>(terms, pack, count));
+        store_pack(out, pack, count, fold_pack<float, AddOp>(terms, pack, count));
 }
 
 cudaError_t launch_fold(cudaStream_t stream, float *out, const Terms *terms, size_t count) {

@@ -6,14 +6,14 @@ constexpr int CHECK_BLOCKS = 1024;
 
 using Count = unsigned long long;
 
-struct Tally {
+struct ErrorTally {
     Count sum = 0, first = ~0ULL, worst = 0; // `worst` holds a double's bits, which sort as it does
 };
-static __device__ Tally tally;
+static __device__ ErrorTally tally;
 
 template <class... Params, class... Args>
-static Tally tally_of(void (*kernel)(Params...), size_t count, Args... args) {
-    Tally result;
+static ErrorTally tally_of(void (*kernel)(Params...), size_t count, Args... args) {
+    ErrorTally result;
     must(cudaMemcpyToSymbol(tally, &result, sizeof result));
     kernel<<<min_int(ceil_div(count + 1, BLOCK), CHECK_BLOCKS), BLOCK>>>(count, args...);
     must(cudaGetLastError());
@@ -41,19 +41,19 @@ static __global__ void guard_kernel(size_t count, const uint16_t *before, const 
     });
 }
 
-static __host__ __device__ double read_number(Number number, const void *data, size_t i) {
+static __host__ __device__ double read_number(ElementType number, const void *data, size_t i) {
     switch (number) {
-    case Number::FP64: return static_cast<const double *>(data)[i];
-    case Number::FP32: return static_cast<const float *>(data)[i];
-    case Number::FP16: return float(static_cast<const __half *>(data)[i]);
-    case Number::BF16: return float(static_cast<const bf16 *>(data)[i]);
+    case ElementType::FP64: return static_cast<const double *>(data)[i];
+    case ElementType::FP32: return static_cast<const float *>(data)[i];
+    case ElementType::FP16: return float(static_cast<const __half *>(data)[i]);
+    case ElementType::BF16: return float(static_cast<const bf16 *>(data)[i]);
     default: return static_cast<const int32_t *>(data)[i];
     }
 }
 
-static __global__ void compare_kernel(size_t count, Number number, const void *data,
+static __global__ void compare_kernel(size_t count, ElementType number, const void *data,
                                       const Expected *expected, double allowed) {
-    Tally own;
+    ErrorTally own;
     stride_over(count, [&](size_t i) {
         const double error = error_of(number, read_number(number, data, i), expected[i]);
         own.worst = max(own.worst, Count(__double_as_longlong(error)));
@@ -68,11 +68,11 @@ static void fill(void *data, size_t bytes, uint16_t pattern) {
     for_each_index(bytes / 2, [=] __device__(size_t i) { halves[i] = pattern; });
 }
 
-uint64_t Bench::Buffer::hash() const {
+uint64_t Bench::GuardedBuffer::hash() const {
     return tally_of(hash_kernel, bytes() / 2, static_cast<const uint16_t *>(data)).sum;
 }
 
-void Bench::Buffer::check_guards() const {
+void Bench::GuardedBuffer::check_guards() const {
     uint16_t *start = static_cast<uint16_t *>(data);
     uint16_t *before = start - GUARD_BYTES / 2, *after = start + (bytes() + 1) / 2;
     const Count side = tally_of(guard_kernel, GUARD_BYTES / 2, before, after, poison).first;
@@ -80,8 +80,8 @@ void Bench::Buffer::check_guards() const {
     throw Stop{FAILED, text("wrote %s of %s", side ? "past the end" : "before the start", name)};
 }
 
-double Bench::Buffer::worst_error(double allowed) const {
-    const Tally found = tally_of(compare_kernel, count, number, data, expected, allowed);
+double Bench::GuardedBuffer::worst_error(double allowed) const {
+    const ErrorTally found = tally_of(compare_kernel, count, number, data, expected, allowed);
     double worst, got;
     memcpy(&worst, &found.worst, sizeof worst);
     if (!found.sum) return worst;
@@ -95,7 +95,7 @@ double Bench::Buffer::worst_error(double allowed) const {
                             found.sum, count, worst, allowed)};
 }
 
-Bench::Buffer &Bench::add(Buffer wanted) {
+Bench::GuardedBuffer &Bench::add(GuardedBuffer wanted) {
     const size_t bytes = (wanted.bytes() + 1) / 2 * 2 + 2 * GUARD_BYTES;
     char *memory = nullptr;
     must(cudaSetDevice(gpu));
@@ -109,7 +109,7 @@ Bench::Buffer &Bench::add(Buffer wanted) {
     // end of one to past the end of another shows.
     wanted.poison = 0xfff0 + buffers.size() % 15;
     fill(memory, bytes, wanted.poison);
-    Buffer &buffer = buffers.emplace_back(wanted);
+    GuardedBuffer &buffer = buffers.emplace_back(wanted);
     if (buffer.role == OUTPUT) must(cudaMalloc(&buffer.expected, buffer.count * sizeof(Expected)));
     return buffer;
 }
@@ -117,7 +117,7 @@ Bench::Buffer &Bench::add(Buffer wanted) {
 void Bench::seal() { buffers.back().sealed = buffers.back().hash(); }
 
 Bench::~Bench() {
-    for (const Buffer &buffer : buffers) {
+    for (const GuardedBuffer &buffer : buffers) {
         void *memory = static_cast<char *>(buffer.data) - GUARD_BYTES;
         buffer.place == PINNED ? cudaFreeHost(memory) : cudaFree(memory);
         cudaFree(buffer.expected);
@@ -125,7 +125,7 @@ Bench::~Bench() {
 }
 
 void Bench::restore() const {
-    for (const Buffer &buffer : buffers)
+    for (const GuardedBuffer &buffer : buffers)
         if (buffer.initial)
             must(cudaMemcpyAsync(buffer.data, buffer.initial, buffer.bytes(), cudaMemcpyDefault));
 }
@@ -134,7 +134,7 @@ static bool checking;
 bool being_checked() { return checking; }
 
 Inspection Bench::check(const std::function<void()> &run, double allowed) const {
-    for (const Buffer &buffer : buffers)
+    for (const GuardedBuffer &buffer : buffers)
         if (buffer.role != INPUT) fill(buffer.data, buffer.bytes(), buffer.poison);
     restore();
     must(cudaDeviceSynchronize());
@@ -148,12 +148,12 @@ Inspection Bench::check(const std::function<void()> &run, double allowed) const 
     must(cudaGetLastError());
     must(cudaDeviceSynchronize());
 
-    for (const Buffer &buffer : buffers) buffer.check_guards();
+    for (const GuardedBuffer &buffer : buffers) buffer.check_guards();
     Inspection found = {0, 0};
-    for (const Buffer &buffer : buffers)
+    for (const GuardedBuffer &buffer : buffers)
         if (buffer.role == INPUT && buffer.hash() != buffer.sealed)
             throw Stop{FAILED, "changed an input"};
-    for (const Buffer &buffer : buffers) {
+    for (const GuardedBuffer &buffer : buffers) {
         if (buffer.role != OUTPUT) continue;
         found.error = fmax(found.error, buffer.worst_error(allowed));
         found.bits = 31 * found.bits + buffer.hash();

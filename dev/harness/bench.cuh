@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "dev/harness/results.h"
-#include "kernels/cuda/device.cuh"
+#include "kernels/cuda/common/device.cuh"
 
 // Thrown to end a variant's turn. The harness reports it and goes on to the next.
 struct Stop {
@@ -61,19 +61,19 @@ struct Assign {
     __device__ void operator()(size_t i) const { to[i] = T(value(i)); }
 };
 
-enum class Number { FP64, FP32, FP16, BF16, INT32 };
-constexpr Number number_of(const double *) { return Number::FP64; }
-constexpr Number number_of(const float *) { return Number::FP32; }
-constexpr Number number_of(const __half *) { return Number::FP16; }
-constexpr Number number_of(const bf16 *) { return Number::BF16; }
-constexpr Number number_of(const int32_t *) { return Number::INT32; }
+enum class ElementType { FP64, FP32, FP16, BF16, INT32 };
+constexpr ElementType number_of(const double *) { return ElementType::FP64; }
+constexpr ElementType number_of(const float *) { return ElementType::FP32; }
+constexpr ElementType number_of(const __half *) { return ElementType::FP16; }
+constexpr ElementType number_of(const bf16 *) { return ElementType::BF16; }
+constexpr ElementType number_of(const int32_t *) { return ElementType::INT32; }
 
 // The miss that rounding to the output's type does not explain, in scales. NaN gives infinity.
-__host__ __device__ inline double error_of(Number number, double got, Expected expected) {
+__host__ __device__ inline double error_of(ElementType number, double got, Expected expected) {
     const int digits[] = {53, 24, 11, 8}, least_exponent[] = {-1022, -126, -14, -126};
     if (!isfinite(got)) return INFINITY;
     double miss = fabs(got - expected.value);
-    if (number != Number::INT32)
+    if (number != ElementType::INT32)
         miss -= ldexp(1.0, max(ilogb(got), least_exponent[int(number)]) - digits[int(number)]);
     if (miss <= 0) return 0;
     const double error = miss / expected.scale;
@@ -88,7 +88,7 @@ struct Inspection {
 // Every buffer lies between guard bytes, and is freed with the bench.
 class Bench {
   public:
-    enum Place { DEVICE, PINNED, MANAGED };
+    enum MemorySpace { DEVICE, PINNED, MANAGED };
 
     std::string shape, note;
     double bytes = 0, operations = 0; // the least that one step must move and compute
@@ -98,7 +98,7 @@ class Bench {
 
     // Element i is value(i), worked out on the device. A variant fails if it changes an input.
     template <class T, class Value>
-    const T *input(size_t count, Value value, Place place = DEVICE) {
+    const T *input(size_t count, Value value, MemorySpace place = DEVICE) {
         T *data = static_cast<T *>(add({INPUT, "an input", count, sizeof(T), place}).data);
         for_each_index(count, Assign<T, Value>{data, value});
         seal();
@@ -115,8 +115,8 @@ class Bench {
 
     // Starts as NaN and must end as expected(i), which the device works out once, now.
     template <class T, class Reference>
-    T *output(const char *name, size_t count, Reference expected, Place place = DEVICE) {
-        Buffer &buffer = add({OUTPUT, name, count, sizeof(T), place});
+    T *output(const char *name, size_t count, Reference expected, MemorySpace place = DEVICE) {
+        GuardedBuffer &buffer = add({OUTPUT, name, count, sizeof(T), place});
         buffer.number = number_of(static_cast<T *>(buffer.data));
         for_each_index(count, Assign<Expected, Reference>{buffer.expected, expected});
         return static_cast<T *>(buffer.data);
@@ -132,7 +132,7 @@ class Bench {
 
     // Starts as NaN and may end as anything.
     template <class T>
-    T *scratch(size_t count, Place place = DEVICE) {
+    T *scratch(size_t count, MemorySpace place = DEVICE) {
         return static_cast<T *>(add({SCRATCH, "scratch", count, sizeof(T), place}).data);
     }
 
@@ -146,16 +146,16 @@ class Bench {
     ~Bench();
 
   private:
-    enum Role { INPUT, OUTPUT, SCRATCH };
-    struct Buffer {
-        Role role;
+    enum BufferRole { INPUT, OUTPUT, SCRATCH };
+    struct GuardedBuffer {
+        BufferRole role;
         const char *name;
         size_t count, item_bytes;
-        Place place = DEVICE;
+        MemorySpace place = DEVICE;
         void *data = nullptr;
         uint16_t poison = 0;
         uint64_t sealed = 0; // an input's hash
-        Number number = {};
+        ElementType number = {};
         const void *initial = nullptr;
         Expected *expected = nullptr;
 
@@ -164,9 +164,9 @@ class Bench {
         void check_guards() const;
         double worst_error(double allowed) const;
     };
-    std::vector<Buffer> buffers;
+    std::vector<GuardedBuffer> buffers;
 
-    Buffer &add(Buffer);
+    GuardedBuffer &add(GuardedBuffer);
     void seal();
 };
 

@@ -17,7 +17,7 @@ static void draw_row(Svg &svg, double y, const Results &results, const Result &r
     const char *colour = result.origin == OURS           ? BLUE
                          : result.origin == LIBRARY_CALL ? GREY
                                                          : ORANGE;
-    const auto length = [&](Timing timing) {
+    const auto length = [&](TimeSummary timing) {
         return std::max(1.0, BARS_WIDTH * result.rate(timing) / full_rate);
     };
     svg.box(BARS_AT, y, length(result.hot), 12, colour);

@@ -8,7 +8,7 @@ namespace {
 
 struct Turn {
     const Bench &bench;
-    const Ladder::Run &run;
+    const Ladder::RunRung &run;
     const Rung &rung;
     Result &result;
     int setting = 0;
@@ -43,8 +43,8 @@ struct Turn {
         }
         setting = result.setting;
         const int samples = std::clamp(int(0.05 / fastest), 5, 21);
-        const Timing hot = time_hot(bench, once(), fastest, samples);
-        const Timing cold = time_cold(bench, once(), samples);
+        const TimeSummary hot = time_hot(bench, once(), fastest, samples);
+        const TimeSummary cold = time_cold(bench, once(), samples);
         check();
         result.hot = hot, result.cold = cold;
     }
@@ -58,14 +58,14 @@ void stop(Result &result, const Stop &reason, const std::string &where) {
 }
 
 // A failed variant may have spoiled the bench, so each turn after one gets a new bench.
-class Stage {
+class BenchHolder {
     const Ladder &ladder;
     size_t size;
     std::unique_ptr<Bench> bench;
-    Ladder::Run run;
+    Ladder::RunRung run;
 
   public:
-    Stage(const Ladder &ladder, size_t size) : ladder(ladder), size(size) {}
+    BenchHolder(const Ladder &ladder, size_t size) : ladder(ladder), size(size) {}
 
     const Bench &open() {
         if (run) return *bench;
@@ -126,11 +126,11 @@ Results climb(const Ladder &ladder, const Options &options) {
 
     const size_t last = ladder.sizes - 1, before_last = last ? last - 1 : 0;
     for (size_t size = 0; size <= (options.check_only ? before_last : last); size++) {
-        Stage stage(ladder, size);
+        BenchHolder holder(ladder, size);
         for (Result &result : all) {
             const size_t timed = ladder.rungs[result.number - 1].kind.slow ? before_last : last;
             if (result.outcome == PASSED && size <= timed)
-                stage.take_turn(results, result, size == timed && !options.check_only);
+                holder.take_turn(results, result, size == timed && !options.check_only);
         }
     }
 

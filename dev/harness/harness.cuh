@@ -6,43 +6,43 @@
 #include "dev/harness/timing.cuh"
 
 // How a variant is tried. It is checked at every setting of its knob, and timed at the fastest.
-struct Kind {
+struct VariantKind {
     Origin origin = OURS;
     const char *knob = "";
     std::vector<int> settings = {BLOCK};
     bool slow = false; // timed on the size before the last, which it is spared
 };
 
-inline const Kind FIXED, LIBRARY = {LIBRARY_CALL}, SHIPPED = {SHIPPED_KERNEL};
-inline const Kind BLOCK_SIZES = {OURS, "block", {64, 128, 256, 512, 1024}};
-inline const Kind SLOW = {OURS, "", {BLOCK}, true};
+inline const VariantKind FIXED, LIBRARY = {LIBRARY_CALL}, SHIPPED = {SHIPPED_KERNEL};
+inline const VariantKind BLOCK_SIZES = {OURS, "block", {64, 128, 256, 512, 1024}};
+inline const VariantKind SLOW = {OURS, "", {BLOCK}, true};
 
 struct Rung {
     const char *name;
-    Kind kind;
+    VariantKind kind;
     double tolerance; // for a variant that approximates, when more than the bench's
 };
 
 // `run` queues its work on the default stream, and need not wait for it.
 template <class Problem>
 struct Variant {
-    using Run = void (*)(const Problem &, int setting);
+    using RunRung = void (*)(const Problem &, int setting);
     Rung rung;
-    Run run;
+    RunRung run;
 
-    Variant(const char *name, Run run, const Kind &kind = FIXED, double tolerance = 0)
+    Variant(const char *name, RunRung run, const VariantKind &kind = FIXED, double tolerance = 0)
         : rung{name, kind, tolerance}, run(run) {}
 };
 
 // A problem's variants, with its type taken out so that the harness is compiled once.
 struct Ladder {
-    using Run = std::function<void(size_t rung, int setting)>;
+    using RunRung = std::function<void(size_t rung, int setting)>;
 
     std::string title;
     Ceiling ceiling;
     std::vector<Rung> rungs;
     size_t sizes;
-    std::function<Run(Bench &, size_t size)> prepare;
+    std::function<RunRung(Bench &, size_t size)> prepare;
 };
 
 // All `sizes` are checked, and the last is timed.

@@ -25,7 +25,7 @@ std::string duration(double seconds) {
     return seconds < 1e-2 ? figure(seconds * 1e6) + " us" : figure(seconds * 1e3) + " ms";
 }
 
-Timing summarise(std::vector<double> seconds) {
+TimeSummary summarise(std::vector<double> seconds) {
     std::sort(seconds.begin(), seconds.end());
     const size_t last = seconds.size() - 1;
     const double median = (seconds[last / 2] + seconds[(last + 1) / 2]) / 2;
@@ -37,7 +37,7 @@ static std::string bits_text(const Result &result) {
     return result.bits == BITS_SAME ? "same" : "vary";
 }
 
-static std::string timing_text(Timing timing) {
+static std::string timing_text(TimeSummary timing) {
     return text("%10s %5.1f%%", duration(timing.seconds).c_str(), 100 * timing.spread);
 }
 

@@ -11,7 +11,7 @@ enum Grade { PASSED, FAILED, SKIPPED };
 enum Bits { BITS_SAME, BITS_BY_SETTING, BITS_VARY };
 enum Origin { OURS, LIBRARY_CALL, SHIPPED_KERNEL };
 
-struct Timing {
+struct TimeSummary {
     double seconds = 0; // the median; 0 if not timed
     double spread = 0;  // the interquartile range over the median
 };
@@ -29,10 +29,10 @@ struct Result {
     std::vector<std::pair<int, double>> sweep = {}; // each setting and its seconds
     int setting = 0;                                // the fastest
     double work = 0;                                // gigabytes or teraflops in a step
-    Timing hot = {}, cold = {};
+    TimeSummary hot = {}, cold = {};
 
     bool timed() const { return hot.seconds > 0; }
-    double rate(Timing timing) const { return work / timing.seconds; }
+    double rate(TimeSummary timing) const { return work / timing.seconds; }
 };
 
 struct Results {
@@ -54,7 +54,7 @@ std::string text(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // Three significant digits or more, and never an exponent.
 std::string figure(double value);
 std::string duration(double seconds);
-Timing summarise(std::vector<double> seconds);
+TimeSummary summarise(std::vector<double> seconds);
 
 void print_table(FILE *, const Results &);
 json_t *to_json(const Findings &);

@@ -21,8 +21,8 @@ double time_once(const std::function<void()> &run) {
     return std::max(milliseconds * 1e-3, 1e-9);
 }
 
-Timing time_hot(const Bench &bench, const std::function<void()> &run, double estimate,
-                int samples) {
+TimeSummary time_hot(const Bench &bench, const std::function<void()> &run, double estimate,
+                     int samples) {
     // Two events cost a few microseconds, which a batch of runs shares out.
     const int runs = std::clamp(int(1e-3 / estimate), 1, 16);
     std::vector<double> seconds(samples);
@@ -50,7 +50,7 @@ static void flush_cache() {
     });
 }
 
-Timing time_cold(const Bench &bench, const std::function<void()> &run, int samples) {
+TimeSummary time_cold(const Bench &bench, const std::function<void()> &run, int samples) {
     std::vector<double> seconds(samples);
     for (double &sample : seconds) {
         bench.restore();

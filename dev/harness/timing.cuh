@@ -7,10 +7,10 @@
 double time_once(const std::function<void()> &run);
 
 // Runs back to back, with whatever the last run left in the cache. `estimate` sets how many.
-Timing time_hot(const Bench &, const std::function<void()> &run, double estimate, int samples);
+TimeSummary time_hot(const Bench &, const std::function<void()> &run, double estimate, int samples);
 
 // Single runs, each after the L2 cache has been filled with something else.
-Timing time_cold(const Bench &, const std::function<void()> &run, int samples);
+TimeSummary time_cold(const Bench &, const std::function<void()> &run, int samples);
 
 // The best that a library does on this card, measured once in a process.
 struct Ceiling {

@@ -1,80 +1,19 @@
 /* The CUDA back end: picks a path, owns the flat arrays, and does what all paths do alike. */
-#include "kernels/cuda/context.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "kernels/cuda/runtime/caller_rows.h"
+#include "kernels/cuda/runtime/feed.h"
+#include "kernels/cuda/runtime/graphs.h"
+#include "kernels/cuda/runtime/memory.h"
+#include "kernels/cuda/runtime/steps.h"
 
 /* Fastest first. The choice rests on the shape and the card, never on timing. */
 static const Path *const paths[] = {&cluster_path, &rows_path, &layers_path, &general_path};
 const char *const cuda_paths[] = {"cluster", "rows", "layers", "general", NULL};
 _Static_assert(sizeof cuda_paths == sizeof paths + sizeof(void *),
                "a name for each path, in order");
-
-Status cuda_status(cudaError_t error) {
-    if (error == cudaSuccess) return STATUS_OK;
-    (void)cudaGetLastError(); /* or a host program would take this failure for its own */
-    return fail(error == cudaErrorMemoryAllocation ? STATUS_MEMORY : STATUS_DEVICE,
-                "CUDA failed: %s", cudaGetErrorString(error));
-}
-
-Status cuda_check(Cuda *cuda, cudaError_t error) {
-    if (error == cudaSuccess || cuda->status) return cuda->status;
-    cuda->status = cuda_status(error);
-    const int stalled = cuda->pinned ? cuda->pinned->stalled : 0;
-    if (stalled == STALLED_IN_EXCHANGE)
-        error_set("the GPU timed out at a barrier between the blocks of the cluster path");
-    else if (stalled)
-        error_set("the GPU timed out at a barrier in a product of layer %d", stalled);
-    return cuda->status;
-}
-
-Format cuda_format(const Cuda *cuda) {
-    return cuda->backend.plan.precision == PRECISION_BF16 ? FORMAT_BF16 : FORMAT_FP32;
-}
-
-float *cuda_slot(Backend *backend, int slot) {
-    return cuda_of(backend)->slots + (size_t)slot * slot_size(&backend->plan.net);
-}
-
-Batch cuda_batch(const Cuda *cuda, Pass pass) {
-    return (Batch){cuda->step, cuda->feed[pass.split].data, pass.offset,
-                   cuda->backend.plan.micro_batch};
-}
-
-Units cuda_units(const Cuda *cuda, Split split) {
-    const Plan *plan = &cuda->backend.plan;
-    return (Units){plan->net.activation, split == SPLIT_TRAIN ? plan->dropout : dropout_of(0)};
-}
-
-Objective cuda_objective(const Cuda *cuda, Split split) {
-    const Plan *plan = &cuda->backend.plan;
-    const Layer *last = &plan->net.layer[plan->net.layers - 1];
-    const bool training = split == SPLIT_TRAIN;
-    return (Objective){plan->loss, last->out, last->out_pad,
-                       smoothing_of(training ? plan->smoothing : 0, last->out),
-                       training ? cuda->class_weights : NULL};
-}
-
-Update cuda_update(const Cuda *cuda, SquareParts squares, LossParts losses) {
-    const Plan *plan = &cuda->backend.plan;
-    return (Update){
-        .state = {cuda->state[STATE_PARAMS], cuda->state[STATE_MEAN], cuda->state[STATE_SQUARE]},
-        .bf16_params = cuda->bf16_params,
-        .gradient = cuda->slots,
-        .size = plan->net.size,
-        .first_bias = plan->net.first_bias,
-        .rule = plan->rule,
-        .step = cuda->step,
-        .squares = squares,
-        .losses = losses};
-}
-
-void cuda_finish_pass(Cuda *cuda, Pass pass, LossParts losses) {
-    float *total = cuda_slot(&cuda->backend, pass.slot) + cuda->backend.plan.net.size;
-    cuda_check(cuda, launch_total_loss(cuda->queue, pass.split == SPLIT_TRAIN ? total : NULL,
-                                       losses, cuda->step));
-}
 
 static void add_slot(Backend *backend, int into, int from) {
     Cuda *cuda = cuda_of(backend);
@@ -88,8 +27,7 @@ static void update(Backend *backend) {
     const SquareParts squares = {cuda->squares, square_parts(size)};
     const LossParts loss = {(LossPart *)(cuda->slots + size), 1};
     cuda_check(cuda, launch_squares(cuda->queue, squares.part, cuda->slots, size, FORMAT_FP32));
-    cuda_check(cuda, launch_update(cuda->queue, cuda_update(cuda, squares, loss), (Matrix){0},
-                                   (Batch){0}));
+    cuda_queue_update(cuda, squares, loss, (DeviceMatrix){0});
 }
 
 static Status copy(Cuda *cuda, void *to, const void *from, size_t floats) {
@@ -118,7 +56,7 @@ static void close_backend(Backend *backend) {
     if (cuda->queue.stream) {
         (void)cudaSetDevice(backend->plan.gpu);
         (void)cudaStreamSynchronize(cuda->queue.stream);
-        cuda_close_lending(cuda);
+        cuda_close_caller_steps(cuda);
         cuda_forget_graphs(cuda);
         if (cuda->own && cuda->path->close) cuda->path->close(cuda);
         cuda_close_staging(cuda);
@@ -130,28 +68,6 @@ static void close_backend(Backend *backend) {
     free(cuda);
 }
 
-int cuda_device_count(void) {
-    int count = 0;
-    const cudaError_t error = cudaGetDeviceCount(&count);
-    if (error == cudaErrorInsufficientDriver)
-        error_set("no NVIDIA driver for CUDA %d was found", CUDART_VERSION / 1000);
-    else if (error != cudaSuccess)
-        error_set("%s", cudaGetErrorString(error));
-    return error == cudaSuccess ? count : 0;
-}
-
-Status cuda_start(int gpu) {
-    const int count = cuda_device_count();
-    if (count == 0) return fail(STATUS_DEVICE, "no GPU: %s", error_message());
-    if (gpu >= count) return fail(STATUS_DEVICE, "no GPU %d: this machine has %d", gpu, count);
-    int major = 0;
-    TRY(cuda_status(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu)));
-    if (major < 8)
-        return fail(STATUS_DEVICE, "GPU %d has compute capability %d.x, and mlpc needs 8.0", gpu,
-                    major);
-    return cuda_status(cudaSetDevice(gpu));
-}
-
 static Status find_device(Cuda *cuda) {
     const int gpu = cuda->backend.plan.gpu;
     TRY(cuda_start(gpu));
@@ -159,7 +75,7 @@ static Status find_device(Cuda *cuda) {
     TRY(cuda_check(cuda, cudaGetDeviceProperties(&card, gpu)));
     (void)snprintf(cuda->backend.device, sizeof cuda->backend.device, "%.127s", card.name);
     cuda->hopper = card.major == 9 && card.minor == 0;
-    cuda->queue = (Queue){.sms = card.multiProcessorCount, .chained = cuda->hopper};
+    cuda->queue = (Queue){.sms = card.multiProcessorCount, .pdl = cuda->hopper};
     return STATUS_OK;
 }
 
@@ -232,8 +148,8 @@ Status cuda_open(Backend **backend, const Plan *plan) {
                               .slot = cuda_slot,
                               .add_slot = add_slot,
                               .update = update,
-                              .lend = cuda_lend,
-                              .settle = cuda_settle};
+                              .lend = cuda_set_rows,
+                              .settle = cuda_synchronize};
     Status status = find_device(cuda);
     if (!status) status = choose_path(cuda);
     if (!status) status = open_buffers(cuda);

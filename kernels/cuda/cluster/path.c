@@ -1,0 +1,50 @@
+/* The cluster path, which trains with one persistent kernel and validates as the rows path does. */
+#include "kernels/cuda/rows/path.h"
+#include "kernels/cuda/cluster/cluster.h"
+#include "kernels/cuda/runtime/steps.h"
+
+typedef struct {
+    RowsPath rows;
+    RowsPlan plan;
+} ClusterPath;
+
+static void queue_clusters(Cuda *cuda, int n, const void *context) {
+    (void)context;
+    const RowsPlan *plan = &((const ClusterPath *)cuda->own)->plan;
+    const RowsArgs args = rows_args(cuda, plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
+    const int workers = rows_useful_blocks(plan, cuda, CLUSTER_WORKERS);
+    Update update = cuda_update(cuda, (SquareParts){0}, (LossParts){0});
+    for (; update.step.ahead < n; update.step.ahead += CLUSTER_STEPS)
+        cuda_check(cuda, launch_cluster(cuda->queue, &args, update, workers,
+                                        min_int(CLUSTER_STEPS, n - update.step.ahead),
+                                        &cuda->pinned->stalled));
+    cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, n));
+}
+
+static Status cluster_steps(Backend *backend, const Step *steps, StepResult *results, int n) {
+    return cuda_run_queued(cuda_of(backend), SPLIT_TRAIN, steps, results, n, queue_clusters, NULL);
+}
+
+static Status open_cluster(Cuda *cuda) {
+    (void)rows_plan_for(&((ClusterPath *)cuda->own)->plan, cuda, CLUSTER_WORKERS);
+    cuda->backend.ops.fused_steps = cluster_steps;
+    return rows_open(cuda);
+}
+
+static const char *cluster_declines(const Cuda *cuda, bool forced) {
+    const Plan *run = &cuda->backend.plan;
+    RowsPlan plan;
+    const char *why = rows_plan_for(&plan, cuda, CLUSTER_WORKERS);
+    if (why) return why;
+    if (run->micro_batch < run->batch) return "it takes no micro-batches";
+    if (rows_tiles(cuda) > 2 * CLUSTER_WORKERS) return "the batch is over 1024";
+    if (plan.segments > 1) return "the gradient does not fit in one block's registers";
+    if (!forced && plan.net.width > TILE) return "a layer is wider than 64";
+    if (!forced && rows_tiles(cuda) > plan.row_consumers * CLUSTER_WORKERS)
+        return "over 512 rows, and no room for two row consumers";
+    return cluster_fits(&plan, rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS))
+               ? NULL
+               : "shared memory or the card has no room for the cluster";
+}
+
+const Path cluster_path = {cluster_declines, open_cluster, NULL, sizeof(ClusterPath)};

@@ -1,0 +1,183 @@
+// What all kernels share: launching, the current step, sums in a fixed order, 16-byte accesses.
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include "kernels/cuda/common/launch.h"
+
+using bf16 = __nv_bfloat16;
+
+constexpr int WARP = 32, BLOCK = 256;
+constexpr unsigned ALL_LANES = 0xffffffffU;
+
+struct LaunchShape {
+    dim3 blocks;
+    int threads = BLOCK, shared_bytes = 0, cluster = 1;
+};
+
+struct Launch {
+    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchConfig_t config;
+
+    // A refusal of any attribute comes back from the launch.
+    template <class Kernel>
+    Launch(Queue queue, LaunchShape grid, Kernel kernel)
+        : config{grid.blocks,  dim3(grid.threads), size_t(grid.shared_bytes),
+                 queue.stream, attributes,         0} {
+        if (queue.pdl)
+            add(cudaLaunchAttributeProgrammaticStreamSerialization)
+                .programmaticStreamSerializationAllowed = 1;
+        if (grid.cluster > 1)
+            add(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(grid.cluster), 1, 1};
+        if (grid.cluster > 8)
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+        if (grid.shared_bytes) // always the most, as other threads may launch other sizes
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 MAX_SHARED_BYTES);
+    }
+    cudaLaunchAttributeValue &add(cudaLaunchAttributeID id) {
+        attributes[config.numAttrs].id = id;
+        return attributes[config.numAttrs++].val;
+    }
+};
+
+template <class... Params, class... Args>
+cudaError_t launch(Queue queue, LaunchShape grid, void (*kernel)(Params...), const Args &...args) {
+    const Launch ready(queue, grid, kernel);
+    return cudaLaunchKernelEx(&ready.config, kernel, args...);
+}
+
+// Enough blocks for `items` threads, up to what the card holds at once; the kernel strides on.
+inline int striding_blocks(Queue queue, size_t items) {
+    return min_int(ceil_div(items, BLOCK), 8 * queue.sms);
+}
+
+// The next kernel starts once every block has called this or ended.
+__device__ inline void pdl_launch_dependents() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Waits for the previous kernel, then lets the next one start. As at least one block of every
+// kernel calls this, code above the call may already read all but what the previous kernel writes.
+__device__ inline void pdl_wait() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    pdl_launch_dependents();
+}
+
+// Safe before the wait: the cursor, the steps and the rows change only between two graphs.
+__device__ inline int step_index(const StepRef &ref) { return *ref.cursor + ref.ahead; }
+__device__ inline Step current_step(const StepRef &ref) { return ref.steps[step_index(ref)]; }
+
+// The data row behind row `row` of the pass, or -1 past the batch's end.
+__device__ inline int source_row(const Batch &batch, const Step &step, int row) {
+    if (row >= pass_rows(&step, batch.offset, batch.micro_batch)) return -1;
+    return step_row(&step, batch.offset + row, batch.data.count);
+}
+
+// Tells the compiler what it cannot always prove, so that it uses the warp's uniform registers.
+__device__ inline int warp_uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+
+__device__ inline uint32_t shared_address(const void *pointer) {
+    return __cvta_generic_to_shared(pointer);
+}
+
+// For use in loops. The compiler would rather work the address out anew at each use, from a slow
+// special register, and a shuffle hides where it came from.
+__device__ inline uint32_t uniform_shared_address(const void *pointer) {
+    return warp_uniform(shared_address(pointer));
+}
+
+__device__ inline uint64_t nanoseconds() {
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+// Combines aligned groups of `lanes` lanes. A butterfly gives each of them the same bits.
+template <class T, class Combine>
+__device__ inline T shuffle_reduce(T value, int lanes, Combine combine) {
+    for (int distance = 1; distance < lanes; distance *= 2)
+        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+template <class T>
+__device__ inline T warp_sum(T value) {
+    return shuffle_reduce(value, WARP, [](T a, T b) { return a + b; });
+}
+
+// Every thread of a block of BLOCK threads gets the sum.
+template <class T>
+__device__ inline T block_sum(T value) {
+    __shared__ T of_warp[BLOCK / WARP];
+    value = warp_sum(value);
+    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
+    __syncthreads();
+    T sum = 0;
+    for (T part : of_warp) sum += part;
+    __syncthreads();
+    return sum;
+}
+
+__device__ inline double add_square(double sum, float value) {
+    return fma(double(value), double(value), sum);
+}
+
+__device__ inline double add_squares(double sum, float4 v) {
+    return add_square(add_square(add_square(add_square(sum, v.x), v.y), v.z), v.w);
+}
+
+__device__ inline float4 operator+(float4 a, float4 b) {
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+__device__ inline uint32_t pack_bf16(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// Eight neighbouring values of either precision, worked on as floats.
+struct Eight {
+    float at[8];
+};
+
+__device__ inline Eight load_eight(const float *from) {
+    const float4 a = reinterpret_cast<const float4 *>(from)[0];
+    const float4 b = reinterpret_cast<const float4 *>(from)[1];
+    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+}
+
+__device__ inline Eight load_eight(const bf16 *from) {
+    const uint4 packed = *reinterpret_cast<const uint4 *>(from);
+    const uint32_t pairs[4] = {packed.x, packed.y, packed.z, packed.w};
+    Eight values;
+    for (int i = 0; i < 4; i++) {
+        values.at[2 * i] = __uint_as_float(pairs[i] << 16);
+        values.at[2 * i + 1] = __uint_as_float(pairs[i] & 0xffff0000U);
+    }
+    return values;
+}
+
+__device__ inline void store_eight(float *to, const Eight &v) {
+    reinterpret_cast<float4 *>(to)[0] = {v.at[0], v.at[1], v.at[2], v.at[3]};
+    reinterpret_cast<float4 *>(to)[1] = {v.at[4], v.at[5], v.at[6], v.at[7]};
+}
+
+__device__ inline void store_eight(bf16 *to, const Eight &v) {
+    *reinterpret_cast<uint4 *>(to) = {pack_bf16(v.at[0], v.at[1]), pack_bf16(v.at[2], v.at[3]),
+                                      pack_bf16(v.at[4], v.at[5]), pack_bf16(v.at[6], v.at[7])};
+}
+
+// The address of eight neighbouring values; `column` is a multiple of 8.
+template <class T>
+__device__ inline T *eight_at(const DeviceMatrix &matrix, int row, int column) {
+    T *data = static_cast<T *>(matrix.data);
+    if (matrix.format != FORMAT_BF16_TILES) return data + size_t(row) * matrix.width + column;
+    const size_t tile_row = size_t(row / TILE) * ceil_div(matrix.width, TILE) * TILE * TILE;
+    return data + tile_row + size_t(column) * TILE + row % TILE * 8;
+}

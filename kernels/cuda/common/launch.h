@@ -1,0 +1,127 @@
+/* The kernels that every GPU runs, as C functions that queue them. */
+#ifndef MLPC_KERNELS_CUDA_COMMON_LAUNCH_H
+#define MLPC_KERNELS_CUDA_COMMON_LAUNCH_H
+
+#include <cuda_runtime_api.h>
+
+#include "base/integers.h"
+#include "kernels/backend.h"
+
+typedef struct {
+    cudaStream_t stream;
+    int sms;
+    bool pdl; /* a kernel may start while the one before it ends; compute capability 9.0 */
+} Queue;
+
+/* A recorded graph has fixed arguments, so its kernels find their step through a cursor. */
+typedef struct {
+    const Step *steps;
+    StepResult *results;
+    const int *cursor; /* the step at which this graph launch starts */
+    int ahead;         /* this kernel's step within the graph */
+} StepRef;
+
+/* A split's rows on the device: x in the working precision, y as Rows.fill gives it. */
+typedef struct {
+    void *x, *y;
+    int32_t count;
+} DeviceRows;
+
+/* The rows that one pass takes. */
+typedef struct {
+    StepRef step;
+    DeviceRows data;
+    int offset, micro_batch;
+} Batch;
+
+/* A pass's values at one layer. Rows past the batch's end have zero inputs and zero deltas. */
+typedef enum { FORMAT_FP32, FORMAT_BF16, FORMAT_BF16_TILES } MatrixFormat;
+typedef struct {
+    void *data;
+    int rows, width; /* width is a multiple of PAD */
+    MatrixFormat format;
+} DeviceMatrix;
+
+/* FORMAT_BF16_TILES is what Hopper's tensor cores read: row-major tiles of TILE x TILE, each
+ * stored as [TILE / 8 column chunks][TILE rows][8 columns]. The columns that fill up the last tile
+ * may hold anything. */
+enum { TILE = 64, TILE_BYTES = TILE * TILE * 2 };
+
+enum { MAX_SHARED_BYTES = 227 * 1024 }; /* for one block on Hopper */
+
+/* Where a kernel gave up on a barrier: a layer, counted from 1, or this. */
+enum { STALLED_IN_EXCHANGE = -1 };
+
+typedef struct {
+    Activation activation;
+    Dropout dropout;
+} UnitOptions;
+
+typedef struct {
+    Loss loss;
+    int outputs, out_pad;
+    Smoothing smoothing;
+    const float *class_weights;
+} Objective;
+
+/* Sums across blocks are left as parts, which the next kernel adds in a fixed order. */
+typedef struct {
+    float loss;
+    int32_t hits;
+} LossPart;
+typedef struct {
+    LossPart *part;
+    int count;
+} LossParts;
+typedef struct {
+    double *part;
+    int count;
+} SquareParts;
+
+typedef struct {
+    float *state[STATES];
+    void *bf16_params; /* refreshed too, unless NULL */
+    const float *gradient;
+    size_t size, first_bias;
+    Rule rule;
+    StepRef step;
+    SquareParts squares;
+    LossParts losses;
+} Update;
+
+/* layer.cu */
+C_API cudaError_t launch_gather(Queue, DeviceMatrix x, Batch);
+/* `z` comes in as the product and leaves as the slope of `out` by it. */
+C_API cudaError_t launch_activate(Queue, DeviceMatrix out, void *z, const float *bias, UnitOptions,
+                                  int layer, Batch);
+/* Multiplies `delta` by `slope`, unless NULL, and leaves [bias_parts(rows), width] column sums. */
+C_API cudaError_t launch_backward(Queue, DeviceMatrix delta, float *sums, const void *slope);
+C_API int bias_parts(int rows);
+
+/* loss.cu */
+C_API cudaError_t launch_loss(Queue, DeviceMatrix delta, LossPart *parts /* [loss_parts(delta)] */,
+                              const float *sums, const float *bias, Objective, Batch);
+C_API int loss_parts(DeviceMatrix delta);
+/* Writes the sum to `total`, or when that is NULL to the step's result. */
+C_API cudaError_t launch_total_loss(Queue, float *total, LossParts, StepRef);
+
+/* sum.cu */
+enum { MAX_SQUARE_PARTS = 1056 };
+/* Leaves square_parts(count) sums of squares, in an order set by `count` alone. */
+C_API cudaError_t launch_squares(Queue, double *parts, const void *values, size_t count,
+                                 MatrixFormat);
+C_API int square_parts(size_t count);
+/* sum = the `terms` arrays of `count` floats added in a fixed order, `count` a multiple of PAD.
+ * Unless `squares` is NULL, it gets sum_parts(count, terms) sums of the result's squares. */
+C_API cudaError_t launch_sum(Queue, float *sum, double *squares, const float *arrays, size_t count,
+                             int terms);
+C_API int sum_parts(size_t count, int terms);
+C_API cudaError_t launch_add(Queue, float *into, const float *from, size_t count);
+
+/* update.cu */
+/* Unless `next_x.data` is NULL, spare blocks gather the next step's rows meanwhile. */
+C_API cudaError_t launch_update(Queue, Update, DeviceMatrix next_x, Batch next);
+C_API cudaError_t launch_round(Queue, void *bf16, const float *from, size_t count);
+C_API cudaError_t launch_advance(Queue, int *cursor, int steps);
+
+#endif

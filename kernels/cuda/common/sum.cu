@@ -1,0 +1,85 @@
+// Sums over flat arrays. Work is cut into parts by the array's size, and blocks take whole parts,
+// so neither the grid nor the card changes the order of any addition.
+#include "kernels/cuda/common/device.cuh"
+
+int square_parts(size_t count) { return min_int(ceil_div(count, 8 * BLOCK), MAX_SQUARE_PARTS); }
+
+template <class T>
+static __global__ void __launch_bounds__(BLOCK, 8)
+    squares_kernel(double *parts, int part_count, const void *array, size_t count) {
+    pdl_wait();
+    const T *values = static_cast<const T *>(array);
+    const size_t whole = count / 8 * 8, stride = size_t(part_count) * BLOCK * 8;
+    for (int part = blockIdx.x; part < part_count; part += gridDim.x) {
+        double sum = 0;
+#pragma unroll 2
+        for (size_t i = (size_t(part) * BLOCK + threadIdx.x) * 8; i < whole; i += stride)
+            for (float value : load_eight(values + i).at) sum = add_square(sum, value);
+        if (part == 0 && whole + threadIdx.x < count)
+            sum = add_square(sum, float(values[whole + threadIdx.x]));
+        sum = block_sum(sum);
+        if (threadIdx.x == 0) parts[part] = sum;
+    }
+}
+
+cudaError_t launch_squares(Queue queue, double *parts, const void *values, size_t count,
+                           MatrixFormat format) {
+    const int part_count = square_parts(count);
+    return launch(queue, {striding_blocks(queue, size_t(part_count) * BLOCK)},
+                  format == FORMAT_FP32 ? squares_kernel<float> : squares_kernel<bf16>, parts,
+                  part_count, values, count);
+}
+
+// Many terms mean a short array, so its warps share out the terms instead of the elements.
+static __host__ __device__ int sum_ways(int terms) { return terms > 8 ? BLOCK / WARP : 1; }
+
+int sum_parts(size_t count, int terms) {
+    return min_int(ceil_div(count / 4, BLOCK / sum_ways(terms)), MAX_SQUARE_PARTS);
+}
+
+static __global__ void sum_kernel(float4 *sum, double *squares, const float4 *arrays, size_t count,
+                                  int terms) {
+    __shared__ float4 of_thread[BLOCK];
+    pdl_wait();
+    const int ways = sum_ways(terms), span = BLOCK / ways, way = threadIdx.x / span;
+    double square = 0;
+    for (size_t first = size_t(blockIdx.x) * span; first < count; first += gridDim.x * span) {
+        const size_t i = first + threadIdx.x % span;
+        float4 total = {};
+        if (i < count) {
+#pragma unroll 8
+            for (int term = way; term < terms; term += ways)
+                total = total + arrays[term * count + i];
+        }
+        if (ways > 1) {
+            of_thread[threadIdx.x] = total;
+            __syncthreads();
+            for (int other = 1; way == 0 && other < ways; other++)
+                total = total + of_thread[other * span + threadIdx.x];
+            __syncthreads();
+        }
+        if (way > 0 || i >= count) continue;
+        sum[i] = total;
+        square = add_squares(square, total);
+    }
+    if (!squares) return;
+    square = block_sum(square);
+    if (threadIdx.x == 0) squares[blockIdx.x] = square;
+}
+
+cudaError_t launch_sum(Queue queue, float *sum, double *squares, const float *arrays, size_t count,
+                       int terms) {
+    return launch(queue, {sum_parts(count, terms)}, sum_kernel, reinterpret_cast<float4 *>(sum),
+                  squares, reinterpret_cast<const float4 *>(arrays), count / 4, terms);
+}
+
+static __global__ void add_kernel(float4 *into, const float4 *from, size_t count) {
+    pdl_wait();
+    const size_t i = size_t(blockIdx.x) * BLOCK + threadIdx.x;
+    if (i < count) into[i] = into[i] + from[i];
+}
+
+cudaError_t launch_add(Queue queue, float *into, const float *from, size_t count) {
+    return launch(queue, {ceil_div(count / 4, BLOCK)}, add_kernel, reinterpret_cast<float4 *>(into),
+                  reinterpret_cast<const float4 *>(from), count / 4);
+}

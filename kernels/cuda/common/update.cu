@@ -1,0 +1,80 @@
+// The end of a step in one pass over the parameters: norm, clip, optimizer and the bf16 copy.
+#include "kernels/cuda/common/gather.cuh"
+#include "kernels/cuda/common/loss.cuh"
+#include "kernels/cuda/common/update.cuh"
+
+// Every block adds the same parts in the same order, which spares a kernel and a barrier.
+static __device__ double gradient_norm(const SquareParts &squares) {
+    double sum = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < squares.count; i += BLOCK) sum += squares.part[i];
+    return sqrt(block_sum(sum));
+}
+
+static __device__ void update_params(const Update &u, Coefs coefs, int block, int blocks) {
+    const auto array = [&](State state) { return reinterpret_cast<float4 *>(u.state[state]); };
+    const size_t count = u.size / 4;
+    size_t i = size_t(block) * BLOCK + threadIdx.x;
+    FourParams params = {};
+    float4 gradient = {};
+    const auto load_state = [&] {
+        if (i < count)
+            params = {array(STATE_PARAMS)[i], array(STATE_MEAN)[i], array(STATE_SQUARE)[i]};
+    };
+    const auto load_gradient = [&] {
+        if (i < count) gradient = reinterpret_cast<const float4 *>(u.gradient)[i];
+    };
+    load_state(); // while the previous kernel ends
+    pdl_wait();
+    load_gradient(); // while the norm is summed
+    const double norm = gradient_norm(u.squares);
+    if (!norm_is_finite(norm)) return;
+    const float clip = clip_factor(u.rule.clip, norm);
+    for (; i < count; i += size_t(blocks) * BLOCK, load_state(), load_gradient()) {
+        params.update(gradient, clip, u.rule, coefs, 4 * i >= u.first_bias);
+        array(STATE_PARAMS)[i] = params.value;
+        array(STATE_MEAN)[i] = params.mean;
+        array(STATE_SQUARE)[i] = params.square;
+        if (u.bf16_params) static_cast<uint2 *>(u.bf16_params)[i] = pack_bf16(params.value);
+    }
+}
+
+// Block 0 reports the step, the next `gatherers` fetch the next batch, and the rest update.
+static __global__ void __launch_bounds__(BLOCK, 6)
+    update_kernel(Update u, DeviceMatrix next_x, Batch next, int gatherers) {
+    const int index = step_index(u.step), block = blockIdx.x;
+    const Coefs coefs = u.step.steps[index].coefs;
+    if (block > gatherers)
+        return update_params(u, coefs, block - 1 - gatherers, gridDim.x - 1 - gatherers);
+    if (block > 0) return gather_rows<bf16>(next_x, next, block - 1, gatherers);
+    pdl_wait();
+    const StepResult result = {gradient_norm(u.squares), total_loss(u.losses).loss, 0};
+    if (threadIdx.x == 0) u.step.results[index] = result;
+}
+
+cudaError_t launch_update(Queue queue, Update update, DeviceMatrix next_x, Batch next) {
+    const int gatherers = next_x.data ? striding_blocks(queue, gather_items(next_x)) : 0;
+    const int updaters = min_int(ceil_div(update.size / 4, BLOCK), 6 * queue.sms);
+    return launch(queue, {1 + gatherers + updaters}, update_kernel, update, next_x, next,
+                  gatherers);
+}
+
+static __global__ void round_kernel(uint2 *to, const float4 *from, size_t count) {
+    pdl_wait();
+    const size_t i = size_t(blockIdx.x) * BLOCK + threadIdx.x;
+    if (i < count) to[i] = pack_bf16(from[i]);
+}
+
+cudaError_t launch_round(Queue queue, void *bf16, const float *from, size_t count) {
+    return launch(queue, {ceil_div(count / 4, BLOCK)}, round_kernel, static_cast<uint2 *>(bf16),
+                  reinterpret_cast<const float4 *>(from), count / 4);
+}
+
+static __global__ void advance_kernel(int *cursor, int steps) {
+    pdl_wait();
+    *cursor += steps;
+}
+
+cudaError_t launch_advance(Queue queue, int *cursor, int steps) {
+    return launch(queue, {1, 1}, advance_kernel, cursor, steps);
+}

@@ -1,0 +1,172 @@
+// Element-wise work on accumulators, done where the tensor cores left them.
+#pragma once
+
+#include "kernels/cuda/common/fast_gelu.cuh"
+#include "kernels/cuda/common/loss.cuh"
+#include "kernels/cuda/sm90/bf16x2.cuh"
+#include "kernels/cuda/sm90/wgmma.cuh"
+
+constexpr int GROUPS = TILE / 16; // of 16 columns, in a tile
+
+__device__ inline Bf16Fragment pack_fragment(const float *sum) {
+    return {{pack_bf16(sum[0], sum[1]), pack_bf16(sum[2], sum[3]), pack_bf16(sum[4], sum[5]),
+             pack_bf16(sum[6], sum[7])}};
+}
+
+__device__ inline Bf16Fragment operator*(Bf16Fragment a, const Bf16Fragment &b) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) a.at[i] = multiply_bf16x2(a.at[i], b.at[i]);
+    return a;
+}
+
+template <int COUNT>
+__device__ inline void start_at_zero(float (&sum)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) sum[i] = 0;
+}
+
+// Starting at the bias spares adding it. Columns from `width` on start at zero.
+template <int COUNT>
+__device__ inline void start_at_bias(float (&sum)[COUNT], const float *bias, int width) {
+    const float2 *pairs = reinterpret_cast<const float2 *>(bias + fragment_column());
+#pragma unroll
+    for (int j = 0; j < COUNT / 4; j++) {
+        const float2 pair = j / 2 * 16 < width ? pairs[4 * j] : float2{0, 0};
+        sum[4 * j] = sum[4 * j + 2] = pair.x;
+        sum[4 * j + 1] = sum[4 * j + 3] = pair.y;
+    }
+}
+
+// Takes the first `width` of `values` from one of this thread's two rows.
+template <int COUNT>
+__device__ inline void subtract_row(float (&sum)[COUNT], int half, const float *values, int width) {
+    const float2 *pairs = reinterpret_cast<const float2 *>(values + fragment_column());
+#pragma unroll
+    for (int j = 0; j < COUNT / 4; j++) {
+        const float2 pair = j / 2 * 16 < width ? pairs[4 * j] : float2{0, 0};
+        sum[4 * j + 2 * half] -= pair.x, sum[4 * j + 2 * half + 1] -= pair.y;
+    }
+}
+
+// Keeps the compiler from working out all that follows from `value` ahead of a loop: those dozens
+// of constants would take the registers that the loop needs.
+__device__ inline int opaque(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+// Calls work(kind) with the choices that must not be branches among the arithmetic as constants.
+template <bool IS_RELU, bool HAS_DROPOUT>
+struct UnitKind {};
+template <class Work>
+__device__ __forceinline__ void with_kind(const UnitOptions &units, Work work) {
+    if (units.activation != ACTIVATION_RELU)
+        units.dropout.threshold ? work(UnitKind<false, true>{}) : work(UnitKind<false, false>{});
+    else
+        units.dropout.threshold ? work(UnitKind<true, true>{}) : work(UnitKind<true, false>{});
+}
+
+template <bool IS_RELU, bool HAS_DROPOUT>
+__device__ __forceinline__ Activated hidden_unit(UnitKind<IS_RELU, HAS_DROPOUT>, GeluCurve curve,
+                                                 Dropout dropout, uint32_t row_key, int unit,
+                                                 float sum) {
+    const Activated whole = IS_RELU ? relu(sum) : fast_gelu(curve, sum);
+    const float factor = HAS_DROPOUT ? dropout_factor(dropout, row_key, unit) : 1;
+    return {whole.value * factor, whole.slope * factor};
+}
+
+// Activation and dropout for one layer and tile. `position` is its first row's in the batch.
+template <bool IS_RELU, bool HAS_DROPOUT>
+struct Activator {
+    GeluCurve curve;
+    Dropout dropout;
+    uint32_t row_key[2];
+    int first_column = opaque(fragment_column());
+
+    __device__ Activator(UnitKind<IS_RELU, HAS_DROPOUT>, const UnitOptions &units, uint32_t key,
+                         int layer, int position)
+        : curve(gelu_curve(units.activation)),
+          dropout(units.dropout), row_key{
+                                      dropout_row_key(key, layer, position + fragment_row()),
+                                      dropout_row_key(key, layer, position + fragment_row() + 8)} {}
+
+    // Turns one group of sums, which starts at `column`, into values. Returns their slopes.
+    __device__ __forceinline__ Bf16Fragment operator()(float *sum, int column) const {
+        float slope[8];
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            const int pair = unsigned(first_column) / 2 + column / 2 + i / 4 * 4;
+            const Activated unit = hidden_unit(UnitKind<IS_RELU, HAS_DROPOUT>{}, curve, dropout,
+                                               row_key[i / 2 % 2], 2 * pair + i % 2, sum[i]);
+            sum[i] = unit.value, slope[i] = unit.slope;
+        }
+        return pack_fragment(slope);
+    }
+};
+
+// One of this thread's two rows, as the losses take it. Four lanes share a row.
+template <int COUNT, int HALF>
+struct FragmentRow : RowInWarp<4> {
+    float *sum;
+    int first_column;
+
+    template <class Visit>
+    __device__ void each(Visit visit) const {
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++)
+            visit(first_column + i / 2 * 8 + i % 2, sum[i / 2 * 4 + 2 * HALF + i % 2]);
+    }
+    template <class Visit>
+    __device__ void replace(Visit visit) const {
+        each([&](int column, float &output) { output = visit(column, output); });
+    }
+};
+
+// Turns the first COUNT values of `sum` into deltas, and adds their share of the loss to `part`.
+template <int COUNT, class AnyTarget>
+__device__ __forceinline__ void
+fragment_loss(LossPart &part, float *sum, const Objective &objective, const AnyTarget (&target)[2],
+              int batch_rows, int first_column = 0) {
+    const int column = opaque(first_column + fragment_column());
+    with_loss(objective, batch_rows, [&](auto take) {
+        take(part, FragmentRow<COUNT, 0>{{}, sum, column}, target[0]);
+        take(part, FragmentRow<COUNT, 1>{{}, sum, column}, target[1]);
+    });
+}
+
+__device__ inline LossPart warp_total(LossPart part) {
+    return {warp_sum(part.loss), __reduce_add_sync(ALL_LANES, part.hits)};
+}
+
+constexpr int CHUNK_BYTES = TILE * 16;
+
+// Each store instruction of a warp writes one whole 8 x 8 block, so no staging is needed.
+__device__ inline void store_fragment(char *tiles, int column, const Bf16Fragment &pairs) {
+    char *to = tiles + column / 8 * CHUNK_BYTES + fragment_row() * 16 + fragment_column() * 2;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        *reinterpret_cast<uint32_t *>(to + i / 2 * CHUNK_BYTES + i % 2 * 128) = pairs.at[i];
+}
+
+// Writes the first `rows` x `columns` of an accumulator to a row-major fp32 matrix. With SQUARES
+// it returns this thread's sum of their squares.
+template <bool SQUARES, int COUNT>
+__device__ inline double store_floats(float *to, int stride, int rows, int columns,
+                                      const float (&sum)[COUNT]) {
+    if (fragment_row() >= rows) return 0;
+    to += size_t(fragment_row()) * stride + fragment_column();
+    double squares[2] = {};
+#pragma unroll
+    for (int j = 0; j < COUNT / 4; j++) {
+        if (j / 2 * 16 >= columns) break;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const float2 pair = {sum[4 * j + 2 * half], sum[4 * j + 2 * half + 1]};
+            *reinterpret_cast<float2 *>(to + half * 8 * stride + 8 * j) = pair;
+            if (SQUARES) squares[half] = add_square(add_square(squares[half], pair.x), pair.y);
+        }
+    }
+    return squares[0] + squares[1];
+}
+
+constexpr uint32_t BF16_ONES = 0x3f803f80;

@@ -1,0 +1,186 @@
+// What a warpgroup does with its finished part of a product: one struct for each job. The
+// constructor runs before the product, and starts the loads that `finish` will need.
+#pragma once
+
+#include "kernels/cuda/fused/fragment.cuh"
+#include "kernels/cuda/gemm/gemm.h"
+#include "kernels/cuda/sm90/tma.cuh"
+
+// A warpgroup's part: one row of tiles from (down, across) on.
+struct WarpgroupTile {
+    const GemmProblem &problem;
+    int down, across, split;
+    int warp_index; // among all the warps of all tasks
+
+    __device__ int rows() const { return problem.rows - down * TILE; }
+    __device__ int columns() const { return problem.columns - across * TILE; }
+    template <int COUNT>
+    __device__ void start_first_split_at(float (&sum)[COUNT], const float *bias) const {
+        start_at_bias(sum, bias + across * TILE, split ? 0 : columns());
+    }
+    __device__ char *tiles_in(void *matrix) const {
+        const size_t tile = size_t(down) * ceil_div(problem.columns, TILE) + across;
+        return static_cast<char *>(matrix) + tile * TILE_BYTES;
+    }
+};
+
+// Only the same thread of the backward pass reads a slope, so it is kept in register order. It
+// lies within the bytes where its warp will write the delta, which therefore replaces it.
+__device__ inline Bf16Fragment *slope_at(char *tiles, int column) {
+    const int warp = threadIdx.x % WARPGROUP / WARP, lane = threadIdx.x % WARP;
+    return reinterpret_cast<Bf16Fragment *>(tiles + (column / 8 + lane / 16) * CHUNK_BYTES) +
+           warp * 16 + lane % 16;
+}
+
+// Calls work(column) for each group of 16 of the first `columns`.
+template <int COUNT, class Work>
+__device__ __forceinline__ void each_group(int columns, Work work) {
+#pragma unroll
+    for (int column = 0; column < 2 * COUNT; column += 16) {
+        if (column > 0 && column >= columns) break;
+        work(column);
+    }
+}
+
+template <GemmOp OP, int COUNT>
+struct Epilogue;
+
+template <int COUNT>
+struct Epilogue<GEMM_FORWARD, COUNT> {
+    uint32_t key = 0;
+
+    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part,
+                        const Step &step) {
+        part.start_first_split_at(sum, p.bias);
+        key = step.dropout_key;
+    }
+    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+        char *values = part.tiles_in(p.out), *slopes = part.tiles_in(p.delta);
+        with_kind(p.units, [&](auto kind) {
+            const Activator activator(kind, p.units, key, p.layer,
+                                      p.batch.offset + part.down * TILE);
+            each_group<COUNT>(part.columns(), [&](int column) {
+                const Bf16Fragment slope = activator(sum + column / 2, part.across * TILE + column);
+                store_fragment(values, column, pack_fragment(sum + column / 2));
+                if (p.delta) *slope_at(slopes, column) = slope;
+            });
+        });
+    }
+};
+
+template <int COUNT>
+struct Epilogue<GEMM_OUTPUTS, COUNT> {
+    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &, const WarpgroupTile &,
+                        const Step &) {
+        start_at_zero(sum);
+    }
+    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+        const int stride = part.problem.columns;
+        float *flat = p.floats + part.split * p.split_stride;
+        store_floats<false>(flat + (size_t(part.down) * stride + part.across) * TILE, stride,
+                            part.rows(), part.columns(), sum);
+    }
+};
+
+template <int COUNT>
+struct Epilogue<GEMM_BACKWARD, COUNT> {
+    static constexpr bool ROOM_AHEAD = COUNT != 64; // registers for slopes beside the product
+    Bf16Fragment slope[GROUPS];
+
+    __device__ void load_slopes(char *tiles, int first_column, int columns) {
+#pragma unroll
+        for (int i = 0; i < GROUPS; i++)
+            slope[i] = first_column + 16 * i < columns ? *slope_at(tiles, first_column + 16 * i)
+                                                       : Bf16Fragment{};
+    }
+    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part,
+                        const Step &) {
+        start_at_zero(sum);
+        if (part.rows() <= 0) return;
+        char *tiles = part.tiles_in(p.out);
+        if (ROOM_AHEAD) load_slopes(tiles, 0, part.columns());
+        const int bytes = min(2 * COUNT, part.columns()) * (TILE_BYTES / TILE);
+        if (COUNT > 32 && threadIdx.x % WARPGROUP == 0) tma_prefetch_to_l2(tiles, bytes);
+    }
+    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+        char *tiles = part.tiles_in(p.out);
+        if (!ROOM_AHEAD) load_slopes(tiles, 0, part.columns());
+#pragma unroll
+        for (int column = 0; column < 2 * COUNT; column += TILE) {
+            Bf16Fragment delta[GROUPS];
+#pragma unroll
+            for (int i = 0; i < GROUPS; i++)
+                delta[i] = pack_fragment(sum + column / 2 + 8 * i) * slope[i];
+            const bool more = column + TILE < min(2 * COUNT, part.columns());
+            if (more) load_slopes(tiles, column + TILE, part.columns());
+            __syncwarp();
+#pragma unroll
+            for (int i = 0; i < GROUPS; i++)
+                if (column + 16 * i < part.columns())
+                    store_fragment(tiles, column + 16 * i, delta[i]);
+            if (!more) break;
+        }
+    }
+};
+
+// For squared error the sums start at the bias less the target, so that all targets load at once,
+// into no further registers.
+template <int COUNT>
+struct Epilogue<GEMM_LOSS, COUNT> {
+    SubtractedTarget target[2];
+    int batch_rows;
+
+    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part,
+                        const Step &step)
+        : batch_rows(step.rows) {
+        part.start_first_split_at(sum, p.bias);
+        const int subtracted = p.objective.loss == LOSS_MSE && part.split == 0 ? part.columns() : 0;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int row = part.down * TILE + fragment_row() + 8 * half;
+            target[half] = {find_target(p.objective, p.batch.data, source_row(p.batch, step, row))};
+            subtract_row(sum, half, target[half].values + part.across * TILE, subtracted);
+        }
+    }
+    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+        LossPart loss = {};
+        if (COUNT == TILE / 2 && p.objective.out_pad == PAD)
+            fragment_loss<PAD / 2>(loss, sum, p.objective, target, batch_rows);
+        else
+            fragment_loss<COUNT>(loss, sum, p.objective, target, batch_rows, part.across * TILE);
+        if (p.delta)
+            each_group<COUNT>(part.columns(), [&](int column) {
+                store_fragment(part.tiles_in(p.delta), column, pack_fragment(sum + column / 2));
+            });
+        loss = warp_total(loss);
+        const int index =
+            part.down * part.problem.work_tiles_across + part.across * TILE / (2 * COUNT);
+        if (threadIdx.x % WARP == 0) p.losses[4 * index + threadIdx.x / WARP % 4] = loss;
+    }
+};
+
+template <int COUNT>
+struct Epilogue<GEMM_GRADIENT, COUNT> {
+    float bias[4]; // the product with a column of ones
+
+    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &, const WarpgroupTile &,
+                        const Step &) {
+        start_at_zero(sum);
+        start_at_zero(bias);
+    }
+    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+        const int stride = part.problem.columns;
+        float *flat = p.floats + part.split * p.split_stride;
+        float *to =
+            flat + part.problem.floats_at + (size_t(part.down) * stride + part.across) * TILE;
+        double squares = store_floats<true>(to, stride, part.rows(), part.columns(), sum);
+        if (part.across == 0 && fragment_column() == 0 && fragment_row() < part.rows()) {
+            to = flat + part.problem.bias_at + part.down * TILE + fragment_row();
+            to[0] = bias[0], to[8] = bias[2];
+            squares = add_square(add_square(squares, bias[0]), bias[2]);
+        }
+        if (!p.squares) return;
+        squares = warp_sum(squares);
+        if (threadIdx.x % WARP == 0) p.squares[part.warp_index] = squares;
+    }
+};

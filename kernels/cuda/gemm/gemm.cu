@@ -1,0 +1,144 @@
+// A pipelined matrix product. One thread keeps the copy engine filling a ring of stages, while one
+// or two warpgroups multiply what has arrived and then run the job's epilogue.
+#include "kernels/cuda/gemm/producer.cuh"
+#include "kernels/cuda/gemm/split_k.cuh"
+#include "kernels/cuda/runtime/device.h"
+
+template <class Config>
+static __device__ void release_stage(const PipelineState<Config> &pipe) {
+    const Mbarrier empty = pipe.empty();
+    const int lane = threadIdx.x % WARP;
+    if (Config::MULTICAST && lane < Config::CLUSTER) empty.arrive_in_block(lane);
+    if (!Config::MULTICAST && lane == 0) empty.arrive();
+}
+
+template <class Config, GemmOp OP>
+static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, int group) {
+    constexpr int COUNT = Config::ACROSS * TILE / 2;
+    constexpr Major B = OP == GEMM_BACKWARD ? MN_MAJOR : K_MAJOR;
+    const bool keeps_weights = WorkTile<Config, OP>::keeps_weights(p);
+    const Step step = current_step(p.batch.step);
+    for (int index = blockIdx.x / Config::CLUSTER; index < p.work_tiles * p.splits;
+         index += gridDim.x / Config::CLUSTER) {
+        const WorkTile<Config, OP> work(p, index);
+        const WarpgroupTile part = {work.problem, work.down + group, work.across, work.split,
+                                    work.block_index * Config::DOWN * 4 + int(threadIdx.x / WARP)};
+        work.await_operands();
+        float sum[COUNT];
+        Epilogue<OP, COUNT> epilogue(sum, p, part, step);
+        PipelineState<Config> previous = pipe,
+                              b_pipe = keeps_weights ? PipelineState<Config>{pipe.base} : pipe;
+        int k = work.first_k;
+        const auto consume_stage = [&](auto start) {
+            const uint32_t a = cell_of(pipe.a(group)), b = cell_of(b_pipe.b(0));
+            pipe.full().wait(pipe.phase, {p.stalled, p.layer + 1});
+            if (work.gathers()) fence_async_proxy();
+            start(a, b);
+            mma_wait<1>();
+            if (k++ > work.first_k) release_stage(previous);
+            previous = pipe;
+            pipe.advance(), b_pipe.advance();
+        };
+        fence_operand(sum);
+        if constexpr (OP == GEMM_GRADIENT) {
+            fence_operand(epilogue.bias);
+            while (k < work.end_k)
+                consume_stage([&](uint32_t a, uint32_t b) {
+                    mma_start_wgrad(sum, epilogue.bias, work.across == 0, a,
+                                    work.template inputs<MN_MAJOR>(b),
+                                    cell_of(pipe.base + Config::ONES_AT));
+                });
+        } else {
+            const int depth = work.problem.depth, end_whole = min(work.end_k, depth / TILE);
+            while (k < end_whole)
+                consume_stage([&](uint32_t a, uint32_t b) {
+                    mma_group(
+                        [&] { mma_tile(sum, work.template inputs<K_MAJOR>(a), swizzled<B>(b)); });
+                });
+            if (k < work.end_k)
+                consume_stage([&](uint32_t a, uint32_t b) {
+                    mma_start_depth(sum, work.template inputs<K_MAJOR>(a), swizzled<B>(b),
+                                    depth % TILE);
+                });
+        }
+        mma_finish(sum);
+        if constexpr (OP == GEMM_GRADIENT) fence_operand(epilogue.bias);
+        release_stage(previous);
+        if constexpr (WorkTile<Config, OP>::REDUCES_SPLITS)
+            if (p.splits > 1 && !reduce_split_k(sum, p, part)) continue;
+        if (OP == GEMM_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
+    }
+}
+
+template <class Config, GemmOp OP>
+static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
+    gemm_kernel(const __grid_constant__ GemmArgs p, const __grid_constant__ CUtensorMap weights) {
+    extern __shared__ __align__(1024) char shared[];
+    PipelineState<Config> pipe = {uniform_shared_address(shared)};
+    if (threadIdx.x < Config::STAGES) {
+        const PipelineState<Config> own = {pipe.base, int(threadIdx.x)};
+        own.full().init(1);
+        own.empty().init(4 * Config::DOWN * Config::CLUSTER);
+        fence_mbarrier_init();
+    }
+    if (OP == GEMM_GRADIENT && threadIdx.x < 32)
+        reinterpret_cast<uint32_t *>(shared + Config::ONES_AT)[threadIdx.x] = BF16_ONES;
+    fence_async_proxy();
+    Config::MULTICAST ? cluster_sync() : __syncthreads();
+
+    const int group = warpgroup_index();
+    if (group == Config::DOWN) {
+        if constexpr (Config::MULTICAST) set_registers<168, 40>();
+        if constexpr (Config::GATHERS)
+            produce_by_gather<Config, OP>(p, weights, pipe);
+        else if (warp_uniform(threadIdx.x % WARPGROUP / WARP) == 0 && elect_one())
+            produce<Config, OP>(p, weights, pipe);
+        if (Config::MULTICAST)
+            cluster_sync(); // the other block may still signal this one's barriers
+    } else {
+        if constexpr (Config::MULTICAST) set_registers<168, 232>();
+        consume<Config, OP>(p, pipe, group);
+        if (Config::MULTICAST) cluster_sync();
+    }
+}
+
+template <BlockShape SHAPE, GemmOp OP, bool GATHERS = false>
+static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const CUtensorMap &weights) {
+    if constexpr (!GATHERS && SHAPE != BLOCK_LARGE && OP != GEMM_BACKWARD)
+        if (p.problem[0].gathers) return launch_shape<SHAPE, OP, true>(queue, p, weights);
+    using Config = GemmConfig<SHAPE, GATHERS>;
+    return launch(queue,
+                  {gemm_blocks(&p, queue.sms), Config::THREADS, Config::BYTES, Config::CLUSTER},
+                  gemm_kernel<Config, OP>, p, weights);
+}
+
+template <GemmOp OP>
+static cudaError_t launch_op(Queue queue, const GemmArgs &p, const CUtensorMap &weights) {
+    if (p.shape == BLOCK_SMALL) return launch_shape<BLOCK_SMALL, OP>(queue, p, weights);
+    if (p.shape == BLOCK_MEDIUM) return launch_shape<BLOCK_MEDIUM, OP>(queue, p, weights);
+    return launch_shape<BLOCK_LARGE, OP>(queue, p, weights);
+}
+
+cudaError_t launch_gemm(Queue queue, const GemmArgs *p, const CUtensorMap *weights) {
+    switch (p->op) {
+    case GEMM_FORWARD: return launch_op<GEMM_FORWARD>(queue, *p, *weights);
+    case GEMM_LOSS: return launch_op<GEMM_LOSS>(queue, *p, *weights);
+    case GEMM_OUTPUTS: return launch_op<GEMM_OUTPUTS>(queue, *p, *weights);
+    case GEMM_BACKWARD: return launch_op<GEMM_BACKWARD>(queue, *p, *weights);
+    default: return launch_op<GEMM_GRADIENT>(queue, *p, *weights);
+    }
+}
+
+cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer) {
+    void *found = nullptr;
+    const cudaError_t error = find_in_driver("cuTensorMapEncodeTiled", &found);
+    if (error != cudaSuccess) return error;
+    const cuuint64_t size[] = {cuuint64_t(layer->in_pad), cuuint64_t(layer->out_pad)};
+    const cuuint64_t row_bytes = size[0] * sizeof(bf16);
+    const cuuint32_t box[] = {TILE, TILE}, every[] = {1, 1};
+    const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found)(
+        map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, weights, size, &row_bytes, box, every,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}

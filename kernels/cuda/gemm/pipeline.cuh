@@ -1,0 +1,86 @@
+// What a product's copier and multipliers share: the ring of stages, and a block's tasks.
+#pragma once
+
+#include "kernels/cuda/gemm/gemm.h"
+#include "kernels/cuda/sm90/mbarrier.cuh"
+#include "kernels/cuda/sm90/wgmma.cuh"
+
+template <BlockShape BLOCK_SHAPE, bool MAY_GATHER>
+struct GemmConfig {
+    static constexpr BlockShape SHAPE = BLOCK_SHAPE;
+    static constexpr bool GATHERS = MAY_GATHER;
+    static constexpr int DOWN = BLOCK_DOWN(SHAPE), ACROSS = BLOCK_ACROSS(SHAPE);
+    static constexpr int CLUSTER = BLOCK_CLUSTER(SHAPE);
+    static constexpr bool SMALL = SHAPE == BLOCK_SMALL, MULTICAST = CLUSTER > 1;
+    static constexpr int BLOCKS_PER_SM = BLOCKS_IN_SM(SHAPE);
+    // Registers move between whole warpgroups, and large blocks need those of the copier.
+    static constexpr int PRODUCER_WARPS = MULTICAST ? 4 : GATHERS ? 2 : 1;
+    static constexpr int THREADS = DOWN * WARPGROUP + PRODUCER_WARPS * WARP;
+    static constexpr int STAGE_BYTES = (DOWN + ACROSS) * TILE_BYTES;
+    static constexpr int STAGES = BLOCK_STAGES(SHAPE);
+    // The ones take 128 bytes, but compute-sanitizer reckons twice that.
+    static constexpr int ONES_AT = STAGES * STAGE_BYTES, BARRIERS_AT = ONES_AT + 256;
+    static constexpr int BYTES = BARRIERS_AT + 2 * STAGES * 8;
+    static_assert((BYTES + 1024) * BLOCKS_PER_SM <= 228 * 1024);
+};
+
+// A place in the ring of stages.
+template <class Config>
+struct PipelineState {
+    uint32_t base;
+    int stage = 0, phase = 0;
+
+    __device__ uint32_t a(int tile) const {
+        return base + stage * Config::STAGE_BYTES + tile * TILE_BYTES;
+    }
+    __device__ uint32_t b(int tile) const { return a(Config::DOWN + tile); }
+    __device__ Mbarrier full() const { return {base + Config::BARRIERS_AT + stage * 16}; }
+    __device__ Mbarrier empty() const { return {full().address + 8}; }
+    __device__ void advance() {
+        if (++stage == Config::STAGES) stage = 0, phase++;
+    }
+};
+
+// One block's share of one split, in tiles.
+template <class Config, GemmOp OP>
+struct WorkTile {
+    static constexpr bool REDUCES_SPLITS = GEMM_REDUCES_SPLITS(OP) && Config::SMALL;
+    static constexpr bool SPLITS = REDUCES_SPLITS || !GEMM_REDUCES_SPLITS(OP);
+    const GemmProblem &problem;
+    int split, down, across, first_k, end_k, block_index;
+
+    static __device__ const GemmProblem &find(const GemmArgs &p, int work) {
+        int i = 0;
+        while (OP == GEMM_GRADIENT && i + 1 < p.count && work >= p.problem[i + 1].first_work_tile)
+            i++;
+        return p.problem[i];
+    }
+    __device__ WorkTile(const GemmArgs &p, int index)
+        : problem(find(p, OP == GEMM_GRADIENT ? index % p.work_tiles : index)) {
+        split = SPLITS ? index / p.work_tiles : 0;
+        index -= split * p.work_tiles;
+        // Kernels take turns going down and up the rows, so each starts on what is still in L2.
+        const bool upwards = OP != GEMM_GRADIENT && (p.layer + (OP == GEMM_BACKWARD)) % 2 == 0;
+        const int work = upwards ? p.work_tiles - 1 - index : index;
+        const int own = work - problem.first_work_tile;
+        const int rank = blockIdx.x % Config::CLUSTER, depth = ceil_div(problem.depth, TILE);
+        down = (own / problem.work_tiles_across * Config::CLUSTER + rank) * Config::DOWN;
+        across = own % problem.work_tiles_across * Config::ACROSS;
+        first_k = SPLITS ? depth * split / p.splits : 0;
+        end_k = SPLITS ? depth * (split + 1) / p.splits : depth;
+        block_index = work * Config::CLUSTER + rank;
+    }
+    static __device__ bool keeps_weights(const GemmArgs &p) {
+        return gemm_keeps_weights(&p, OP, Config::SHAPE, gridDim.x);
+    }
+    __device__ bool gathers() const {
+        return Config::GATHERS && (OP != GEMM_GRADIENT || problem.gathers);
+    }
+    template <Major MAJOR>
+    __device__ SharedOperand<MAJOR> inputs(uint32_t cell) const {
+        return gathers() ? swizzled<MAJOR>(cell) : chunked<MAJOR>(cell);
+    }
+    __device__ void await_operands() const {
+        OP == GEMM_GRADIENT &&problem.independent ? pdl_launch_dependents() : pdl_wait();
+    }
+};

@@ -1,0 +1,165 @@
+// Filling a product's ring with its operands.
+#pragma once
+
+#include "kernels/cuda/gemm/pipeline.cuh"
+#include "kernels/cuda/gemm/tile_gather.cuh"
+#include "kernels/cuda/sm90/tma.cuh"
+
+// A task's copies. One thread makes them all and would set the pace, so little is left to work out
+// for each stage.
+template <class Config, GemmOp OP>
+struct TileLoader {
+    static constexpr int B_SHARE =
+        Config::ACROSS / Config::CLUSTER; // each of a pair fetches half for both
+    const int own_b = blockIdx.x % Config::CLUSTER * B_SHARE;
+    const char *a, *b;
+    size_t a_row, b_row; // bytes in a row of tiles
+    int a_bytes, b_bytes, own_b_bytes, b_column, depth;
+
+    static __device__ size_t row_bytes(unsigned width) {
+        return size_t((width + TILE - 1) / TILE) * TILE_BYTES;
+    }
+    // What lies past the result's edges is not loaded, and what is computed from it is not stored.
+    static __device__ int live_bytes(int width, int first_tile, int tiles) {
+        const int live = max(0, min(tiles * TILE, width - first_tile * TILE));
+        return OP == GEMM_GRADIENT ? live * (TILE_BYTES / TILE) : row_bytes(live);
+    }
+
+    __device__ TileLoader(const WorkTile<Config, OP> &work, bool weights_loaded) {
+        const GemmProblem &problem = work.problem;
+        a_row = row_bytes(OP == GEMM_GRADIENT ? problem.rows : problem.depth);
+        b_row = row_bytes(problem.columns);
+        a = static_cast<const char *>(problem.a) +
+            work.down * (OP == GEMM_GRADIENT ? size_t(TILE_BYTES) : a_row);
+        b = static_cast<const char *>(problem.b) + size_t(work.across + own_b) * TILE_BYTES;
+        a_bytes = live_bytes(problem.rows, work.down, Config::DOWN);
+        b_bytes = live_bytes(problem.columns, work.across, Config::ACROSS);
+        own_b_bytes = live_bytes(problem.columns, work.across + own_b, B_SHARE);
+        depth = problem.depth;
+        b_column = (work.across + own_b) * TILE;
+        if (weights_loaded || (work.gathers() && OP == GEMM_GRADIENT)) b_bytes = own_b_bytes = 0;
+        if (work.gathers() && OP != GEMM_GRADIENT) a_bytes = 0;
+    }
+
+    // What stage k loads of `bytes` in whole tiles of `a`: the last may have fewer terms.
+    __device__ int stage_bytes(int bytes, int k) const {
+        return OP == GEMM_GRADIENT ? bytes : unsigned(bytes) / TILE * min(TILE, depth - k * TILE);
+    }
+
+    __device__ void load_a(int k, const PipelineState<Config> &pipe) const {
+        if (OP == GEMM_GRADIENT) {
+            if (a_bytes) tma_load_bytes<false>(pipe.a(0), a + k * a_row, a_bytes, pipe.full());
+        } else {
+#pragma unroll
+            for (int i = 0; i < Config::DOWN; i++)
+                if (i * TILE_BYTES < a_bytes)
+                    tma_load_bytes<false>(pipe.a(i), a + i * a_row + size_t(k) * TILE_BYTES,
+                                          stage_bytes(TILE_BYTES, k), pipe.full());
+        }
+    }
+
+    // Opens the stage too.
+    __device__ void load_b(int k, const PipelineState<Config> &pipe,
+                           const CUtensorMap &weights) const {
+        const Mbarrier full = pipe.full();
+        full.arrive_expect_tx(stage_bytes(a_bytes, k) + b_bytes);
+        if (OP == GEMM_GRADIENT) {
+            if (own_b_bytes)
+                tma_load_bytes<Config::MULTICAST>(pipe.b(own_b), b + k * b_row, own_b_bytes, full);
+        } else {
+#pragma unroll
+            for (int i = 0; i < B_SHARE; i++) {
+                const int column = b_column + i * TILE, term = k * TILE;
+                if (i * TILE_BYTES < own_b_bytes)
+                    tma_load_tile<Config::MULTICAST>(pipe.b(own_b + i), weights,
+                                                     OP == GEMM_BACKWARD ? term : column,
+                                                     OP == GEMM_BACKWARD ? column : term, full);
+            }
+        }
+    }
+};
+
+// What the two forms of the producer below have in common.
+template <class Config, GemmOp OP>
+struct GemmProducer {
+    const Watchdog watchdog;
+    const bool keeps_weights;
+
+    __device__ explicit GemmProducer(const GemmArgs &p)
+        : watchdog{p.stalled, p.layer + 1}, keeps_weights(WorkTile<Config, OP>::keeps_weights(p)) {}
+
+    // A block that keeps its weights loads them only for its first work tile.
+    __device__ TileLoader<Config, OP> loader_for(const WorkTile<Config, OP> &work,
+                                                 int index) const {
+        return {work, keeps_weights && index != blockIdx.x};
+    }
+    // Waits until the consumers are done with what the stage held before.
+    __device__ void acquire(const PipelineState<Config> &pipe) const {
+        if (pipe.phase > 0) pipe.empty().wait(pipe.phase - 1, watchdog);
+    }
+};
+
+template <class Config, GemmOp OP>
+__device__ void produce(const GemmArgs &p, const CUtensorMap &weights, PipelineState<Config> pipe) {
+    const GemmProducer<Config, OP> producer(p);
+    // Past the first layer, the previous kernel did not write the weights: they load while it ends.
+    bool starts_early = OP != GEMM_GRADIENT && p.layer > 0;
+    if (OP != GEMM_GRADIENT) tma_prefetch_map(weights);
+    for (int index = blockIdx.x / Config::CLUSTER; index < p.work_tiles * p.splits;
+         index += gridDim.x / Config::CLUSTER) {
+        const WorkTile<Config, OP> work(p, index);
+        const auto loader = producer.loader_for(work, index);
+        const int early =
+            starts_early ? min(work.first_k + Config::STAGES, work.end_k) : work.first_k;
+        starts_early = false;
+        PipelineState<Config> ahead = pipe;
+#pragma unroll 1
+        for (int k = work.first_k; k < early; k++, ahead.advance())
+            loader.load_b(k, ahead, weights);
+        work.await_operands();
+#pragma unroll 1
+        for (int k = work.first_k; k < early; k++, pipe.advance()) loader.load_a(k, pipe);
+#pragma unroll 1
+        for (int k = early; k < work.end_k; k++, pipe.advance()) {
+            producer.acquire(pipe);
+            loader.load_b(k, pipe, weights);
+            loader.load_a(k, pipe);
+        }
+    }
+}
+
+// The same by whole warps, which gather the first layer's inputs. They take turns at the stages.
+template <class Config, GemmOp OP>
+__device__ void produce_by_gather(const GemmArgs &p, const CUtensorMap &weights,
+                                  PipelineState<Config> pipe) {
+    const GemmProducer<Config, OP> producer(p);
+    const Step step = current_step(p.batch.step);
+    unsigned turn = warp_uniform(threadIdx.x / WARP);
+    for (int index = blockIdx.x; index < p.work_tiles * p.splits; index += gridDim.x) {
+        const WorkTile<Config, OP> work(p, index);
+        const auto loader = producer.loader_for(work, index);
+        const int width = OP == GEMM_GRADIENT ? work.problem.columns : work.problem.depth;
+        const bool gathers = work.gathers();
+        TileGather rows[Config::DOWN];
+#pragma unroll
+        for (int i = 0; OP != GEMM_GRADIENT && i < Config::DOWN; i++)
+            rows[i].find(p.batch, step, (work.down + i) * TILE);
+        work.await_operands();
+#pragma unroll 1
+        for (int k = work.first_k; k < work.end_k; k++, pipe.advance()) {
+            if (turn++ % Config::PRODUCER_WARPS) continue;
+            if (OP == GEMM_GRADIENT && gathers) rows[0].find(p.batch, step, k * TILE);
+            producer.acquire(pipe);
+            if (OP == GEMM_GRADIENT && gathers)
+                rows[0].template copy<Config::ACROSS>(pipe.b(0), p.batch.data, width,
+                                                      loader.b_column);
+#pragma unroll
+            for (int i = 0; OP != GEMM_GRADIENT && i < Config::DOWN; i++)
+                rows[i].template copy<1>(pipe.a(i), p.batch.data, width, k * TILE);
+            pipe.full().track_cp_async();
+            __syncwarp();
+            if (elect_one()) loader.load_b(k, pipe, weights), loader.load_a(k, pipe);
+        }
+    }
+    cp_async_wait_all();
+}

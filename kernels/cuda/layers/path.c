@@ -1,0 +1,255 @@
+/* The layers path, for middle-sized and wide nets: a short chain of our own matrix products, each
+ * finishing its layer's element-wise work in registers and starting while the last one ends. Where
+ * it pays, one kernel of strips stands in for the top of the chain. */
+#include "kernels/cuda/layers/plan.h"
+#include "kernels/cuda/runtime/memory.h"
+
+#include <string.h>
+
+typedef struct {
+    LayersPlan plan;
+    void *input[MAX_LAYERS]; /* in tiles, like the deltas */
+    void *delta[MAX_LAYERS]; /* below the strips, holds the slope until the backward pass */
+    char weights[MAX_LAYERS][sizeof(CUtensorMap)]; /* as bytes: calloc does not align a map */
+    float *outputs;                                /* GEMM_OUTPUTS', [splits, rows, units] */
+    float *partials;                               /* [splits, net.size] of a split gradient */
+    float *split_sums;                             /* for the products whose splits join */
+    unsigned *arrivals;
+    LossParts losses;
+    SquareParts squares;
+} LayersPath;
+
+static void queue_gemm(Cuda *cuda, GemmArgs *p, Pass pass) {
+    const LayersPath *own = cuda->own;
+    p->batch = cuda_batch(cuda, pass);
+    p->units = cuda_units(cuda, pass.split);
+    p->objective = cuda_objective(cuda, pass.split);
+    p->split_sums = own->split_sums;
+    p->arrivals = own->arrivals;
+    p->stalled = &cuda->pinned->stalled;
+    CUtensorMap weights;
+    memcpy(&weights, own->weights[p->layer], sizeof weights);
+    cuda_check(cuda, launch_gemm(cuda->queue, p, &weights));
+}
+
+/* It has no data if the products gather. */
+static DeviceMatrix first_input(const LayersPath *own) {
+    return (DeviceMatrix){own->input[0], own->plan.rows, own->plan.net->layer[0].in_pad,
+                          FORMAT_BF16_TILES};
+}
+
+static DeviceMatrix last_delta(const LayersPath *own) {
+    const int last = own->plan.net->layers - 1;
+    return (DeviceMatrix){own->delta[last], own->plan.rows, own->plan.net->layer[last].out_pad,
+                          FORMAT_BF16_TILES};
+}
+
+static size_t sums_in(const LayersPath *own, int l) {
+    return (size_t)own->plan.rows * (size_t)own->plan.net->layer[l].out_pad;
+}
+
+static float *biases(const Cuda *cuda, int l) {
+    return cuda->state[STATE_PARAMS] + cuda->backend.plan.net.layer[l].bias;
+}
+
+static void gather(Backend *backend, Pass pass) {
+    Cuda *cuda = cuda_of(backend);
+    const DeviceMatrix x = first_input(cuda->own);
+    if (x.data) cuda_check(cuda, launch_gather(cuda->queue, x, cuda_batch(cuda, pass)));
+}
+
+static void through_strips(Cuda *cuda, Pass pass) {
+    const LayersPath *own = cuda->own;
+    const StripPlan *plan = &own->plan.strips;
+    StripArgs strips = {.plan = *plan,
+                        .count = own->plan.rows / plan->rows,
+                        .sums = own->outputs,
+                        .split_stride = sums_in(own, plan->lowest),
+                        .biases = biases(cuda, plan->lowest),
+                        .losses = own->losses.part,
+                        .training = pass.split == SPLIT_TRAIN,
+                        .batch = cuda_batch(cuda, pass),
+                        .units = cuda_units(cuda, pass.split),
+                        .objective = cuda_objective(cuda, pass.split),
+                        .stalled = &cuda->pinned->stalled};
+    for (int i = 0; i < plan->layers; i++) {
+        memcpy(&strips.weights[i], own->weights[plan->lowest + i], sizeof(CUtensorMap));
+        strips.input[i] = own->input[plan->lowest + i];
+        strips.delta[i] = own->delta[plan->lowest + i];
+    }
+    cuda_check(cuda, launch_strips(cuda->queue, &strips));
+}
+
+/* The last layer's ends in the loss. */
+static void forward(Backend *backend, Pass pass, int l) {
+    Cuda *cuda = cuda_of(backend);
+    const LayersPath *own = cuda->own;
+    GemmArgs p = forward_gemm(&own->plan, l);
+    if (p.count) {
+        p.problem[0].a = own->input[l];
+        p.bias = biases(cuda, l);
+        p.out = p.op == GEMM_FORWARD ? own->input[l + 1] : NULL;
+        p.delta = pass.split == SPLIT_TRAIN ? own->delta[l] : NULL;
+        p.floats = own->outputs;
+        p.split_stride = sums_in(own, l);
+        p.losses = own->losses.part;
+        queue_gemm(cuda, &p, pass);
+    }
+    if (l == own->plan.strips.lowest)
+        through_strips(cuda, pass);
+    else if (p.op == GEMM_OUTPUTS)
+        cuda_check(cuda, launch_loss(cuda->queue, last_delta(own), p.losses, p.floats, p.bias,
+                                     p.objective, p.batch));
+}
+
+static void loss(Backend *backend, Pass pass) {
+    Cuda *cuda = cuda_of(backend);
+    cuda_finish_pass(cuda, pass, ((const LayersPath *)cuda->own)->losses);
+}
+
+static void delta_below(Cuda *cuda, Pass pass, int l) {
+    const LayersPath *own = cuda->own;
+    GemmArgs p = backward_gemm(&own->plan, l);
+    if (!p.count) return;
+    p.problem[0].a = own->delta[l];
+    p.out = own->delta[l - 1];
+    queue_gemm(cuda, &p, pass);
+}
+
+static void queue_gradients(Cuda *cuda, GemmArgs *p, Pass pass) {
+    const LayersPath *own = cuda->own;
+    for (int i = 0; i < p->count; i++) {
+        p->problem[i].a = own->delta[p->layer + i];
+        p->problem[i].b = own->input[p->layer + i];
+    }
+    p->floats = own->partials ? own->partials : cuda_slot(&cuda->backend, pass.slot);
+    p->split_stride = own->plan.net->size;
+    queue_gemm(cuda, p, pass);
+}
+
+/* Leaves the whole gradient in the pass's slot and its squares in `squares`. */
+static void all_gradients(Cuda *cuda, Pass pass) {
+    const LayersPath *own = cuda->own;
+    const Net *net = own->plan.net;
+    double *squares = own->squares.part;
+    for (int l = 0; l < net->layers; l += MAX_GEMM_PROBLEMS) {
+        GemmArgs p = gradient_gemms(&own->plan, l, MAX_GEMM_PROBLEMS);
+        if (!own->partials) {
+            p.squares = squares;
+            squares += gradient_square_parts(&p);
+        }
+        queue_gradients(cuda, &p, pass);
+    }
+    if (own->partials)
+        cuda_check(cuda, launch_sum(cuda->queue, cuda_slot(&cuda->backend, pass.slot), squares,
+                                    own->partials, net->size, own->plan.gradient_splits));
+}
+
+/* One launch for all layers fills the card better, so the gradients wait unless asked for. */
+static void backward(Backend *backend, Pass pass, int l) {
+    Cuda *cuda = cuda_of(backend);
+    if (backend->layer_by_layer) {
+        GemmArgs p = gradient_gemms(&((const LayersPath *)cuda->own)->plan, l, 1);
+        queue_gradients(cuda, &p, pass);
+    }
+    delta_below(cuda, pass, l);
+    if (l == 0 && !backend->layer_by_layer) all_gradients(cuda, pass);
+}
+
+/* Within a graph, each step's update also gathers the rows of the next. */
+static void whole_step(Cuda *cuda) {
+    const LayersPath *own = cuda->own;
+    const Pass pass = {SPLIT_TRAIN, 0, 0};
+    const int layers = own->plan.net->layers;
+    if (cuda->step.ahead == 0) gather(&cuda->backend, pass);
+    for (int l = 0; l < layers; l++) forward(&cuda->backend, pass, l);
+    for (int l = layers - 1; l > 0; l--) delta_below(cuda, pass, l);
+    all_gradients(cuda, pass);
+    const bool more = cuda->step.ahead + 1 < cuda->graph_steps;
+    cuda_queue_update(cuda, own->squares, own->losses, more ? first_input(own) : (DeviceMatrix){0});
+}
+
+static size_t tile_bytes(const LayersPath *own, int width) {
+    return (size_t)(own->plan.rows / TILE) * (size_t)ceil_div(width, TILE) * TILE_BYTES;
+}
+
+static size_t count_loss_parts(const LayersPath *own) {
+    const int rows = own->plan.strips.rows;
+    if (rows) return (size_t)(own->plan.rows / rows) * STRIP_LOSS_PARTS(rows);
+    const GemmArgs top = forward_gemm(&own->plan, own->plan.net->layers - 1);
+    return top.op == GEMM_LOSS ? gemm_loss_parts(&top) : (size_t)loss_parts(last_delta(own));
+}
+
+static int split_k_tiles(GemmArgs p) {
+    return p.splits > 1 && GEMM_REDUCES_SPLITS(p.op) ? p.work_tiles * p.splits : 0;
+}
+
+static void allocate_split_k(Cuda *cuda) {
+    LayersPath *own = cuda->own;
+    int tiles = 0;
+    for (int l = 0; l < own->plan.net->layers; l++)
+        tiles = max_int(tiles, max_int(split_k_tiles(forward_gemm(&own->plan, l)),
+                                       split_k_tiles(backward_gemm(&own->plan, l))));
+    if (!tiles) return;
+    own->split_sums = cuda_scratch(cuda, (size_t)tiles * TILE * TILE * sizeof(float));
+    own->arrivals = cuda_zeros(cuda, (size_t)tiles * 4 * sizeof(unsigned));
+}
+
+static void allocate(Cuda *cuda) {
+    LayersPath *own = cuda->own;
+    const Net *net = own->plan.net;
+    const int last = net->layers - 1, splits = own->plan.gradient_splits;
+    const bool strips_read_inputs = own->plan.strips.layers && !own->plan.strips.splits;
+    /* Nothing writes the columns that fill up a tile, and only the strips read any: the inputs'. */
+    for (int l = 0; l <= last; l++) {
+        if (l > 0 || !own->plan.gathers)
+            own->input[l] = (l == 0 && strips_read_inputs ? cuda_zeros : cuda_scratch)(
+                cuda, tile_bytes(own, net->layer[l].in_pad));
+        own->delta[l] = cuda_scratch(cuda, tile_bytes(own, net->layer[l].out_pad));
+        const GemmArgs p = forward_gemm(&own->plan, l);
+        if (p.op == GEMM_OUTPUTS)
+            own->outputs = cuda_scratch(cuda, (size_t)p.splits * sums_in(own, l) * sizeof(float));
+    }
+    const size_t parts = count_loss_parts(own);
+    own->losses = (LossParts){cuda_scratch(cuda, parts * sizeof(LossPart)), (int)parts};
+
+    if (splits > 1) {
+        own->partials = cuda_scratch(cuda, (size_t)splits * net->size * sizeof(float));
+        own->squares.count = sum_parts(net->size, splits);
+    }
+    for (int l = 0; splits == 1 && l <= last; l += MAX_GEMM_PROBLEMS) {
+        const GemmArgs p = gradient_gemms(&own->plan, l, MAX_GEMM_PROBLEMS);
+        own->squares.count += gradient_square_parts(&p);
+    }
+    own->squares.part = cuda_scratch(cuda, (size_t)own->squares.count * sizeof(double));
+}
+
+static Status open_layers(Cuda *cuda) {
+    LayersPath *own = cuda->own;
+    const Net *net = &cuda->backend.plan.net;
+    own->plan = plan_layers(&cuda->backend.plan);
+    allocate(cuda);
+    allocate_split_k(cuda);
+    TRY(cuda_allocated(cuda));
+    for (int l = 0; l < net->layers; l++) {
+        CUtensorMap map;
+        uint16_t *weights = (uint16_t *)cuda->bf16_params + net->layer[l].weight;
+        TRY(cuda_check(cuda, make_tensor_map(&map, weights, &net->layer[l])));
+        memcpy(own->weights[l], &map, sizeof map);
+    }
+    Backend *backend = &cuda->backend;
+    backend->ops.gather = gather;
+    backend->ops.forward = forward;
+    backend->ops.loss = loss;
+    backend->ops.backward = backward;
+    backend->layer_by_layer = backend->plan.layer_by_layer && !own->partials;
+    cuda->whole_step = whole_step;
+    return STATUS_OK;
+}
+
+static const char *declines(const Cuda *cuda, bool forced) {
+    (void)cuda, (void)forced;
+    return NULL;
+}
+
+const Path layers_path = {declines, open_layers, NULL, sizeof(LayersPath)};

@@ -1,0 +1,219 @@
+#include "kernels/cuda/layers/plan.h"
+
+enum { SMS = 132, KERNEL_CYCLES = 2900, SPLIT_K_CYCLES = 12000, CYCLES_PER_SPLIT = 200 };
+enum {
+    MOST_WORK_TILES = 1 << 28
+}; /* their results would take terabytes, so such a plan never runs */
+
+static void add_problem(GemmArgs *p, GemmProblem problem) {
+    const int down = BLOCK_DOWN(p->shape) * BLOCK_CLUSTER(p->shape) * TILE;
+    problem.first_work_tile = p->work_tiles;
+    problem.work_tiles_across = ceil_div(problem.columns, (int64_t)BLOCK_ACROSS(p->shape) * TILE);
+    const int64_t work_tiles = (int64_t)ceil_div(problem.rows, down) * problem.work_tiles_across;
+    p->work_tiles += work_tiles < MOST_WORK_TILES ? (int)work_tiles : MOST_WORK_TILES;
+    p->problem[p->count++] = problem;
+}
+
+/* Small blocks wait for L2, large ones for the tensor cores. One with a short ring, or that
+ * gathers, waits for memory unless another shares its SM. */
+static int64_t gemm_cycles(const GemmArgs *p) {
+    static const int64_t per_stage[] = {360, 720, 1080};
+    static const int64_t per_work_tile[] = {700, 2000, 8000};
+    const int rounds = ceil_div((int64_t)p->work_tiles * p->splits * BLOCK_CLUSTER(p->shape), SMS);
+    const int stages = ceil_div(ceil_div(p->problem[0].depth, TILE), p->splits);
+    const bool waits = p->shape == BLOCK_MEDIUM || p->problem[0].gathers;
+    const int64_t exposed_latency = waits && rounds == 1 ? 400 : 0;
+    const int64_t reduction = GEMM_REDUCES_SPLITS(p->op) && p->splits > 1
+                                  ? SPLIT_K_CYCLES + p->splits * CYCLES_PER_SPLIT
+                                  : 0;
+    return rounds * (stages * (per_stage[p->shape] + exposed_latency) + per_work_tile[p->shape]) +
+           reduction;
+}
+
+static BlockShape largest_block(bool gathers) { return gathers ? BLOCK_MEDIUM : BLOCK_LARGE; }
+
+static int64_t result_tiles(const GemmArgs *p) {
+    return (int64_t)p->problem[0].rows / TILE * ceil_div(p->problem[0].columns, TILE);
+}
+
+/* A whole kernel, with its results' way through memory. */
+static int64_t kernel_cycles(const GemmArgs *p) {
+    enum { PER_TILE = 800 };
+    if (!p->count) return 0;
+    return KERNEL_CYCLES + gemm_cycles(p) + result_tiles(p) * p->splits * PER_TILE / SMS;
+}
+
+/* Picks the block shape, and any splits that join. Has no `count` if no shape fits. */
+static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem problem) {
+    const bool whole_rows = launch.op == GEMM_LOSS && plan->loss == LOSS_CROSS_ENTROPY;
+    GemmArgs best = {0};
+    for (BlockShape shape = 0; shape <= largest_block(problem.gathers); shape++) {
+        GemmArgs p = launch;
+        p.shape = shape;
+        add_problem(&p, problem);
+        if (whole_rows && p.problem[0].work_tiles_across > 1) continue;
+        const bool may_split = GEMM_REDUCES_SPLITS(p.op) && shape == BLOCK_SMALL;
+        const int most = may_split ? min_int(SMS / p.work_tiles, ceil_div(problem.depth, TILE)) : 0;
+        do {
+            if (!best.count || gemm_cycles(&p) < gemm_cycles(&best)) best = p;
+        } while (++p.splits <= most);
+    }
+    return best;
+}
+
+/* The last layer's product and the loss, which takes a kernel of its own after GEMM_OUTPUTS. */
+static int64_t top_cycles(const GemmArgs *p) {
+    enum { PER_TILE = 2000 };
+    return kernel_cycles(p) +
+           (p->op == GEMM_OUTPUTS ? KERNEL_CYCLES + result_tiles(p) * PER_TILE / SMS : 0);
+}
+
+static GemmArgs top_gemm(const LayersPlan *plan, GemmProblem problem) {
+    GemmArgs launch = {.op = GEMM_OUTPUTS, .layer = plan->net->layers - 1, .splits = 1};
+    const GemmArgs apart = single_gemm(plan, launch, problem);
+    launch.op = GEMM_LOSS;
+    const GemmArgs fused = single_gemm(plan, launch, problem);
+    return fused.count && top_cycles(&fused) <= top_cycles(&apart) ? fused : apart;
+}
+
+GemmArgs forward_gemm(const LayersPlan *plan, int l) {
+    const Layer *layer = &plan->net->layer[l];
+    const GemmProblem problem = {.rows = plan->rows,
+                                 .columns = layer->out_pad,
+                                 .depth = layer->in_pad,
+                                 .gathers = l == 0 && plan->gathers};
+    if (l == plan->strips.lowest && plan->strips.splits)
+        return single_gemm(
+            plan, (GemmArgs){.op = GEMM_OUTPUTS, .layer = l, .splits = plan->strips.splits},
+            problem);
+    if (l >= plan->strips.lowest) return (GemmArgs){0};
+    if (l == plan->net->layers - 1) return top_gemm(plan, problem);
+    return single_gemm(plan, (GemmArgs){.op = GEMM_FORWARD, .layer = l, .splits = 1}, problem);
+}
+
+GemmArgs backward_gemm(const LayersPlan *plan, int l) {
+    const Layer *layer = &plan->net->layer[l];
+    const GemmProblem problem = {
+        .rows = plan->rows, .columns = layer->in_pad, .depth = layer->out_pad};
+    if (l == 0 || l > plan->strips.lowest) return (GemmArgs){0};
+    return single_gemm(plan, (GemmArgs){.op = GEMM_BACKWARD, .layer = l, .splits = 1}, problem);
+}
+
+/* The kernel before these writes only the first layer's delta, unless it is the strips'. */
+GemmArgs gradient_gemms(const LayersPlan *plan, int first, int most) {
+    GemmArgs p = {.op = GEMM_GRADIENT,
+                  .shape = plan->gradient_shape,
+                  .layer = first,
+                  .splits = plan->gradient_splits};
+    for (int l = first; l < plan->net->layers && p.count < most; l++) {
+        const Layer *layer = &plan->net->layer[l];
+        add_problem(&p, (GemmProblem){.rows = layer->out_pad,
+                                      .columns = layer->in_pad,
+                                      .depth = plan->rows,
+                                      .floats_at = layer->weight,
+                                      .bias_at = layer->bias,
+                                      .gathers = l == 0 && plan->gathers,
+                                      .independent = l > first && plan->strips.lowest > 0});
+    }
+    return p;
+}
+
+/* Fitted to timings of random shapes. Every block loads all the weights, through the one L2. */
+static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
+    enum { PER_LAYER = 1450, PER_TILE = 210, PER_LOAD = 145, PER_ROW = 23, PER_SUM = 18 };
+    enum { PER_RESTART = 3000 }; /* only an SM's first block starts beside the previous kernel */
+    const int blocks = all_rows / strips->rows;
+    int64_t row = (int64_t)strips->splits * strips->layer[0].down * PER_SUM;
+    for (int i = 0; i < strips->layers; i++) row += (int64_t)strips->layer[i].down * PER_ROW;
+    const int64_t block =
+        strips->layers * PER_LAYER + strips->tiles * PER_TILE + strips->rows * row;
+    const int64_t loads = (int64_t)blocks * (2 * strips->tiles - strips->slots);
+    const int rounds = ceil_div(blocks, SMS);
+    return KERNEL_CYCLES + rounds * block + (rounds - 1) * (int64_t)PER_RESTART +
+           loads * PER_LOAD / SMS;
+}
+
+/* Forward and back, without the gradients. */
+static int64_t chain_cycles(const LayersPlan *plan) {
+    const int last = plan->net->layers - 1;
+    const GemmArgs top = forward_gemm(plan, last);
+    int64_t cycles =
+        plan->strips.layers ? strip_cycles(&plan->strips, plan->rows) : top_cycles(&top);
+    for (int l = 0; l < last; l++) {
+        const GemmArgs up = forward_gemm(plan, l), back = backward_gemm(plan, l + 1);
+        cycles += kernel_cycles(&up) + kernel_cycles(&back);
+    }
+    return cycles;
+}
+
+static void choose_strips(LayersPlan *best, const Plan *run) {
+    const Net *net = best->net;
+    int64_t fewest = chain_cycles(best);
+    LayersPlan plan = *best;
+    for (int lowest = max_int(0, net->layers - STRIP_MAX_LAYERS); lowest < net->layers - 1;
+         lowest++) {
+        const int most = min_int(STRIP_MAX_SPLITS, ceil_div(net->layer[lowest].in_pad, TILE));
+        for (int rows = STRIP_MIN_ROWS; rows <= TILE; rows *= 2) {
+            for (int splits = lowest > 0 || plan.gathers; splits <= most; splits++) {
+                if (!plan_strips(&plan.strips, run, lowest, rows, splits)) continue;
+                const int64_t cycles = chain_cycles(&plan);
+                if (cycles >= fewest) continue;
+                fewest = cycles;
+                *best = plan;
+            }
+        }
+    }
+}
+
+/* Splitting the batch fills the card when the gradient has few tiles, for one more kernel. */
+static void choose_gradient(LayersPlan *best) {
+    enum { MAX_SPLITS = 264, SUM_KERNEL_CYCLES = 4500, FLOATS_PER_CYCLE = 600 };
+    const Net *net = best->net;
+    int64_t fewest = INT64_MAX;
+    LayersPlan plan = *best;
+    for (plan.gradient_shape = 0; plan.gradient_shape <= largest_block(plan.gathers);
+         plan.gradient_shape++) {
+        for (int splits = 1; splits <= min_int(MAX_SPLITS, plan.rows / TILE); splits++) {
+            plan.gradient_splits = splits;
+            int64_t cycles =
+                splits == 1 ? 0
+                            : SUM_KERNEL_CYCLES + (int64_t)net->size * splits / FLOATS_PER_CYCLE;
+            for (int l = 0; l < net->layers; l += MAX_GEMM_PROBLEMS) {
+                const GemmArgs p = gradient_gemms(&plan, l, MAX_GEMM_PROBLEMS);
+                cycles += gemm_cycles(&p);
+            }
+            if (cycles >= fewest) continue;
+            fewest = cycles;
+            *best = plan;
+        }
+    }
+}
+
+static LayersPlan best_plan(const Plan *run, bool gathers) {
+    LayersPlan plan = {.net = &run->net,
+                       .loss = run->loss,
+                       .rows = ceil_div(run->micro_batch, TILE) * TILE,
+                       .gathers = gathers,
+                       .strips = {.lowest = run->net.layers}};
+    choose_strips(&plan, run);
+    choose_gradient(&plan);
+    return plan;
+}
+
+/* A copy of the inputs that is written once and read twice can be most of a step. Gathering them
+ * in each product pays when they are many, and few blocks need each of them. */
+static bool worth_gathering(const LayersPlan *copying) {
+    enum { MANY_ROWS = 4096, MANY_VALUES = 1 << 22, WIDE = 4 * TILE };
+    const Layer *first = &copying->net->layer[0];
+    /* All gradients share a block shape, so the other layers' would lose their large blocks. */
+    const bool mostly_others =
+        2 * (size_t)first->in_pad * (size_t)first->out_pad < copying->net->size;
+    if (copying->gradient_shape == BLOCK_LARGE && mostly_others) return false;
+    return copying->rows >= MANY_ROWS && (int64_t)copying->rows * first->in_pad >= MANY_VALUES &&
+           first->out_pad <= WIDE && first->in_pad >= max_int(WIDE, 2 * first->out_pad);
+}
+
+LayersPlan plan_layers(const Plan *run) {
+    const LayersPlan copying = best_plan(run, false);
+    return worth_gathering(&copying) ? best_plan(run, true) : copying;
+}

@@ -1,0 +1,28 @@
+/* Which kernels make a step of the layers path, and how each cuts up its work. The choices rest on
+ * a model of an H100 and not on the card in hand, so the order of sums follows from the shape. */
+#ifndef MLPC_KERNELS_CUDA_LAYERS_PLAN_H
+#define MLPC_KERNELS_CUDA_LAYERS_PLAN_H
+
+#include "kernels/cuda/gemm/gemm.h"
+#include "kernels/cuda/strips/strips.h"
+
+typedef struct {
+    const Net *net;
+    Loss loss;
+    int rows;     /* of a pass, in whole tiles */
+    bool gathers; /* the first layer's products read the data itself, and there is no copy of it */
+    StripPlan strips;
+    BlockShape gradient_shape;
+    int gradient_splits;
+} LayersPlan;
+
+C_API LayersPlan plan_layers(const Plan *);
+
+/* These give a launch's shape, and leave its addresses to the caller. A `count` of 0 means that the
+ * strips do the work. */
+C_API GemmArgs forward_gemm(const LayersPlan *, int layer);
+C_API GemmArgs backward_gemm(const LayersPlan *, int layer);
+/* The weight gradients of up to `most` layers from `first` on. */
+C_API GemmArgs gradient_gemms(const LayersPlan *, int first, int most);
+
+#endif

@@ -1,0 +1,128 @@
+// What a team's warpgroups share; team.h has the layout.
+#pragma once
+
+#include "kernels/cuda/fused/fragment.cuh"
+#include "kernels/cuda/rows/rows.h"
+#include "kernels/cuda/sm80/cp_async.cuh"
+#include "kernels/cuda/sm80/named_barrier.cuh"
+
+// The byte in shared memory of weight (unit, input) of layer l, and of a bias.
+__device__ inline uint32_t weight_byte(const RowsNet &net, int l, int unit, int input) {
+    const int units = l == net.layers - 1 ? net.last_units : net.width;
+    return (weights_at(&net, l) + input / 8 * units + unit) * CELL + input % 8 * 2;
+}
+__device__ inline uint32_t bias_byte(const RowsNet &net, int l, int unit) {
+    return net.biases * CELL + (l * net.width + unit) * 4;
+}
+
+// The fetcher tells a runner that its next rows are here. The keepers tell both that they are done
+// with the last tile's buffers. The runner tells them that the delta of layer `top - i` is ready,
+// as DELTA_FULL + i.
+enum NamedBarrier {
+    ROWS_FULL,
+    BUFFERS_EMPTY,
+    DELTA_FULL,
+    BARRIERS_PER_CONSUMER = DELTA_FULL + MAX_WGRAD_TILES
+};
+
+// Keepers and the fetcher come first among the warpgroups.
+constexpr int FIRST_ROW_CONSUMER = 2;
+__host__ __device__ constexpr int block_threads(int row_consumers) {
+    return (FIRST_ROW_CONSUMER + row_consumers) * WARPGROUP;
+}
+__host__ __device__ constexpr int most_threads(int width) {
+    return block_threads(2 * TILE / width);
+}
+
+template <int WIDTH>
+struct RowsBlock {
+    static constexpr int WGRAD_CONSUMERS = WIDTH / TILE;
+    static constexpr bool DEDICATED_PRODUCER = WIDTH == TILE;
+    static constexpr int PRODUCER = DEDICATED_PRODUCER ? 1 : 0;
+
+    const RowsArgs &args;
+    const RowsNet &net;
+    const Segment &segment;
+    char *shared;
+    const uint32_t base = uniform_shared_address(shared), origin = cell_of(base);
+    int buffer = 0; // which x and y hold the current rows
+
+    __device__ RowsBlock(const RowsArgs &args, char *shared)
+        : args(args), net(args.net), segment(args.segment), shared(shared) {}
+
+    // All threads start with this. It zeroes the net's padding.
+    __device__ void prepare() const {
+        for (int cell = threadIdx.x; cell < net.selectors; cell += blockDim.x)
+            reinterpret_cast<uint4 *>(shared)[cell] = {};
+        // A product with selector i adds a delta's column sums to column i of an accumulator.
+        if (const int i = threadIdx.x / WARP; i < MAX_WGRAD_TILES)
+            reinterpret_cast<uint32_t *>(shared + net.selectors * CELL)[threadIdx.x] =
+                threadIdx.x % WARP / 4 == i ? BF16_ONES : 0;
+        __syncthreads();
+    }
+
+    // All threads go on with this. It copies the layers up to the stage's top, and waits for those
+    // and for any rows under way.
+    __device__ void fetch_net() const {
+        const int unit = threadIdx.x / 2, side = threadIdx.x % 2;
+        for (int l = 0; l <= segment.top; l++) {
+            const Layer &layer = net.layer[l];
+            if (unit >= layer.out_pad) continue;
+            const bf16 *from =
+                static_cast<const bf16 *>(args.bf16_params) + layer.weight + unit * layer.in_pad;
+            const uint32_t step = weight_byte(net, l, 0, 16) - weight_byte(net, l, 0, 0);
+            uint32_t to = base + weight_byte(net, l, unit, 8 * side);
+            for (int input = 8 * side; input < layer.in_pad; input += 16, to += step)
+                cp_async<16>(to, from + input);
+            if (threadIdx.x % 8 == 0)
+                cp_async<16>(base + bias_byte(net, l, unit), args.params + layer.bias + unit);
+        }
+        cp_async_wait_all();
+        fence_async_proxy();
+        __syncthreads();
+    }
+
+    // Each signal is one of the block's 16 hardware barriers. Sending does not wait.
+    static __device__ int participants(NamedBarrier barrier) {
+        if (barrier == ROWS_FULL) return 2 * WARPGROUP;
+        return (barrier == BUFFERS_EMPTY ? 3 : WGRAD_CONSUMERS + 1) * WARPGROUP;
+    }
+    static __device__ void arrive(int consumer, NamedBarrier barrier, int i = 0) {
+        named_barrier_arrive(1 + consumer * BARRIERS_PER_CONSUMER + barrier + i,
+                             participants(barrier));
+    }
+    static __device__ void wait(int consumer, NamedBarrier barrier, int i = 0) {
+        named_barrier_sync(1 + consumer * BARRIERS_PER_CONSUMER + barrier + i,
+                           participants(barrier));
+    }
+
+    // Calls fetch(), keep(number) or run(number), by this warpgroup's part. A fetcher of its own
+    // hands most of its registers to the others.
+    template <class Produce, class Wgrad, class Consume>
+    static __device__ __forceinline__ void specialize(int warpgroup, Produce produce, Wgrad wgrad,
+                                                      Consume consume) {
+        if (DEDICATED_PRODUCER && warpgroup == PRODUCER) {
+            if constexpr (DEDICATED_PRODUCER) set_registers<128, 40>(), produce();
+        } else if (warpgroup < WGRAD_CONSUMERS) {
+            if constexpr (DEDICATED_PRODUCER) set_registers<128, 200>();
+            wgrad(warpgroup);
+        } else {
+            if constexpr (DEDICATED_PRODUCER) set_registers<128, 136>();
+            consume(warpgroup - FIRST_ROW_CONSUMER);
+        }
+    }
+
+    __device__ int row_consumers() const { return WIDTH == TILE ? args.row_consumers : 1; }
+    __device__ bool takes_loss() const { return segment.top == net.layers - 1; }
+    __device__ int x_cell(int consumer, int which) const {
+        return segment.x + consumer * segment.consumer_cells + which * segment.x_cells;
+    }
+    __device__ char *y(int consumer, int which) const {
+        return shared +
+               (segment.y + consumer * segment.consumer_cells + which * segment.y_cells) * CELL;
+    }
+    __device__ int y_row_bytes() const { return unsigned(segment.y_cells) * CELL / TILE; }
+    __device__ char *boundary_delta(int first_row) const {
+        return static_cast<char *>(args.boundary_delta) + size_t(first_row) * WIDTH * sizeof(bf16);
+    }
+};

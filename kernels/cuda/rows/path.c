@@ -1,0 +1,93 @@
+/* The two paths for nets that fit in shared memory. `rows` runs a step as a few kernels: each
+ * stage of the teams, the sum of their gradients, the update. `cluster` runs many steps in one
+ * kernel, and shares the first of those for validation. */
+#include "kernels/cuda/rows/path.h"
+
+#include "kernels/cuda/runtime/memory.h"
+
+/* Two runners hide each other's waits, but only pay once each of `teams` has a tile. */
+const char *rows_plan_for(RowsPlan *plan, const Cuda *cuda, int blocks) {
+    const Plan *run = &cuda->backend.plan;
+    const char *why = plan_rows(plan, run, 1);
+    RowsPlan doubled;
+    if (!why && rows_tiles(cuda) > blocks && !plan_rows(&doubled, run, 2) &&
+        doubled.segments == plan->segments)
+        *plan = doubled;
+    return why;
+}
+
+/* More than this would finish no sooner. */
+int rows_useful_blocks(const RowsPlan *plan, const Cuda *cuda, int most) {
+    const int turns = ceil_div(rows_tiles(cuda), plan->row_consumers);
+    return ceil_div(turns, ceil_div(turns, most));
+}
+
+RowsArgs rows_args(const Cuda *cuda, const RowsPlan *plan, Pass pass, int segment) {
+    RowsArgs args = {.net = plan->net,
+                     .segment = plan->segment[segment],
+                     .row_consumers = plan->row_consumers,
+                     .boundary_delta = ((const RowsPath *)cuda->own)->boundary_delta,
+                     .batch = cuda_batch(cuda, pass),
+                     .units = cuda_units(cuda, pass.split),
+                     .objective = cuda_objective(cuda, pass.split),
+                     .bf16_params = cuda->bf16_params,
+                     .params = cuda->state[STATE_PARAMS]};
+    if (pass.split != SPLIT_TRAIN) args.segment.wgrad_tiles = 0;
+    return args;
+}
+
+/* Returns the squares of a training pass's gradient. */
+static SquareParts queue_segments(Cuda *cuda, Pass pass) {
+    const RowsPath *own = cuda->own;
+    const size_t size = cuda->backend.plan.net.size;
+    const int blocks = own->blocks;
+    const bool training = pass.split == SPLIT_TRAIN;
+    for (int segment = 0; segment < (training ? own->plan.segments : 1); segment++) {
+        const RowsArgs args = rows_args(cuda, &own->plan, pass, segment);
+        cuda_check(cuda, launch_rows(cuda->queue, &args, blocks, own->partials, own->losses.part));
+    }
+    if (training)
+        cuda_check(cuda, launch_sum(cuda->queue, cuda_slot(&cuda->backend, pass.slot),
+                                    cuda->squares, own->partials, size, blocks));
+    return (SquareParts){cuda->squares, sum_parts(size, blocks)};
+}
+
+static void fused_pass(Backend *backend, Pass pass) {
+    Cuda *cuda = cuda_of(backend);
+    queue_segments(cuda, pass);
+    cuda_finish_pass(cuda, pass, ((const RowsPath *)cuda->own)->losses);
+}
+
+static void whole_step(Cuda *cuda) {
+    const RowsPath *own = cuda->own;
+    const SquareParts squares = queue_segments(cuda, (Pass){SPLIT_TRAIN, 0, 0});
+    cuda_queue_update(cuda, squares, own->losses, (DeviceMatrix){0});
+}
+
+Status rows_open(Cuda *cuda) {
+    RowsPath *own = cuda->own;
+    (void)rows_plan_for(&own->plan, cuda, cuda->queue.sms);
+    own->blocks = rows_useful_blocks(&own->plan, cuda, cuda->queue.sms);
+    const size_t rows = (size_t)(rows_tiles(cuda) + own->plan.row_consumers - 1) * TILE;
+    if (own->plan.segments > 1)
+        own->boundary_delta = cuda_scratch(cuda, rows * (size_t)own->plan.net.width * 2);
+    own->partials =
+        cuda_scratch(cuda, (size_t)own->blocks * cuda->backend.plan.net.size * sizeof(float));
+    own->losses.count = 4 * own->blocks * own->plan.row_consumers;
+    own->losses.part = cuda_scratch(cuda, (size_t)own->losses.count * sizeof(LossPart));
+    cuda->backend.ops.fused_pass = fused_pass;
+    cuda->whole_step = whole_step;
+    return cuda_allocated(cuda);
+}
+
+static const char *rows_declines(const Cuda *cuda, bool forced) {
+    RowsPlan plan;
+    const char *why = rows_plan_for(&plan, cuda, cuda->queue.sms);
+    if (why || forced) return why;
+    /* The layers path is faster until each SM gets this many tiles. */
+    const int tiles_each = plan.segments - 1 + (plan.net.width > TILE);
+    const bool few = rows_tiles(cuda) <= tiles_each * cuda->queue.sms;
+    return few ? "the batch is too small for a net of this size" : NULL;
+}
+
+const Path rows_path = {rows_declines, rows_open, NULL, sizeof(RowsPath)};

@@ -1,0 +1,78 @@
+// A fetcher's part in a team: it finds each runner's next rows and copies them into shared memory,
+// while the runner works on the last ones.
+#pragma once
+
+#include "kernels/cuda/fused/targets.cuh"
+#include "kernels/cuda/rows/block.cuh"
+
+template <int WIDTH>
+struct RowProducer : RowsBlock<WIDTH> {
+    using Base = RowsBlock<WIDTH>;
+    using Base::buffer, Base::net, Base::shared, Base::segment, Base::args;
+    static constexpr int SHARE = WARPGROUP / TILE; // neighbouring threads to a row
+
+    const int thread = threadIdx.x % WARPGROUP;
+
+    __device__ RowProducer(const Base &block) : Base(block) {}
+
+    __device__ int find_source(const Step &step, int first_row) const {
+        return source_row(args.batch, step, first_row + thread / SHARE);
+    }
+
+    // Starts copying a runner's rows.
+    __device__ __forceinline__ void fetch(int source, int first_row, int consumer,
+                                          int which) const {
+        const int row = thread / SHARE, width = net.layer[0].in_pad;
+        const bf16 *values =
+            static_cast<const bf16 *>(args.batch.data.x) + size_t(max(source, 0)) * width;
+        const uint32_t x = this->base + (this->x_cell(consumer, which) + row) * CELL;
+#pragma unroll 1
+        for (int column = thread % SHARE * 8; column < width; column += SHARE * 8)
+            cp_async<16>(x + column * TILE * 2, values + column, source >= 0);
+
+        const uint32_t y = shared_address(this->y(consumer, which));
+        if (this->takes_loss())
+            return copy_target<SHARE>(y + row * this->y_row_bytes(), args.objective,
+                                      args.batch.data, source);
+        const char *boundary = this->boundary_delta(first_row) + thread * CELL;
+#pragma unroll
+        for (int i = 0; i < TILE * WIDTH / 8; i += WARPGROUP)
+            cp_async<16>(y + (i + thread) * CELL, boundary + i * CELL);
+    }
+
+    __device__ void fetch_first(const Step &step, int block_row) const {
+#pragma unroll 1
+        for (int consumer = 0; consumer < this->row_consumers(); consumer++)
+            fetch(find_source(step, block_row + consumer * TILE), block_row + consumer * TILE,
+                  consumer, 0);
+    }
+
+    // Once the first rows have arrived.
+    __device__ void start_row_consumers() const {
+        for (int consumer = 0; consumer < this->row_consumers(); consumer++)
+            Base::arrive(consumer, ROWS_FULL);
+    }
+
+    // Starts on a runner's rows at `first_row` of `step`, once its tile before last is done with.
+    __device__ __forceinline__ void request(int consumer, bool more, const Step &step,
+                                            int first_row) {
+        const int source = find_source(step, first_row);
+        Base::wait(consumer, BUFFERS_EMPTY);
+        if (more) fetch(source, first_row, consumer, buffer ^ 1);
+    }
+    static __device__ void commit(int consumer) {
+        cp_async_wait_all();
+        fence_async_proxy();
+        Base::arrive(consumer, ROWS_FULL);
+    }
+
+    // Goes with one tile of each runner. With `more`, it fetches those of `next` at `next_row`.
+    __device__ __forceinline__ void serve(bool more, const Step &next, int next_row) {
+#pragma unroll 1
+        for (int consumer = 0; consumer < this->row_consumers(); consumer++) {
+            request(consumer, more, next, next_row + consumer * TILE);
+            if (more) commit(consumer);
+        }
+        buffer ^= 1;
+    }
+};

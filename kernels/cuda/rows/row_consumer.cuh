@@ -1,0 +1,171 @@
+// A runner's way through one tile of rows. Each product's result, once rounded, is the next one's
+// operand in the same registers, so its warps never wait for each other.
+#pragma once
+
+#include "kernels/cuda/rows/block.cuh"
+#include "kernels/cuda/sm90/stmatrix.cuh"
+
+template <int WIDTH>
+struct RowConsumer : RowsBlock<WIDTH> {
+    using Base = RowsBlock<WIDTH>;
+    using Base::buffer, Base::net, Base::origin, Base::shared, Base::segment, Base::args;
+    static constexpr int DEPTH = WIDTH / 16, TILES = WIDTH / TILE;
+    using Accumulator = float[WIDTH / 2];
+    using Values = Bf16Fragment[DEPTH];
+
+    const int number;
+    // This lane's row for moving the first 16 columns to or from a buffer at cell 0.
+    const uint32_t lane_row =
+        this->base + (number * segment.consumer_cells + threadIdx.x % WARP / 16 * TILE +
+                      threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % 16) *
+                         CELL;
+    LossPart loss = {};
+
+    __device__ RowConsumer(const Base &block, int number) : Base(block), number(number) {}
+
+    __device__ void store(int cell, int group, const Bf16Fragment &pairs,
+                          bool wanted = true) const {
+        stmatrix_x4(lane_row + (cell + group * 2 * TILE) * CELL, pairs, wanted);
+    }
+    __device__ __forceinline__ void load(Values &values, int cell) const {
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            values[i] = ldmatrix_x4<K_MAJOR>(lane_row + (cell + i * 2 * TILE) * CELL);
+    }
+    __device__ const float *biases(int l) const {
+        return reinterpret_cast<const float *>(shared + net.biases * CELL) + l * WIDTH;
+    }
+    template <Major MAJOR>
+    __device__ SharedOperand<MAJOR> weights(int l, int units, int first_cell = 0) const {
+        return chunked<MAJOR>(
+            origin + net.second_weights + (l - 1) * (WIDTH * WIDTH / 8) + first_cell, units);
+    }
+
+    // A tile of units at a time, so that the work on the first overlaps the product of the second.
+    __device__ __forceinline__ void start_forward(float (&sums)[TILES][32], Values &values,
+                                                  int l) const {
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++)
+            start_at_bias(sums[tile], biases(l) + tile * TILE, TILE), fence_operand(sums[tile]);
+        if (l > 0) {
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++)
+                mma_start<true>(sums[tile], values, weights<K_MAJOR>(l, WIDTH, tile * TILE));
+            return;
+        }
+        const auto rows = chunked<K_MAJOR>(origin + this->x_cell(number, buffer));
+#pragma unroll
+        for (int tile = 0; tile < TILES; tile++)
+            mma_start_depth(sums[tile], rows, chunked<K_MAJOR>(origin + tile * TILE, WIDTH),
+                            net.layer[0].in_pad);
+    }
+
+    // Leaves the inputs of the stage's top layer.
+    template <class UnitKind>
+    __device__ __forceinline__ void forward(Values &values, UnitKind kind, uint32_t key,
+                                            int position) {
+        int l = 0;
+#pragma unroll 1
+        do {
+            float sums[TILES][32];
+            start_forward(sums, values, l);
+            if (l + 1 == max(segment.lowest, 1)) Base::wait(number, BUFFERS_EMPTY);
+            const Activator activator(kind, args.units, key, l, position);
+            mma_wait<TILES - 1>(), fence_operand(sums[0]);
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++) {
+                const int first = tile * GROUPS;
+#pragma unroll
+                for (int i = 0; i < GROUPS; i++)
+                    store(saved_delta(&segment, WIDTH, l), first + i,
+                          activator(sums[tile] + 8 * i, 16 * (first + i)), l + 1 >= segment.lowest);
+                // The last product reads `values` until here.
+                if (tile + 1 < TILES) mma_finish(sums[tile + 1]), fence_operand(sums[tile]);
+#pragma unroll
+                for (int i = 0; i < GROUPS; i++) {
+                    values[first + i] = pack_fragment(sums[tile] + 8 * i);
+                    store(saved_input(&segment, WIDTH, l + 1), first + i, values[first + i],
+                          l + 1 >= segment.lowest);
+                }
+            }
+        } while (++l < segment.top);
+    }
+
+    // From layer l's deltas to those below. They also go to `cell`, unless they came from
+    // there, and the keepers start on them meanwhile.
+    template <int COUNT>
+    __device__ __forceinline__ void backward_layer(Values &below, Bf16Fragment (&deltas)[COUNT],
+                                                   int l, int cell, bool stores) {
+        Accumulator sum;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) store(cell, i, deltas[i], stores);
+        mma_start<false>(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT));
+        Base::arrive(number, DELTA_FULL, segment.top - l);
+        Values slopes;
+        load(slopes, saved_delta(&segment, WIDTH, l - 1));
+        mma_finish(sum);
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++) below[i] = pack_fragment(sum + 8 * i) * slopes[i];
+    }
+
+    // Turns the last hidden layer's values into its deltas.
+    template <int UNITS>
+    __device__ __forceinline__ void last_layer(Values &values, const Step &step, int first_row) {
+        float outputs[UNITS / 2];
+        start_at_bias(outputs, biases(segment.top), UNITS);
+        mma_start<true>(outputs, values, weights<K_MAJOR>(segment.top, UNITS));
+        const int rows = pass_rows(&step, args.batch.offset, args.batch.micro_batch) - first_row;
+        Target target[2];
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int row = fragment_row() + 8 * half;
+            target[half] = read_target(
+                args.objective, this->y(number, buffer) + row * this->y_row_bytes(), row < rows);
+        }
+        mma_finish(outputs);
+        fragment_loss<UNITS / 2>(loss, outputs, args.objective, target, step.rows);
+        Bf16Fragment deltas[UNITS / 16];
+#pragma unroll
+        for (int i = 0; i < UNITS / 16; i++) deltas[i] = pack_fragment(outputs + 8 * i);
+        backward_layer(values, deltas, segment.top, segment.last_delta, true);
+    }
+
+    // Starts from the deltas of the stage's highest hidden layer.
+    __device__ __forceinline__ void backward(Values &deltas, int first_row) {
+#pragma unroll 1
+        for (int l = min(segment.top, net.layers - 2); l >= max(segment.lowest, 1); l--)
+            backward_layer(deltas, deltas, l, saved_delta(&segment, WIDTH, l), l < segment.top);
+        if (segment.lowest > 0) {
+#pragma unroll
+            for (int i = 0; i < DEPTH; i++)
+                store_fragment(this->boundary_delta(first_row), 16 * i, deltas[i]);
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            store(saved_delta(&segment, WIDTH, 0), i, deltas[i], segment.top > 0);
+        Base::arrive(number, DELTA_FULL, segment.top);
+    }
+
+    // `block_row` is where the first runner's tile starts.
+    __device__ __forceinline__ void run(const Step &step, int block_row) {
+        Base::wait(number, ROWS_FULL);
+        const int first_row = block_row + number * TILE;
+        Values values = {};
+        if (segment.top == 0)
+            Base::wait(number, BUFFERS_EMPTY);
+        else
+            with_kind(args.units, [&](auto kind) {
+                forward(values, kind, step.dropout_key, args.batch.offset + first_row);
+            });
+        if (!this->takes_loss()) {
+            load(values, segment.y + buffer * segment.y_cells);
+        } else if (net.last_units == PAD) {
+            last_layer<PAD>(values, step, first_row);
+        } else {
+            last_layer<TILE>(values, step, first_row);
+        }
+        if (segment.wgrad_tiles) backward(values, first_row);
+        buffer ^= 1;
+    }
+};

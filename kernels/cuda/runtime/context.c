@@ -1,0 +1,66 @@
+#include "kernels/cuda/runtime/context.h"
+
+Status cuda_check(Cuda *cuda, cudaError_t error) {
+    if (error == cudaSuccess || cuda->status) return cuda->status;
+    cuda->status = cuda_status(error);
+    const int stalled = cuda->pinned ? cuda->pinned->stalled : 0;
+    if (stalled == STALLED_IN_EXCHANGE)
+        error_set("the GPU timed out at a barrier between the blocks of the cluster path");
+    else if (stalled)
+        error_set("the GPU timed out at a barrier in a GEMM of layer %d", stalled);
+    return cuda->status;
+}
+
+MatrixFormat cuda_format(const Cuda *cuda) {
+    return cuda->backend.plan.precision == PRECISION_BF16 ? FORMAT_BF16 : FORMAT_FP32;
+}
+
+float *cuda_slot(Backend *backend, int slot) {
+    return cuda_of(backend)->slots + (size_t)slot * slot_size(&backend->plan.net);
+}
+
+Batch cuda_batch(const Cuda *cuda, Pass pass) {
+    return (Batch){cuda->step, cuda->feed[pass.split].data, pass.offset,
+                   cuda->backend.plan.micro_batch};
+}
+
+UnitOptions cuda_units(const Cuda *cuda, Split split) {
+    const Plan *plan = &cuda->backend.plan;
+    return (UnitOptions){plan->net.activation,
+                         split == SPLIT_TRAIN ? plan->dropout : dropout_of(0)};
+}
+
+Objective cuda_objective(const Cuda *cuda, Split split) {
+    const Plan *plan = &cuda->backend.plan;
+    const Layer *last = &plan->net.layer[plan->net.layers - 1];
+    const bool training = split == SPLIT_TRAIN;
+    return (Objective){plan->loss, last->out, last->out_pad,
+                       smoothing_of(training ? plan->smoothing : 0, last->out),
+                       training ? cuda->class_weights : NULL};
+}
+
+Update cuda_update(const Cuda *cuda, SquareParts squares, LossParts losses) {
+    const Plan *plan = &cuda->backend.plan;
+    return (Update){
+        .state = {cuda->state[STATE_PARAMS], cuda->state[STATE_MEAN], cuda->state[STATE_SQUARE]},
+        .bf16_params = cuda->bf16_params,
+        .gradient = cuda->slots,
+        .size = plan->net.size,
+        .first_bias = plan->net.first_bias,
+        .rule = plan->rule,
+        .step = cuda->step,
+        .squares = squares,
+        .losses = losses};
+}
+
+void cuda_queue_update(Cuda *cuda, SquareParts squares, LossParts losses, DeviceMatrix next_x) {
+    Batch next = cuda_batch(cuda, (Pass){SPLIT_TRAIN, 0, 0});
+    next.step.ahead++;
+    cuda_check(cuda, launch_update(cuda->queue, cuda_update(cuda, squares, losses), next_x, next));
+}
+
+void cuda_finish_pass(Cuda *cuda, Pass pass, LossParts losses) {
+    float *total = cuda_slot(&cuda->backend, pass.slot) + cuda->backend.plan.net.size;
+    cuda_check(cuda, launch_total_loss(cuda->queue, pass.split == SPLIT_TRAIN ? total : NULL,
+                                       losses, cuda->step));
+}

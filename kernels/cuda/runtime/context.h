@@ -1,0 +1,111 @@
+/* The CUDA back end's state, and what its files offer each other. */
+#ifndef MLPC_KERNELS_CUDA_RUNTIME_CONTEXT_H
+#define MLPC_KERNELS_CUDA_RUNTIME_CONTEXT_H
+
+#include "kernels/cuda/runtime/convert.h"
+#include "kernels/cuda/runtime/device.h"
+
+typedef struct Cuda Cuda;
+
+/* One way to run a step. */
+typedef struct {
+    /* Why it cannot serve the plan, or unless `forced` why it would be slow; else NULL. */
+    const char *(*declines)(const Cuda *, bool forced);
+    /* Fills in `own`, of `own_bytes` zeros, and the path's entries of Ops. */
+    Status (*open)(Cuda *);
+    void (*close)(Cuda *); /* optional; device memory is freed anyway */
+    size_t own_bytes;
+} Path;
+
+C_API const Path cluster_path, rows_path, layers_path, general_path;
+
+typedef struct Allocation Allocation;
+typedef struct {
+    Allocation *list;
+    size_t missing; /* bytes asked for since memory ran out */
+    bool checked;
+} DeviceMemory;
+
+typedef struct {
+    Rows rows;
+    DeviceRows data;
+    int window;       /* steps that each half of `data` holds when streaming; 0 when resident */
+    int first, count; /* the positions in each step's batch that a window holds */
+    Levels levels;    /* for rows that travel as bytes */
+    uint8_t *bytes;   /* all such rows, if they fit and their values do not; or NULL */
+} Feed;
+
+/* Two pinned buffers, so that the host fills one while the other travels. */
+typedef struct {
+    char *buffer[2];
+    void *packed; /* on the device, for what has yet to be widened */
+    size_t bytes;
+    int turn;
+    cudaStream_t stream;
+    cudaEvent_t copied[2], consumed[2];
+} Staging;
+
+/* For steps on the caller's rows. */
+typedef struct {
+    Loan given;
+    float *x;         /* where rows from the host land */
+    Outcome *outcome; /* on the device */
+    cudaEvent_t done; /* follows the last step, whichever stream that was on */
+} CallerSteps;
+
+typedef enum { RECORD_TRAIN, RECORD_VALIDATE, RECORD_WHOLE_STEP, RECORDINGS } Recording;
+enum { GRAPH_SIZES = 3, LARGEST_GRAPH = 32 };
+
+struct Cuda {
+    Backend backend;
+    Queue queue;
+    bool hopper;
+    Status status; /* the first failure */
+    DeviceMemory memory;
+
+    float *state[STATES];
+    void *bf16_params; /* NULL unless the precision is bf16 */
+    float *slots;
+    double *squares; /* [MAX_SQUARE_PARTS] */
+    float *class_weights;
+
+    Feed feed[SPLITS];
+    Staging staging;
+    CallerSteps caller;
+
+    struct {
+        Step steps[MAX_RUN_STEPS];
+        StepResult results[MAX_RUN_STEPS];
+        Outcome outcome;
+        int stalled; /* set by a kernel that gave up on a barrier */
+    } * pinned;
+    int *cursor;
+    StepRef step;    /* `ahead` counts up while a graph is recorded */
+    int graph_steps; /* how many steps that graph has */
+    cudaGraphExec_t graphs[RECORDINGS][GRAPH_SIZES];
+
+    const Path *path;
+    void *own;
+    void (*whole_step)(Cuda *); /* what cuda_whole_steps records */
+};
+
+static inline Cuda *cuda_of(Backend *backend) { return (Cuda *)backend; }
+
+/* Queues `n` steps, starting at the cursor and moving it on. */
+typedef void (*QueueSteps)(Cuda *, int n, const void *context);
+
+/* Keeps the first failure, which is also what it returns. */
+Status cuda_check(Cuda *, cudaError_t error);
+MatrixFormat cuda_format(const Cuda *);
+float *cuda_slot(Backend *, int slot);
+Batch cuda_batch(const Cuda *, Pass);
+UnitOptions cuda_units(const Cuda *, Split);
+Objective cuda_objective(const Cuda *, Split);
+/* An update from slot 0. */
+Update cuda_update(const Cuda *, SquareParts, LossParts);
+/* Queues that update. Unless `next_x.data` is NULL, it also gathers the next step's rows there. */
+void cuda_queue_update(Cuda *, SquareParts, LossParts, DeviceMatrix next_x);
+/* Sends the loss where the pass wants it. */
+void cuda_finish_pass(Cuda *, Pass, LossParts);
+
+#endif

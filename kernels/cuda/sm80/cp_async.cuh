@@ -1,0 +1,19 @@
+// Asynchronous copies from global to shared memory, which each thread makes for itself.
+#pragma once
+
+#include "kernels/cuda/common/device.cuh"
+
+// One thread's own copy of 4 or 16 bytes, or of zeros unless `live`.
+template <int BYTES>
+__device__ inline void cp_async(uint32_t to, const void *from, bool live = true) {
+    if (BYTES == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(live ? 16 : 0)
+                     : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from),
+                     "r"(live ? 4 : 0)
+                     : "memory");
+}
+
+__device__ inline void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -1,0 +1,44 @@
+// What a strip's mover and multipliers share; strip.h has the layout.
+#pragma once
+
+#include "kernels/cuda/fused/fragment.cuh"
+#include "kernels/cuda/sm90/mbarrier.cuh"
+#include "kernels/cuda/strips/strips.h"
+
+constexpr int CONSUMER_THREADS = STRIP_CONSUMERS * WARPGROUP;
+
+// Values and deltas are stored as [unit chunks][ROWS][8 units].
+template <int ROWS>
+struct StripBlock {
+    const StripArgs &args;
+    const StripPlan &plan;
+    char *shared;
+    const uint32_t base = uniform_shared_address(shared), slots = base + sizeof(StripHeader);
+    const int first_row = blockIdx.x * ROWS, last = plan.layers - 1;
+
+    __device__ StripHeader &header() const { return *reinterpret_cast<StripHeader *>(shared); }
+    __device__ Mbarrier full(int i, Direction direction) const {
+        constexpr uint32_t FIRST = offsetof(StripHeader, full);
+        return {base + FIRST + (2 * i + direction) * 8};
+    }
+    // Where 16 bytes of the strip belong in a matrix of tiles.
+    __device__ uint4 *cell_in(void *tiles, int tiles_across, unsigned cell) const {
+        return static_cast<uint4 *>(tiles) + size_t(first_row / TILE) * tiles_across * TILE * 8 +
+               (first_row % TILE + cell / ROWS * TILE + cell % ROWS);
+    }
+
+    // All threads start with this.
+    __device__ void prepare() const {
+        if (const int i = threadIdx.x; i <= last) {
+            header().layer[i] = plan.layer[i];
+            full(i, FORWARD).init(1), full(i, BACKWARD).init(1);
+            fence_mbarrier_init();
+        }
+        // The loss leaves its tiles' padding as it is.
+        const StripLayer &top = plan.layer[last];
+        for (int cell = threadIdx.x; cell < top.down * 8 * ROWS; cell += blockDim.x)
+            reinterpret_cast<uint4 *>(shared + top.delta)[cell] = {};
+        fence_async_proxy();
+        __syncthreads();
+    }
+};
