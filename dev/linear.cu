@@ -305,16 +305,15 @@ static Ladder in_fp32(const char *title) {
 // Widths are multiples of PAD here, as they are in the trainer.
 template <bool FORWARD>
 static Ladder in_bf16(const char *title) {
-    return ladder(
-        title, prepare<bf16, FORWARD>,
-        {{1, 16, 16}, {33, 48, 144}, {521, 304, 272}, {4096, 4096, 4096}},
-        {
-            {"tensor cores (wmma)", pass<FORWARD, TensorCores<0>, bf16>},
-            {"loading a slab ahead", pass<FORWARD, TensorCores<1>, bf16>},
-            {"cuBLASLt epilogues", pass<FORWARD, Epilogues, bf16>, LIBRARY},
-            {"copy engine and wgmma", FORWARD ? shipped_forward : shipped_backward, SHIPPED},
-        },
-        BF16_CEILING);
+    return ladder(title, prepare<bf16, FORWARD>,
+                  {{1, 16, 16}, {33, 48, 144}, {521, 304, 272}, {4096, 4096, 4096}},
+                  {
+                      {"tensor cores (wmma)", pass<FORWARD, TensorCores<0>, bf16>},
+                      {"loading a slab ahead", pass<FORWARD, TensorCores<1>, bf16>},
+                      {"cuBLASLt epilogues", pass<FORWARD, Epilogues, bf16>, LIBRARY},
+                      {"TMA and wgmma", FORWARD ? shipped_forward : shipped_backward, SHIPPED},
+                  },
+                  BF16_CEILING);
 }
 
 int main(int argc, char **argv) {

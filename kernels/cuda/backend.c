@@ -1,4 +1,4 @@
-/* The CUDA back end: picks a path, owns the flat arrays, and does what all paths do alike. */
+/* The CUDA back end's entry: picks a path, allocates the flat arrays, and fills in Ops. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

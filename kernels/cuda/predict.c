@@ -1,5 +1,6 @@
-/* Every product has the same number of rows, however many are in use, so that cuBLASLt always
- * picks the same algorithm and a row gives the same bits alone and among others. */
+/* Prediction on a GPU, through cuBLASLt. Every GEMM has the same number of rows, however many are
+ * in use, so that cuBLASLt always picks the same algorithm and a row gives the same bits alone and
+ * among others. */
 #include "kernels/lanes.h"
 
 #include <semaphore.h>
@@ -14,13 +15,13 @@ enum { LANE_COUNT = 16, PINNED_FLOATS = 1 << 20, HIDDEN_FLOATS = 1 << 24, ROW_MU
 
 typedef struct Pool Pool;
 
-/* Set up by its first borrower, since pinning memory is slow. */
+/* Each is set up on first use, since pinning memory is slow. */
 typedef struct {
     Lane lane;
     Pool *pool;
     atomic_bool busy;
     cudaStream_t stream;
-    float *device; /* a layer's inputs, its products, and cuBLASLt's workspace */
+    float *device; /* a layer's inputs, its GEMM's result, and cuBLASLt's workspace */
 } OwnLane;
 
 struct Pool {
@@ -110,7 +111,7 @@ static void give_back(Lane *lane) {
 
 static Status borrow(Lane **lane, Lanes *lanes) {
     Pool *pool = (Pool *)lanes;
-    while (sem_wait(&pool->idle) != 0) continue; /* a signal */
+    while (sem_wait(&pool->idle) != 0) continue; /* a signal interrupted the wait */
     int i = 0;
     while (atomic_exchange(&pool->lane[i].busy, true)) i = (i + 1) % LANE_COUNT;
     *lane = &pool->lane[i].lane;

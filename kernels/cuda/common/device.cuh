@@ -19,7 +19,7 @@ struct Launch {
     cudaLaunchAttribute attributes[2] = {};
     cudaLaunchConfig_t config;
 
-    // A refusal of any attribute comes back from the launch.
+    // If the runtime refuses an attribute, the launch reports it.
     template <class Kernel>
     Launch(Queue queue, LaunchShape grid, Kernel kernel)
         : config{grid.blocks,  dim3(grid.threads), size_t(grid.shared_bytes),
@@ -47,20 +47,22 @@ cudaError_t launch(Queue queue, LaunchShape grid, void (*kernel)(Params...), con
     return cudaLaunchKernelEx(&ready.config, kernel, args...);
 }
 
-// Enough blocks for `items` threads, up to what the card holds at once; the kernel strides on.
+// Enough blocks for a grid-stride loop over `items`, and no more than the card holds at once.
 inline int striding_blocks(Queue queue, size_t items) {
     return min_int(ceil_div(items, BLOCK), 8 * queue.sms);
 }
 
-// The next kernel starts once every block has called this or ended.
+// Under programmatic dependent launch (PDL), the next kernel in the stream may start once every
+// block of this one has called this function or ended.
 __device__ inline void pdl_launch_dependents() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
-// Waits for the previous kernel, then lets the next one start. As at least one block of every
-// kernel calls this, code above the call may already read all but what the previous kernel writes.
+// Waits until the previous kernel has ended and its writes are visible, then lets the next kernel
+// start. At least one block of every kernel calls this, so only two kernels ever overlap. Code
+// above the call may therefore read anything that the previous kernel does not write.
 __device__ inline void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -68,7 +70,7 @@ __device__ inline void pdl_wait() {
     pdl_launch_dependents();
 }
 
-// Safe before the wait: the cursor, the steps and the rows change only between two graphs.
+// These are safe before pdl_wait: the cursor, the steps and the rows change only between graphs.
 __device__ inline int step_index(const StepRef &ref) { return *ref.cursor + ref.ahead; }
 __device__ inline Step current_step(const StepRef &ref) { return ref.steps[step_index(ref)]; }
 
@@ -78,15 +80,16 @@ __device__ inline int source_row(const Batch &batch, const Step &step, int row) 
     return step_row(&step, batch.offset + row, batch.data.count);
 }
 
-// Tells the compiler what it cannot always prove, so that it uses the warp's uniform registers.
+// For a value that is the same in all lanes. The shuffle proves that to the compiler, which can
+// then keep it in the warp's uniform registers.
 __device__ inline int warp_uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
 __device__ inline uint32_t shared_address(const void *pointer) {
     return __cvta_generic_to_shared(pointer);
 }
 
-// For use in loops. The compiler would rather work the address out anew at each use, from a slow
-// special register, and a shuffle hides where it came from.
+// The same, for an address that a loop uses. The compiler would otherwise recompute it at each use,
+// from a slow special register. The shuffle hides where it came from.
 __device__ inline uint32_t uniform_shared_address(const void *pointer) {
     return warp_uniform(shared_address(pointer));
 }
@@ -97,7 +100,7 @@ __device__ inline uint64_t nanoseconds() {
     return now;
 }
 
-// Combines aligned groups of `lanes` lanes. A butterfly gives each of them the same bits.
+// Reduces over aligned groups of `lanes` lanes. The butterfly gives every lane the same bits.
 template <class T, class Combine>
 __device__ inline T shuffle_reduce(T value, int lanes, Combine combine) {
     for (int distance = 1; distance < lanes; distance *= 2)

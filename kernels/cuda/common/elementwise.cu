@@ -1,4 +1,4 @@
-// The element-wise work between library matrix products: one trip through memory each way.
+// The element-wise kernels between cuBLASLt's GEMMs. Each reads and writes its matrix once.
 #include "kernels/cuda/common/fast_gelu.cuh"
 #include "kernels/cuda/common/gather.cuh"
 

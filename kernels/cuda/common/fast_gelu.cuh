@@ -1,5 +1,5 @@
 // GELU for bf16 results, through the hardware's tanh: `erff` alone would take longer than a small
-// net's matrix products. tests/test_cuda_device.cu bounds the error over every finite bf16 input.
+// net's GEMMs. tests/test_cuda_device.cu bounds the error over every finite bf16 input.
 #pragma once
 
 #include "model/activation.h"

@@ -1,10 +1,11 @@
-// Copying a pass's rows out of the data. It has its own kernel, and also rides along the update.
+// Gathering copies a pass's rows out of the data, in the step's shuffled order. It runs as a kernel
+// of its own, or in extra blocks of the previous step's update.
 #pragma once
 
 #include "kernels/cuda/common/device.cuh"
 
-// A thread copies PAD values, and eight neighbouring threads take eight rows, so that reads fill
-// whole sectors and writes do too, in either format.
+// A thread copies PAD values, and eight neighbouring threads take eight rows. Reads and writes then
+// both fill whole 32-byte sectors, whether the matrix is row-major or in tiles.
 __host__ __device__ inline size_t gather_items(const DeviceMatrix &x) {
     return size_t(ceil_div(x.rows, 8)) * 8 * (x.width / PAD);
 }

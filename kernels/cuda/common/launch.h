@@ -1,4 +1,4 @@
-/* The kernels that every GPU runs, as C functions that queue them. */
+/* The types that all kernels share, and C functions that queue the kernels which run on any GPU. */
 #ifndef MLPC_KERNELS_CUDA_COMMON_LAUNCH_H
 #define MLPC_KERNELS_CUDA_COMMON_LAUNCH_H
 
@@ -7,10 +7,11 @@
 #include "base/integers.h"
 #include "kernels/backend.h"
 
+/* Where and how kernels are launched. */
 typedef struct {
     cudaStream_t stream;
     int sms;
-    bool pdl; /* a kernel may start while the one before it ends; compute capability 9.0 */
+    bool pdl; /* whether to use programmatic dependent launch (PDL), which needs sm_90 */
 } Queue;
 
 /* A recorded graph has fixed arguments, so its kernels find their step through a cursor. */
@@ -34,7 +35,8 @@ typedef struct {
     int offset, micro_batch;
 } Batch;
 
-/* A pass's values at one layer. Rows past the batch's end have zero inputs and zero deltas. */
+/* A pass's activations or deltas at one layer. A delta is the gradient of the loss by a layer's
+ * outputs before the activation. Rows past the batch's end have zero inputs and zero deltas. */
 typedef enum { FORMAT_FP32, FORMAT_BF16, FORMAT_BF16_TILES } MatrixFormat;
 typedef struct {
     void *data;
@@ -49,7 +51,7 @@ enum { TILE = 64, TILE_BYTES = TILE * TILE * 2 };
 
 enum { MAX_SHARED_BYTES = 227 * 1024 }; /* for one block on Hopper */
 
-/* Where a kernel gave up on a barrier: a layer, counted from 1, or this. */
+/* A kernel that times out on an mbarrier reports its layer, counted from 1, or this. */
 enum { STALLED_IN_EXCHANGE = -1 };
 
 typedef struct {
@@ -64,7 +66,8 @@ typedef struct {
     const float *class_weights;
 } Objective;
 
-/* Sums across blocks are left as parts, which the next kernel adds in a fixed order. */
+/* A sum across blocks is left as one partial sum, or part, from each. The next kernel adds the
+ * parts in a fixed order. */
 typedef struct {
     float loss;
     int32_t hits;
@@ -89,9 +92,10 @@ typedef struct {
     LossParts losses;
 } Update;
 
-/* layer.cu */
+/* elementwise.cu */
 C_API cudaError_t launch_gather(Queue, DeviceMatrix x, Batch);
-/* `z` comes in as the product and leaves as the slope of `out` by it. */
+/* out = dropout(activate(z + bias)). `z` holds a GEMM's result, and is overwritten with the slope:
+ * the derivative of `out` by `z`, which is all that the backward pass needs. */
 C_API cudaError_t launch_activate(Queue, DeviceMatrix out, void *z, const float *bias, UnitOptions,
                                   int layer, Batch);
 /* Multiplies `delta` by `slope`, unless NULL, and leaves [bias_parts(rows), width] column sums. */
@@ -119,7 +123,7 @@ C_API int sum_parts(size_t count, int terms);
 C_API cudaError_t launch_add(Queue, float *into, const float *from, size_t count);
 
 /* update.cu */
-/* Unless `next_x.data` is NULL, spare blocks gather the next step's rows meanwhile. */
+/* Unless `next_x.data` is NULL, extra blocks gather the rows of `next` into it meanwhile. */
 C_API cudaError_t launch_update(Queue, Update, DeviceMatrix next_x, Batch next);
 C_API cudaError_t launch_round(Queue, void *bf16, const float *from, size_t count);
 C_API cudaError_t launch_advance(Queue, int *cursor, int steps);

@@ -1,10 +1,10 @@
-// The loss of outputs that lie in memory, for any number of them.
+// The loss as a kernel of its own. It reads the outputs from global memory, so it takes any number.
 #include "kernels/cuda/common/loss.cuh"
 
 constexpr int HALF_WARP = WARP / 2;
-constexpr int HELD = 4; // the eights of outputs that a thread keeps in registers
+constexpr int HELD = 4; // how many groups of eight outputs a thread keeps in registers
 
-// A row takes more lanes until they hold all of it, and on from there while the card has room.
+// A row gets enough threads to hold it in their registers, and more while the card is not full.
 static int threads_per_row(const DeviceMatrix &delta) {
     constexpr int ENOUGH_THREADS = 1 << 16;
     int threads = PAD / 8;
@@ -17,7 +17,8 @@ static int threads_per_row(const DeviceMatrix &delta) {
 
 int loss_parts(DeviceMatrix delta) { return ceil_div(delta.rows, BLOCK / threads_per_row(delta)); }
 
-// At least two rows share each warp, so that together they write whole sectors of a tile.
+// Maps threads to rows. At least two rows share each warp, so that together they write whole
+// 32-byte sectors of a tile.
 struct RowInBlock {
     const unsigned threads;
 
@@ -45,6 +46,7 @@ struct RowInBlock {
     }
 };
 
+// A row in global memory, with the interface that loss.cuh describes.
 template <class T>
 struct StoredRow : RowInBlock {
     const DeviceMatrix &delta;

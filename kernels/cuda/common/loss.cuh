@@ -33,7 +33,7 @@ __device__ inline Target find_target(const Objective &objective, const DeviceRow
                        source >= 0);
 }
 
-// What a row gets from being spread over neighbouring lanes of one warp.
+// The base of any row that is spread over LANES neighbouring lanes of one warp.
 template <int LANES>
 struct RowInWarp {
     static __device__ int lane() { return threadIdx.x % LANES; }
@@ -86,7 +86,7 @@ __device__ inline LossPart row_cross_entropy(const Row &row, const Objective &ob
 }
 
 // Calls work(take), where take(part, row, target) adds this lane's share of a row's loss to `part`.
-// With the branch out here, the work on several rows can overlap.
+// The branch on the loss is taken once, out here, so the compiler can interleave several rows.
 template <class Work>
 __device__ __forceinline__ void with_loss(const Objective &objective, int batch_rows, Work work) {
     const float scale = loss_scale(objective.loss, batch_rows, objective.outputs);

@@ -30,7 +30,8 @@ cudaError_t launch_squares(Queue queue, double *parts, const void *values, size_
                   part_count, values, count);
 }
 
-// Many terms mean a short array, so its warps share out the terms instead of the elements.
+// A sum of many arrays has short ones, so a block's warps then divide the arrays among them instead
+// of the elements.
 static __host__ __device__ int sum_ways(int terms) { return terms > 8 ? BLOCK / WARP : 1; }
 
 int sum_parts(size_t count, int terms) {

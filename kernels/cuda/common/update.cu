@@ -39,7 +39,8 @@ static __device__ void update_params(const Update &u, Coefs coefs, int block, in
     }
 }
 
-// Block 0 reports the step, the next `gatherers` fetch the next batch, and the rest update.
+// Block 0 writes the step's result, the next `gatherers` blocks gather the next batch, and the rest
+// update the parameters.
 static __global__ void __launch_bounds__(BLOCK, 6)
     update_kernel(Update u, DeviceMatrix next_x, Batch next, int gatherers) {
     const int index = step_index(u.step), block = blockIdx.x;

@@ -1,4 +1,5 @@
-// Element-wise work on accumulators, done where the tensor cores left them.
+// The element-wise work of the fused kernels: bias, activation, dropout and loss. It is done on
+// accumulator fragments, in the registers where the tensor cores left them.
 #pragma once
 
 #include "kernels/cuda/common/fast_gelu.cuh"
@@ -6,7 +7,7 @@
 #include "kernels/cuda/sm90/bf16x2.cuh"
 #include "kernels/cuda/sm90/wgmma.cuh"
 
-constexpr int GROUPS = TILE / 16; // of 16 columns, in a tile
+constexpr int GROUPS = TILE / 16; // how many groups of 16 columns a tile has
 
 __device__ inline Bf16Fragment pack_fragment(const float *sum) {
     return {{pack_bf16(sum[0], sum[1]), pack_bf16(sum[2], sum[3]), pack_bf16(sum[4], sum[5]),
@@ -37,7 +38,7 @@ __device__ inline void start_at_bias(float (&sum)[COUNT], const float *bias, int
     }
 }
 
-// Takes the first `width` of `values` from one of this thread's two rows.
+// Subtracts the first `width` of `values` from one of this thread's two rows.
 template <int COUNT>
 __device__ inline void subtract_row(float (&sum)[COUNT], int half, const float *values, int width) {
     const float2 *pairs = reinterpret_cast<const float2 *>(values + fragment_column());
@@ -48,14 +49,15 @@ __device__ inline void subtract_row(float (&sum)[COUNT], int half, const float *
     }
 }
 
-// Keeps the compiler from working out all that follows from `value` ahead of a loop: those dozens
-// of constants would take the registers that the loop needs.
+// Hides where `value` came from. Otherwise the compiler hoists all that follows from it out of a
+// loop, and those dozens of constants take the registers that the loop needs.
 __device__ inline int opaque(int value) {
     asm volatile("" : "+r"(value));
     return value;
 }
 
-// Calls work(kind) with the choices that must not be branches among the arithmetic as constants.
+// Calls work(kind), where `kind` has the activation and dropout as compile-time constants. That
+// keeps branches out of the arithmetic.
 template <bool IS_RELU, bool HAS_DROPOUT>
 struct UnitKind {};
 template <class Work>
@@ -75,7 +77,8 @@ __device__ __forceinline__ Activated hidden_unit(UnitKind<IS_RELU, HAS_DROPOUT>,
     return {whole.value * factor, whole.slope * factor};
 }
 
-// Activation and dropout for one layer and tile. `position` is its first row's in the batch.
+// Activation and dropout for one layer and one tile of rows. `position` is where the tile's first
+// row is in the batch.
 template <bool IS_RELU, bool HAS_DROPOUT>
 struct Activator {
     GeluCurve curve;
@@ -104,7 +107,7 @@ struct Activator {
     }
 };
 
-// One of this thread's two rows, as the losses take it. Four lanes share a row.
+// One of this thread's two rows, with the interface of common/loss.cuh. Four lanes share a row.
 template <int COUNT, int HALF>
 struct FragmentRow : RowInWarp<4> {
     float *sum;
@@ -140,7 +143,8 @@ __device__ inline LossPart warp_total(LossPart part) {
 
 constexpr int CHUNK_BYTES = TILE * 16;
 
-// Each store instruction of a warp writes one whole 8 x 8 block, so no staging is needed.
+// Stores a fragment to a matrix in FORMAT_BF16_TILES. Each store instruction of a warp writes one
+// whole 8 x 8 block, so the values need not pass through shared memory.
 __device__ inline void store_fragment(char *tiles, int column, const Bf16Fragment &pairs) {
     char *to = tiles + column / 8 * CHUNK_BYTES + fragment_row() * 16 + fragment_column() * 2;
 #pragma unroll

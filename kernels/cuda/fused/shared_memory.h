@@ -1,10 +1,10 @@
-/* For laying things out in shared memory. */
+/* Helps the host lay out a block's shared memory. */
 #ifndef MLPC_KERNELS_CUDA_FUSED_SHARED_MEMORY_H
 #define MLPC_KERNELS_CUDA_FUSED_SHARED_MEMORY_H
 
 #include "kernels/cuda/common/launch.h"
 
-/* Moves `end` on by `size`, and returns where it was. */
+/* Reserves `size` at `end`, and returns where that starts. */
 static inline int take(int *end, int size) {
     *end += size;
     return *end - size;

@@ -3,8 +3,8 @@
 
 #include "kernels/cuda/sm80/cp_async.cuh"
 
-// Starts copying a row's label or values, which SHARE neighbouring threads do together. `source`
-// comes from source_row.
+// Starts copying a row's label or values. SHARE neighbouring threads call this for the same row,
+// and divide the work. `source` comes from source_row.
 template <int SHARE>
 __device__ inline void copy_target(uint32_t to, const Objective &objective, const DeviceRows &data,
                                    int source) {

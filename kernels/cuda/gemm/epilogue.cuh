@@ -1,16 +1,17 @@
-// What a warpgroup does with its finished part of a product: one struct for each job. The
-// constructor runs before the product, and starts the loads that `finish` will need.
+// The epilogues, one for each GemmOp: what a consumer does with its finished accumulator. The
+// constructor runs before the main loop. It sets the accumulator's first value, and starts the
+// loads that `finish` will need.
 #pragma once
 
 #include "kernels/cuda/fused/fragment.cuh"
 #include "kernels/cuda/gemm/gemm.h"
 #include "kernels/cuda/sm90/tma.cuh"
 
-// A warpgroup's part: one row of tiles from (down, across) on.
+// One consumer's part of the result: a row of tiles, from tile (down, across) on.
 struct WarpgroupTile {
     const GemmProblem &problem;
     int down, across, split;
-    int warp_index; // among all the warps of all tasks
+    int warp_index; // among the warps of all work tiles
 
     __device__ int rows() const { return problem.rows - down * TILE; }
     __device__ int columns() const { return problem.columns - across * TILE; }
@@ -24,8 +25,9 @@ struct WarpgroupTile {
     }
 };
 
-// Only the same thread of the backward pass reads a slope, so it is kept in register order. It
-// lies within the bytes where its warp will write the delta, which therefore replaces it.
+// A slope is read only by the same thread of the backward GEMM, so it is stored as a whole
+// fragment. It lies within the bytes where its warp will write the delta, so the two share a
+// buffer.
 __device__ inline Bf16Fragment *slope_at(char *tiles, int column) {
     const int warp = threadIdx.x % WARPGROUP / WARP, lane = threadIdx.x % WARP;
     return reinterpret_cast<Bf16Fragment *>(tiles + (column / 8 + lane / 16) * CHUNK_BYTES) +
@@ -84,7 +86,8 @@ struct Epilogue<GEMM_OUTPUTS, COUNT> {
 
 template <int COUNT>
 struct Epilogue<GEMM_BACKWARD, COUNT> {
-    static constexpr bool ROOM_AHEAD = COUNT != 64; // registers for slopes beside the product
+    // Whether there are registers to hold the first slopes during the main loop.
+    static constexpr bool ROOM_AHEAD = COUNT != 64;
     Bf16Fragment slope[GROUPS];
 
     __device__ void load_slopes(char *tiles, int first_column, int columns) {
@@ -123,8 +126,8 @@ struct Epilogue<GEMM_BACKWARD, COUNT> {
     }
 };
 
-// For squared error the sums start at the bias less the target, so that all targets load at once,
-// into no further registers.
+// For squared error the accumulator starts at the bias less the target. All targets then load at
+// once, and take no further registers.
 template <int COUNT>
 struct Epilogue<GEMM_LOSS, COUNT> {
     SubtractedTarget target[2];
@@ -161,7 +164,7 @@ struct Epilogue<GEMM_LOSS, COUNT> {
 
 template <int COUNT>
 struct Epilogue<GEMM_GRADIENT, COUNT> {
-    float bias[4]; // the product with a column of ones
+    float bias[4]; // a' times a column of ones
 
     __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &, const WarpgroupTile &,
                         const Step &) {

@@ -1,9 +1,9 @@
-// A pipelined matrix product. One thread keeps the copy engine filling a ring of stages, while one
-// or two warpgroups multiply what has arrived and then run the job's epilogue.
+// The GEMM kernel and its consumers' main loop. gemm.h draws it.
 #include "kernels/cuda/gemm/producer.cuh"
 #include "kernels/cuda/gemm/split_k.cuh"
 #include "kernels/cuda/runtime/device.h"
 
+// Tells the producer, or both producers of a cluster, that this warp has read the stage.
 template <class Config>
 static __device__ void release_stage(const PipelineState<Config> &pipe) {
     const Mbarrier empty = pipe.empty();
@@ -34,6 +34,7 @@ static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, in
             pipe.full().wait(pipe.phase, {p.stalled, p.layer + 1});
             if (work.gathers()) fence_async_proxy();
             start(a, b);
+            // This stage's wgmma stays in flight, so it is the previous stage that is released.
             mma_wait<1>();
             if (k++ > work.first_k) release_stage(previous);
             previous = pipe;
@@ -94,7 +95,8 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
         else if (warp_uniform(threadIdx.x % WARPGROUP / WARP) == 0 && elect_one())
             produce<Config, OP>(p, weights, pipe);
         if (Config::MULTICAST)
-            cluster_sync(); // the other block may still signal this one's barriers
+            // A block must not end while the other may still arrive on its mbarriers.
+            cluster_sync();
     } else {
         if constexpr (Config::MULTICAST) set_registers<168, 232>();
         consume<Config, OP>(p, pipe, group);

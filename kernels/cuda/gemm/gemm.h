@@ -1,4 +1,18 @@
-/* The layers path's main kernel: a matrix product that ends in its layer's element-wise work. */
+/* The layers path's main kernel: a warp-specialized, persistent GEMM whose epilogue does the
+ * layer's element-wise work.
+ *
+ *   global memory             shared memory               registers          global memory
+ *                           +---------------+
+ *   a: input or delta --+   | stage 0: a, b |  wgmma                epilogue
+ *                       +-> | stage 1: a, b | ------> accumulator ---------> values, slopes,
+ *   b: weights ---------+   | ...           |                                deltas or gradient
+ *                           +---------------+
+ *     PRODUCER: one thread,    full mbarrier -->    CONSUMERS: one or two warpgroups,
+ *     through TMA              <-- empty mbarrier   each with 64 rows of the result
+ *
+ * A block loops over work tiles, which are pieces of the result. For each it goes along K, which is
+ * called the depth here, 64 values to a pipeline stage. Under split-K, several blocks each take a
+ * range of the depth. Below, ' transposes. */
 #ifndef MLPC_KERNELS_CUDA_GEMM_GEMM_H
 #define MLPC_KERNELS_CUDA_GEMM_GEMM_H
 
@@ -7,17 +21,20 @@
 #include "kernels/cuda/common/launch.h"
 
 typedef enum {
-    GEMM_FORWARD, /* out, delta = the value and slope of activate(a weights' + bias) */
-    GEMM_LOSS, /* delta = that of (a weights' + bias); cross-entropy needs whole rows in a block */
+    GEMM_FORWARD,  /* out = activate(a weights' + bias), and delta = its slope */
+    GEMM_LOSS,     /* delta = the loss's gradient by (a weights' + bias) */
     GEMM_OUTPUTS,  /* floats = a weights' */
     GEMM_BACKWARD, /* out = (a weights) x slope, where `out` held the slope */
     GEMM_GRADIENT, /* floats = a' b, and the bias gets a's column sums */
 } GemmOp;
 
-/* These need whole sums, so the kernel joins their splits, which only small blocks may have. */
+/* These epilogues need whole sums, so under split-K the kernel adds the splits itself
+ * (split_k.cuh). Only small blocks can do that. The other two leave their splits to a later
+ * kernel. */
 #define GEMM_REDUCES_SPLITS(op) ((op) != GEMM_OUTPUTS && (op) != GEMM_GRADIENT)
 
-/* A block's share of the result, in tiles. Large blocks work in pairs, one above the other. */
+/* A block's share of a work tile: 64 x 64, 128 x 128 or 128 x 256. The macros give it in tiles.
+ * Large blocks work in clusters of two, one above the other, and share `b` by TMA multicast. */
 typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE } BlockShape;
 #define BLOCK_DOWN(shape) ((shape) == BLOCK_SMALL ? 1 : 2)
 #define BLOCK_ACROSS(shape) (1 << (shape))
@@ -33,11 +50,12 @@ typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE } BlockShape;
 typedef struct {
     const void *a, *b; /* FORMAT_BF16_TILES; `b` only for GEMM_GRADIENT */
     int rows, columns, depth;
-    int first_work_tile, work_tiles_across; /* a task is one cluster's share */
+    int first_work_tile, work_tiles_across; /* a work tile is one cluster's share */
     size_t floats_at, bias_at;
-    bool gathers;     /* the layer's input comes from the data itself; not with large blocks */
-    bool independent; /* `a` is older than the previous kernel; never so in a launch's first product
-                       */
+    bool gathers; /* the producer gathers the input from the data; not with large blocks */
+    /* Set if the previous kernel does not write `a`, so that this problem need not wait for it.
+     * Never set in a launch's first problem. */
+    bool independent;
 } GemmProblem;
 
 enum { MAX_GEMM_PROBLEMS = 8 };
@@ -46,9 +64,9 @@ typedef struct {
     GemmOp op;
     BlockShape shape;
     int layer;
-    int count; /* more than 1 only for GEMM_GRADIENT */
+    int count; /* more than 1, a grouped GEMM, only for GEMM_GRADIENT */
     GemmProblem problem[MAX_GEMM_PROBLEMS];
-    int work_tiles, splits; /* each task is done once for each split of the depth */
+    int work_tiles, splits; /* each work tile is done once for each split of the depth */
 
     void *out;
     void *delta; /* NULL when validating */
@@ -57,8 +75,8 @@ typedef struct {
     size_t split_stride; /* between the floats of two splits */
     double *squares;     /* [gradient_square_parts], or NULL */
     LossPart *losses;    /* [gemm_loss_parts] */
-    float *split_sums;   /* [tasks, splits, TILE x TILE] of splits that join */
-    unsigned *arrivals;  /* [tasks, 4] of the same; zeros before and after */
+    float *split_sums;   /* [work_tiles, splits, TILE x TILE], for reduce_split_k */
+    unsigned *arrivals;  /* [work_tiles, 4], its counters; zero between launches */
 
     Batch batch;
     UnitOptions units;
@@ -89,7 +107,7 @@ FORMULA size_t gemm_loss_parts(const GemmArgs *p) {
     return (size_t)(p->problem[0].rows / TILE) * (size_t)p->problem[0].work_tiles_across * 4;
 }
 
-/* Describes a layer's bf16 weights to the copy engine. */
+/* Makes the tensor map through which TMA loads a layer's bf16 weights. */
 C_API cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer);
 C_API cudaError_t launch_gemm(Queue, const GemmArgs *, const CUtensorMap *weights);
 

@@ -1,4 +1,4 @@
-// What a product's copier and multipliers share: the ring of stages, and a block's tasks.
+// What the GEMM's producer and consumers share: the pipeline's stages, and a block's work tiles.
 #pragma once
 
 #include "kernels/cuda/gemm/gemm.h"
@@ -13,18 +13,20 @@ struct GemmConfig {
     static constexpr int CLUSTER = BLOCK_CLUSTER(SHAPE);
     static constexpr bool SMALL = SHAPE == BLOCK_SMALL, MULTICAST = CLUSTER > 1;
     static constexpr int BLOCKS_PER_SM = BLOCKS_IN_SM(SHAPE);
-    // Registers move between whole warpgroups, and large blocks need those of the copier.
+    // Large blocks' consumers need the producer's registers, and setmaxnreg moves registers only
+    // between whole warpgroups.
     static constexpr int PRODUCER_WARPS = MULTICAST ? 4 : GATHERS ? 2 : 1;
     static constexpr int THREADS = DOWN * WARPGROUP + PRODUCER_WARPS * WARP;
     static constexpr int STAGE_BYTES = (DOWN + ACROSS) * TILE_BYTES;
     static constexpr int STAGES = BLOCK_STAGES(SHAPE);
-    // The ones take 128 bytes, but compute-sanitizer reckons twice that.
+    // After the stages comes a block of ones, for the bias gradient. It takes 128 bytes, but
+    // compute-sanitizer sees wgmma read twice that.
     static constexpr int ONES_AT = STAGES * STAGE_BYTES, BARRIERS_AT = ONES_AT + 256;
     static constexpr int BYTES = BARRIERS_AT + 2 * STAGES * 8;
     static_assert((BYTES + 1024) * BLOCKS_PER_SM <= 228 * 1024);
 };
 
-// A place in the ring of stages.
+// A position in the pipeline's ring of stages. `phase` counts the times around it.
 template <class Config>
 struct PipelineState {
     uint32_t base;
@@ -41,7 +43,7 @@ struct PipelineState {
     }
 };
 
-// One block's share of one split, in tiles.
+// One block's share of one split of a work tile. `down`, `across` and the range of k count tiles.
 template <class Config, GemmOp OP>
 struct WorkTile {
     static constexpr bool REDUCES_SPLITS = GEMM_REDUCES_SPLITS(OP) && Config::SMALL;
@@ -59,7 +61,8 @@ struct WorkTile {
         : problem(find(p, OP == GEMM_GRADIENT ? index % p.work_tiles : index)) {
         split = SPLITS ? index / p.work_tiles : 0;
         index -= split * p.work_tiles;
-        // Kernels take turns going down and up the rows, so each starts on what is still in L2.
+        // Successive kernels go through the rows in opposite directions, so that each starts on
+        // what the last one left in L2.
         const bool upwards = OP != GEMM_GRADIENT && (p.layer + (OP == GEMM_BACKWARD)) % 2 == 0;
         const int work = upwards ? p.work_tiles - 1 - index : index;
         const int own = work - problem.first_work_tile;

@@ -1,16 +1,17 @@
-// Filling a product's ring with its operands.
+// The GEMM's producer, which fills the pipeline's stages with operands.
 #pragma once
 
 #include "kernels/cuda/gemm/pipeline.cuh"
 #include "kernels/cuda/gemm/tile_gather.cuh"
 #include "kernels/cuda/sm90/tma.cuh"
 
-// A task's copies. One thread makes them all and would set the pace, so little is left to work out
-// for each stage.
+// The TMA loads of one work tile. One thread issues them all and could become the bottleneck, so
+// the constructor leaves little to compute for each stage.
 template <class Config, GemmOp OP>
 struct TileLoader {
     static constexpr int B_SHARE =
-        Config::ACROSS / Config::CLUSTER; // each of a pair fetches half for both
+        // In a cluster of two, each block loads half of `b` and multicasts it to both.
+        Config::ACROSS / Config::CLUSTER;
     const int own_b = blockIdx.x % Config::CLUSTER * B_SHARE;
     const char *a, *b;
     size_t a_row, b_row; // bytes in a row of tiles
@@ -41,7 +42,7 @@ struct TileLoader {
         if (work.gathers() && OP != GEMM_GRADIENT) a_bytes = 0;
     }
 
-    // What stage k loads of `bytes` in whole tiles of `a`: the last may have fewer terms.
+    // How much of `bytes`, which are whole tiles of `a`, stage k loads. The last may be shallower.
     __device__ int stage_bytes(int bytes, int k) const {
         return OP == GEMM_GRADIENT ? bytes : unsigned(bytes) / TILE * min(TILE, depth - k * TILE);
     }
@@ -58,7 +59,7 @@ struct TileLoader {
         }
     }
 
-    // Opens the stage too.
+    // Also tells the stage's mbarrier how many bytes of both operands to expect.
     __device__ void load_b(int k, const PipelineState<Config> &pipe,
                            const CUtensorMap &weights) const {
         const Mbarrier full = pipe.full();
@@ -102,7 +103,7 @@ struct GemmProducer {
 template <class Config, GemmOp OP>
 __device__ void produce(const GemmArgs &p, const CUtensorMap &weights, PipelineState<Config> pipe) {
     const GemmProducer<Config, OP> producer(p);
-    // Past the first layer, the previous kernel did not write the weights: they load while it ends.
+    // Only the first layer follows the update. The others can load weights before pdl_wait.
     bool starts_early = OP != GEMM_GRADIENT && p.layer > 0;
     if (OP != GEMM_GRADIENT) tma_prefetch_map(weights);
     for (int index = blockIdx.x / Config::CLUSTER; index < p.work_tiles * p.splits;
@@ -128,7 +129,9 @@ __device__ void produce(const GemmArgs &p, const CUtensorMap &weights, PipelineS
     }
 }
 
-// The same by whole warps, which gather the first layer's inputs. They take turns at the stages.
+// The producer when the first layer's inputs come straight from the data. TMA cannot gather rows,
+// so whole warps copy them with cp.async, taking the stages in turn. The other operand still comes
+// through TMA.
 template <class Config, GemmOp OP>
 __device__ void produce_by_gather(const GemmArgs &p, const CUtensorMap &weights,
                                   PipelineState<Config> pipe) {

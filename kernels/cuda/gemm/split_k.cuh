@@ -1,10 +1,11 @@
-// Adding up the splits of a deep product within its own kernel, so that an epilogue can follow.
+// The reduction of a split-K GEMM within its own kernel, so that an epilogue can follow.
 #pragma once
 
 #include "kernels/cuda/gemm/epilogue.cuh"
 
-// Each warp leaves its sums in memory. The last split's to arrive adds them all, in the order of
-// the splits and not of arrival, and it alone gets true.
+// Each warp stores its partial sums in global memory and counts itself in. Of the warps that have
+// the same part of the result, the last to arrive adds them all and is the only one to get true. It
+// adds in the order of the splits and not of arrival, so the bits never depend on timing.
 template <int COUNT>
 __device__ inline bool reduce_split_k(float (&sum)[COUNT], const GemmArgs &p,
                                       const WarpgroupTile &part) {

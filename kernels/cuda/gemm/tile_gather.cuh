@@ -12,9 +12,9 @@ struct TileGather {
             sources[i] = source_row(batch, step, first_row + i * WARP + threadIdx.x % WARP);
     }
 
-    // Starts on TILES tiles from column `first` on, with zeros past the batch and past `width`.
-    // Eight neighbouring lanes must read one row, or the copies are several times slower. They
-    // therefore write it swizzled, as the copy engine does the weights, to reach all the banks.
+    // Starts copying TILES tiles from column `first` on, with zeros past the batch and past
+    // `width`. Eight neighbouring lanes must read one row, or the copies are several times slower.
+    // To avoid bank conflicts they then write it with TMA's 128-byte swizzle.
     template <int TILES>
     __device__ void copy(uint32_t to, const DeviceRows &data, int width, int first) const {
         const int chunk = threadIdx.x % 8;

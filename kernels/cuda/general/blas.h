@@ -1,5 +1,5 @@
-/* DeviceMatrix products through cuBLASLt. The library is loaded on first use: mapping it takes
- * longer than a small net trains, and only the general path needs it. */
+/* GEMMs through cuBLASLt. The library is loaded on first use: mapping it takes longer than a small
+ * net trains, and only the general path and prediction need it. */
 #ifndef MLPC_KERNELS_CUDA_GENERAL_BLAS_H
 #define MLPC_KERNELS_CUDA_GENERAL_BLAS_H
 

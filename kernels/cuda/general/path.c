@@ -1,11 +1,20 @@
-/* The general path: cuBLASLt does the products and our kernels the rest. It takes any shape, any
- * precision and any card from sm_80 on. */
+/* The general path: cuBLASLt does the GEMMs and our kernels the rest. It takes any shape, any
+ * precision and any card from sm_80 on. Each arrow is a kernel, and each name is in global memory.
+ *
+ *   data     --gather-->  input[0]
+ *   input[l] --GEMM-->    z  --activate-->  input[l + 1], slope[l]       for each layer, upwards
+ *   outputs  --loss-->    delta
+ *   delta    --backward-> delta x slope[l], bias gradient                for each layer, downwards
+ *   delta    --GEMM-->    weight gradient (with input[l])
+ *   delta    --GEMM-->    delta of the layer below (with the weights)
+ *   gradient --squares--> norm  --update-->  weights, moments
+ */
 #include "kernels/cuda/general/blas.h"
 #include "kernels/cuda/runtime/memory.h"
 
 typedef struct {
     void *input; /* [rows, in_pad] */
-    void *slope; /* [rows, out_pad]: the product, then its slope; fp32 outputs in the last layer */
+    void *slope; /* [rows, out_pad]: z, then its slope; the last layer's holds fp32 outputs */
     BlasGemm forward, backward, gradient;
 } GeneralLayer;
 

@@ -1,6 +1,14 @@
-/* The layers path, for middle-sized and wide nets: a short chain of our own matrix products, each
- * finishing its layer's element-wise work in registers and starting while the last one ends. Where
- * it pays, one kernel of strips stands in for the top of the chain. */
+/* The layers path, for middle-sized and wide nets. A step is a short chain of our own GEMMs, each
+ * of which does its layer's element-wise work in its epilogue and, through PDL, starts while the
+ * last one ends. Where it pays, the strips kernel replaces the top of the chain. Each arrow is a
+ * kernel, and each name is in global memory.
+ *
+ *   input[0] --GEMM--> input[1] --GEMM--> input[2] --+
+ *                                                    | strips, or the loss GEMM
+ *            delta[0] <--GEMM-- delta[1] <--GEMM-- delta[2]
+ *
+ *   all inputs and deltas --grouped GEMM--> gradient --update--> weights, and the next input[0]
+ */
 #include "kernels/cuda/layers/plan.h"
 #include "kernels/cuda/runtime/memory.h"
 
@@ -11,9 +19,9 @@ typedef struct {
     void *input[MAX_LAYERS]; /* in tiles, like the deltas */
     void *delta[MAX_LAYERS]; /* below the strips, holds the slope until the backward pass */
     char weights[MAX_LAYERS][sizeof(CUtensorMap)]; /* as bytes: calloc does not align a map */
-    float *outputs;                                /* GEMM_OUTPUTS', [splits, rows, units] */
-    float *partials;                               /* [splits, net.size] of a split gradient */
-    float *split_sums;                             /* for the products whose splits join */
+    float *outputs;                                /* [splits, rows, units] from GEMM_OUTPUTS */
+    float *partials;                               /* [splits, net.size] of a split-K gradient */
+    float *split_sums;                             /* for reduce_split_k, like `arrivals` */
     unsigned *arrivals;
     LossParts losses;
     SquareParts squares;
@@ -32,7 +40,7 @@ static void queue_gemm(Cuda *cuda, GemmArgs *p, Pass pass) {
     cuda_check(cuda, launch_gemm(cuda->queue, p, &weights));
 }
 
-/* It has no data if the products gather. */
+/* Its `data` is NULL if the GEMMs gather their rows themselves. */
 static DeviceMatrix first_input(const LayersPath *own) {
     return (DeviceMatrix){own->input[0], own->plan.rows, own->plan.net->layer[0].in_pad,
                           FORMAT_BF16_TILES};
@@ -80,7 +88,7 @@ static void through_strips(Cuda *cuda, Pass pass) {
     cuda_check(cuda, launch_strips(cuda->queue, &strips));
 }
 
-/* The last layer's ends in the loss. */
+/* The last layer's forward pass includes the loss. */
 static void forward(Backend *backend, Pass pass, int l) {
     Cuda *cuda = cuda_of(backend);
     const LayersPath *own = cuda->own;
@@ -145,7 +153,8 @@ static void all_gradients(Cuda *cuda, Pass pass) {
                                     own->partials, net->size, own->plan.gradient_splits));
 }
 
-/* One launch for all layers fills the card better, so the gradients wait unless asked for. */
+/* One launch for all layers fills the card better. So the weight gradients wait for the last delta,
+ * unless the plan asks for them layer by layer. */
 static void backward(Backend *backend, Pass pass, int l) {
     Cuda *cuda = cuda_of(backend);
     if (backend->layer_by_layer) {
@@ -200,7 +209,8 @@ static void allocate(Cuda *cuda) {
     const Net *net = own->plan.net;
     const int last = net->layers - 1, splits = own->plan.gradient_splits;
     const bool strips_read_inputs = own->plan.strips.layers && !own->plan.strips.splits;
-    /* Nothing writes the columns that fill up a tile, and only the strips read any: the inputs'. */
+    /* Nothing writes the columns that fill up a matrix's last tile. Only the strips read any, and
+     * only the first input's, when they do the first GEMM themselves. Those must be zeros. */
     for (int l = 0; l <= last; l++) {
         if (l > 0 || !own->plan.gathers)
             own->input[l] = (l == 0 && strips_read_inputs ? cuda_zeros : cuda_scratch)(

@@ -1,9 +1,7 @@
 #include "kernels/cuda/layers/plan.h"
 
 enum { SMS = 132, KERNEL_CYCLES = 2900, SPLIT_K_CYCLES = 12000, CYCLES_PER_SPLIT = 200 };
-enum {
-    MOST_WORK_TILES = 1 << 28
-}; /* their results would take terabytes, so such a plan never runs */
+enum { MOST_WORK_TILES = 1 << 28 }; /* a cap against overflow; such a plan would need terabytes */
 
 static void add_problem(GemmArgs *p, GemmProblem problem) {
     const int down = BLOCK_DOWN(p->shape) * BLOCK_CLUSTER(p->shape) * TILE;
@@ -14,8 +12,8 @@ static void add_problem(GemmArgs *p, GemmProblem problem) {
     p->problem[p->count++] = problem;
 }
 
-/* Small blocks wait for L2, large ones for the tensor cores. One with a short ring, or that
- * gathers, waits for memory unless another shares its SM. */
+/* Small blocks are bound by L2, and large ones by the tensor cores. A block with few pipeline
+ * stages, or one that gathers, also waits for memory unless another block shares its SM. */
 static int64_t gemm_cycles(const GemmArgs *p) {
     static const int64_t per_stage[] = {360, 720, 1080};
     static const int64_t per_work_tile[] = {700, 2000, 8000};
@@ -36,14 +34,15 @@ static int64_t result_tiles(const GemmArgs *p) {
     return (int64_t)p->problem[0].rows / TILE * ceil_div(p->problem[0].columns, TILE);
 }
 
-/* A whole kernel, with its results' way through memory. */
+/* The cost of a whole kernel: its launch, its GEMM, and writing and reading back its result. */
 static int64_t kernel_cycles(const GemmArgs *p) {
     enum { PER_TILE = 800 };
     if (!p->count) return 0;
     return KERNEL_CYCLES + gemm_cycles(p) + result_tiles(p) * p->splits * PER_TILE / SMS;
 }
 
-/* Picks the block shape, and any splits that join. Has no `count` if no shape fits. */
+/* Picks the block shape, and the split-K that the kernel reduces itself. Cross-entropy needs whole
+ * rows in a block, and if no shape holds one the result has a `count` of 0. */
 static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem problem) {
     const bool whole_rows = launch.op == GEMM_LOSS && plan->loss == LOSS_CROSS_ENTROPY;
     GemmArgs best = {0};
@@ -61,7 +60,8 @@ static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem
     return best;
 }
 
-/* The last layer's product and the loss, which takes a kernel of its own after GEMM_OUTPUTS. */
+/* The cost of the last layer's GEMM and the loss, which after GEMM_OUTPUTS is a kernel of its
+ * own. */
 static int64_t top_cycles(const GemmArgs *p) {
     enum { PER_TILE = 2000 };
     return kernel_cycles(p) +
@@ -99,7 +99,8 @@ GemmArgs backward_gemm(const LayersPlan *plan, int l) {
     return single_gemm(plan, (GemmArgs){.op = GEMM_BACKWARD, .layer = l, .splits = 1}, problem);
 }
 
-/* The kernel before these writes only the first layer's delta, unless it is the strips'. */
+/* Only a launch's first problem needs the previous kernel, which writes just the first layer's
+ * delta. The exception is strips that reach the first layer, since they write every delta. */
 GemmArgs gradient_gemms(const LayersPlan *plan, int first, int most) {
     GemmArgs p = {.op = GEMM_GRADIENT,
                   .shape = plan->gradient_shape,
@@ -133,7 +134,7 @@ static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
            loads * PER_LOAD / SMS;
 }
 
-/* Forward and back, without the gradients. */
+/* The cost of the forward and backward passes, without the weight gradients. */
 static int64_t chain_cycles(const LayersPlan *plan) {
     const int last = plan->net->layers - 1;
     const GemmArgs top = forward_gemm(plan, last);
@@ -165,7 +166,8 @@ static void choose_strips(LayersPlan *best, const Plan *run) {
     }
 }
 
-/* Splitting the batch fills the card when the gradient has few tiles, for one more kernel. */
+/* The gradient's K is the batch. Split-K fills the card when the gradient has few tiles, at the
+ * cost of one more kernel. */
 static void choose_gradient(LayersPlan *best) {
     enum { MAX_SPLITS = 264, SUM_KERNEL_CYCLES = 4500, FLOATS_PER_CYCLE = 600 };
     const Net *net = best->net;
@@ -200,8 +202,8 @@ static LayersPlan best_plan(const Plan *run, bool gathers) {
     return plan;
 }
 
-/* A copy of the inputs that is written once and read twice can be most of a step. Gathering them
- * in each product pays when they are many, and few blocks need each of them. */
+/* A copy of the batch, written once and read twice, can be most of a step. Gathering the rows in
+ * each GEMM instead pays when the inputs are many, and few blocks need each of them. */
 static bool worth_gathering(const LayersPlan *copying) {
     enum { MANY_ROWS = 4096, MANY_VALUES = 1 << 22, WIDE = 4 * TILE };
     const Layer *first = &copying->net->layer[0];

@@ -1,5 +1,6 @@
-/* Which kernels make a step of the layers path, and how each cuts up its work. The choices rest on
- * a model of an H100 and not on the card in hand, so the order of sums follows from the shape. */
+/* The planner: which kernels make a step of the layers path, and how each cuts up its work. The
+ * choices rest on a cost model of an H100 and not on the card in hand, so the order of sums follows
+ * from the shape. */
 #ifndef MLPC_KERNELS_CUDA_LAYERS_PLAN_H
 #define MLPC_KERNELS_CUDA_LAYERS_PLAN_H
 
@@ -10,7 +11,7 @@ typedef struct {
     const Net *net;
     Loss loss;
     int rows;     /* of a pass, in whole tiles */
-    bool gathers; /* the first layer's products read the data itself, and there is no copy of it */
+    bool gathers; /* the first layer's GEMMs read the data itself, not a copy of the batch */
     StripPlan strips;
     BlockShape gradient_shape;
     int gradient_splits;

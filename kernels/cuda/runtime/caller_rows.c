@@ -1,5 +1,5 @@
-/* Steps on rows that the caller lends. One kernel converts the rows and writes the step's record,
- * and the path's own step follows it on the caller's stream. The host never waits in between. */
+/* One kernel converts the caller's rows and writes the Step, and the path's own kernels follow it
+ * on the caller's stream. The host never waits in between. */
 #include "kernels/cuda/runtime/caller_rows.h"
 
 #include "kernels/cuda/runtime/feed.h"

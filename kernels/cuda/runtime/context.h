@@ -1,4 +1,7 @@
-/* The CUDA back end's state, and what its files offer each other. */
+/* The CUDA back end's state, and the kernel arguments that follow from it. Calls run one way:
+ *
+ *   backend.c -> paths -> steps.c -> caller_rows.c -> feed.c -> graphs.c, memory.c -> context.c
+ */
 #ifndef MLPC_KERNELS_CUDA_RUNTIME_CONTEXT_H
 #define MLPC_KERNELS_CUDA_RUNTIME_CONTEXT_H
 
@@ -11,7 +14,7 @@ typedef struct Cuda Cuda;
 typedef struct {
     /* Why it cannot serve the plan, or unless `forced` why it would be slow; else NULL. */
     const char *(*declines)(const Cuda *, bool forced);
-    /* Fills in `own`, of `own_bytes` zeros, and the path's entries of Ops. */
+    /* Fills in Cuda.own, which starts as `own_bytes` zeros, and the path's entries of Ops. */
     Status (*open)(Cuda *);
     void (*close)(Cuda *); /* optional; device memory is freed anyway */
     size_t own_bytes;
@@ -27,18 +30,19 @@ typedef struct {
 } DeviceMemory;
 
 typedef struct {
+    /* The host's rows, and where the kernels find them. */
     Rows rows;
     DeviceRows data;
     int window;       /* steps that each half of `data` holds when streaming; 0 when resident */
     int first, count; /* the positions in each step's batch that a window holds */
     Levels levels;    /* for rows that travel as bytes */
-    uint8_t *bytes;   /* all such rows, if they fit and their values do not; or NULL */
+    uint8_t *bytes;   /* those rows, if they fit on the GPU only as bytes; else NULL */
 } Feed;
 
 /* Two pinned buffers, so that the host fills one while the other travels. */
 typedef struct {
     char *buffer[2];
-    void *packed; /* on the device, for what has yet to be widened */
+    void *packed; /* on the device: bytes or row indices, before they are widened */
     size_t bytes;
     int turn;
     cudaStream_t stream;
@@ -48,9 +52,9 @@ typedef struct {
 /* For steps on the caller's rows. */
 typedef struct {
     Loan given;
-    float *x;         /* where rows from the host land */
+    float *x;         /* the device's copy of rows that are in host memory */
     Outcome *outcome; /* on the device */
-    cudaEvent_t done; /* follows the last step, whichever stream that was on */
+    cudaEvent_t done; /* recorded after the last step, on that step's stream */
 } CallerSteps;
 
 typedef enum { RECORD_TRAIN, RECORD_VALIDATE, RECORD_WHOLE_STEP, RECORDINGS } Recording;
@@ -105,7 +109,7 @@ Objective cuda_objective(const Cuda *, Split);
 Update cuda_update(const Cuda *, SquareParts, LossParts);
 /* Queues that update. Unless `next_x.data` is NULL, it also gathers the next step's rows there. */
 void cuda_queue_update(Cuda *, SquareParts, LossParts, DeviceMatrix next_x);
-/* Sends the loss where the pass wants it. */
+/* Adds up the pass's loss: into its slot when training, else into the step's result. */
 void cuda_finish_pass(Cuda *, Pass, LossParts);
 
 #endif

@@ -6,7 +6,8 @@
 
 constexpr int WARPS = BLOCK / WARP, WIDENED_ROWS = 512;
 
-// A block takes WARP inputs of a band of rows. Each lane keeps to one input, and so to one bank.
+// A block takes WARP inputs of a band of rows. Each lane keeps to one input, so its look-ups stay
+// in one bank of shared memory.
 template <class T>
 static __global__ void widen_kernel(T *__restrict__ x, int rows, int width,
                                     const uint8_t *__restrict__ bytes,
@@ -78,7 +79,7 @@ static __global__ void import_kernel(const __grid_constant__ RowImport in) {
         int32_t &skipped = in.outcome->skipped_before;
         skipped = norm_is_finite(in.last_result->norm) ? 0 : skipped + 1;
     }
-    __threadfence(); // a chained kernel reads its step and its rows as soon as this one ends
+    __threadfence(); // under PDL, the next kernel reads the step and rows before its pdl_wait
 }
 
 cudaError_t launch_import(Queue queue, const RowImport *import) {

@@ -15,7 +15,8 @@ typedef struct {
 C_API cudaError_t launch_widen(Queue, DeviceMatrix x, const uint8_t *bytes, const int32_t *picks,
                                Levels);
 
-/* All that must happen before a step on lent rows, which runs as step 0. */
+/* What a step on the caller's rows needs first: the rows are padded and rounded, and the step is
+ * written as step 0, with the cursor on it. */
 typedef struct {
     const float *x;
     const void *y;

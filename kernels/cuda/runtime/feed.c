@@ -1,6 +1,7 @@
-/* Getting rows to the GPU: all at once when they fit, else a window of steps at a time. Rows that
- * are stored as bytes travel as bytes, and stay so if only that lets them fit. Kernels see the same
- * values in every case, so all give the same bits. */
+/* Rows that fit on the GPU are resident: they are uploaded once. Others are streamed, a window of
+ * steps at a time, into the two halves of a buffer. Rows that are stored as bytes travel as bytes,
+ * and stay so if only that lets them fit. Kernels see the same values in every case, so all give
+ * the same bits. */
 #include "kernels/cuda/runtime/feed.h"
 
 #include <omp.h>
@@ -12,16 +13,18 @@
 #include "kernels/cuda/runtime/memory.h"
 
 enum {
-    UPLOAD_BYTES = 4 << 20,  /* pinning takes time by the byte */
+    UPLOAD_BYTES = 4 << 20,  /* small, since pinning memory is slow */
     WINDOW_BYTES = 16 << 20, /* enough to hide the calls that each window costs */
     WINDOW_STEPS = 128,      /* the GPU idles while a call's first window is filled */
     FILL_ROWS = 64,          /* the most that a thread fills at once... */
     FILL_VALUES = 16384,     /* ...and few enough to be rounded while still in its cache */
-    LEAST_BYTE_ROWS = 4 * BYTE_LEVELS, /* fewer would save less than their levels take */
+    LEAST_BYTE_ROWS = 4 * BYTE_LEVELS, /* with fewer, the table of levels outweighs the saving */
     RESERVE_BYTES = 1 << 29 /* left free for graphs, libraries and the other split's window */
 };
 
-/* What travels for a row's inputs. Its targets follow as they are, except with RESIDENT_BYTES. */
+/* What is sent for a row's inputs: its values; its bytes, which are widened on arrival; its bytes,
+ * which stay resident; or its index among the resident bytes. The row's targets are sent too,
+ * except with RESIDENT_BYTES. */
 typedef enum { VALUES, BYTES, RESIDENT_BYTES, ROW_INDEX } Payload;
 
 /* Positions [first, first + count) of each of some steps' batches. */
@@ -64,7 +67,7 @@ WIDE static void round_to_bf16(uint32_t *pairs, const float *from, size_t count)
         pairs[i] = bf16_bits(from[2 * i]) | bf16_bits(from[2 * i + 1]) << 16;
 }
 
-/* Past a short batch's end any row will do. */
+/* Positions past a short batch's end get row 0, which the kernels ignore. */
 static void pick_rows(int32_t *picks, const Transfer *transfer, int from, int n) {
     const Step *step = &transfer->steps[from / transfer->count];
     for (int i = 0, at = from % transfer->count; i < n; i++, at++) {
@@ -113,7 +116,7 @@ static void copy_up(Cuda *cuda, void *to, const void *from, size_t bytes) {
                cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, cuda->staging.stream));
 }
 
-/* Queues `n` filled rows for row `to` of their buffer on the device. */
+/* Queues the copy of `n` staged rows to the device, where they start at row `to`. */
 static void queue_copies(Cuda *cuda, const Transfer *transfer, const char *x, const char *y, int n,
                          size_t to) {
     const Feed *feed = transfer->feed;
@@ -154,7 +157,8 @@ static Status upload(Cuda *cuda, const Transfer *transfer, int total, size_t to)
 Status cuda_stream_rows(Cuda *cuda, Split split, const Step *steps, int n, int half) {
     const Feed *feed = &cuda->feed[split];
     const Staging *staging = &cuda->staging;
-    /* The kernels queued so far read the other half, and those before them this one. */
+    /* The last window's kernels read the other half. This half is free once the kernels of the
+     * window before that have ended. */
     cuda_check(cuda, cudaEventRecord(staging->consumed[!half], cuda->queue.stream));
     cuda_check(cuda, cudaStreamWaitEvent(staging->stream, staging->consumed[half], 0));
     const Payload payload = feed->bytes ? ROW_INDEX : feed->levels.row_bytes ? BYTES : VALUES;
@@ -162,7 +166,8 @@ Status cuda_stream_rows(Cuda *cuda, Split split, const Step *steps, int n, int h
                   n * feed->count, (size_t)half * feed->window * feed->count);
 }
 
-/* At the highest priority, or the widening would wait for a gap between the steps' kernels. */
+/* The stream has the highest priority, or its widening kernels would wait for a gap between the
+ * steps' kernels. */
 static Status open_staging(Cuda *cuda) {
     Staging *staging = &cuda->staging;
     int highest = 0;
@@ -218,7 +223,7 @@ static Status send_levels(Cuda *cuda, Feed *feed) {
     return cuda->status;
 }
 
-/* A split may keep fewer bytes than this on the GPU. */
+/* Finds how many bytes a resident split must stay below. */
 static Status find_room(Cuda *cuda, size_t *room) {
     size_t left = 0, total = 0;
     TRY(cuda_check(cuda, cudaMemGetInfo(&left, &total)));

@@ -2,12 +2,13 @@
 
 #include <string.h>
 
-/* The gap between two graph launches is a small net's whole step, so graphs hold many steps, and
- * smaller ones finish the count. Recording takes time by the kernel, which bounds the largest. */
+/* The gap between two graph launches is as long as a small net's whole step. So a graph holds many
+ * steps, and smaller graphs run the remainder. Capturing takes time for each kernel, so a deep net
+ * does without the largest graphs. */
 static const int graph_sizes[GRAPH_SIZES] = {LARGEST_GRAPH, 4, 1};
 enum { MAX_RECORDED_LAYERS = 512 };
 
-/* On our own stream, since one that the caller lent may not allow it. */
+/* Captures on our own stream, since the caller's may not allow capture. */
 static cudaGraphExec_t record(Cuda *cuda, const GraphRecipe *recipe, int steps) {
     const Queue queue = cuda->queue;
     cudaStream_t stream = cuda->backend.stream;
@@ -18,7 +19,7 @@ static cudaGraphExec_t record(Cuda *cuda, const GraphRecipe *recipe, int steps) 
     for (cuda->step.ahead = 0; cuda->step.ahead < steps; cuda->step.ahead++)
         recipe->body(&cuda->backend, recipe->split, recipe->context);
     cuda->step.ahead = 0;
-    /* A lent step resets the cursor as it starts. */
+    /* A step on the caller's rows resets the cursor as it starts. */
     if (!cuda->caller.done) cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, steps));
     cuda->queue = queue;
 
@@ -34,8 +35,8 @@ void cuda_queue_graphs(Cuda *cuda, int n, const void *context) {
     const GraphRecipe *recipe = context;
     const Plan *plan = &cuda->backend.plan;
     const int passes = recipe->split == SPLIT_TRAIN ? ceil_div(plan->batch, plan->micro_batch) : 1;
-    /* NCCL needs all ranks to record and launch the same graphs, and `n` follows each one's own
-     * window of streamed rows. */
+    /* NCCL needs all ranks to capture and launch the same graphs. But `n` follows each rank's own
+     * window of streamed rows, so ranks use only the graph of one step. */
     const bool collective = recipe->split == SPLIT_TRAIN && cuda->backend.wait;
     for (int size = collective ? GRAPH_SIZES - 1 : 0; size < GRAPH_SIZES; size++) {
         const int steps = graph_sizes[size];

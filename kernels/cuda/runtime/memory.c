@@ -1,5 +1,4 @@
-/* Device memory. With MLPC_CHECK_MEMORY=1, scratch starts as NaN and guards surround each buffer.
- */
+/* With MLPC_CHECK_MEMORY=1, scratch starts as NaN and guard bytes surround each buffer. */
 #include "kernels/cuda/runtime/memory.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* Running many steps with no word from the host: their records go up in one copy, CUDA graphs
- * replay the kernels, and the results come back in one copy. */
+/* The host takes no part in a step: the Steps go up in one copy, the kernels find theirs through a
+ * cursor on the device, and the results come back in one copy. */
 #include "kernels/cuda/runtime/steps.h"
 
 #include <string.h>
@@ -35,7 +35,7 @@ Status cuda_run_queued(Cuda *cuda, Split split, const Step *steps, StepResult *r
                                      (size_t)n * sizeof *results, cudaMemcpyDeviceToHost, stream));
     const Backend *backend = &cuda->backend;
     if (backend->wait && !cuda->status) cuda->status = backend->wait(backend->waiter);
-    if (backend->wait) TRY(cuda->status); /* the stream may never end */
+    if (backend->wait) TRY(cuda->status); /* after a rank fails, the stream may never finish */
     TRY(cuda_check(cuda, cudaStreamSynchronize(stream)));
     memcpy(results, cuda->pinned->results, (size_t)n * sizeof *results);
     return STATUS_OK;

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/common/device.cuh"
 
-// One thread's own copy of 4 or 16 bytes, or of zeros unless `live`.
+// Starts a copy of 4 or 16 bytes. Unless `live`, it writes zeros and reads nothing.
 template <int BYTES>
 __device__ inline void cp_async(uint32_t to, const void *from, bool live = true) {
     if (BYTES == 16)

@@ -3,16 +3,18 @@
 
 #include "kernels/cuda/common/device.cuh"
 
-// An operand is read as it is when its memory runs along the summed index, else transposed.
+// A GEMM sums over its K dimension. An operand is K-major if its memory runs along K, and else
+// MN-major, which the tensor cores transpose as they read it.
 enum Major { K_MAJOR, MN_MAJOR };
 
-// A thread's share of 16 columns in bf16: rows r and r + 8 of one chunk, then of the next. It is
-// an accumulator's eight values, rounded, and also what the tensor cores take from registers.
+// A fragment is one thread's share of a matrix that a warp holds in registers. This one covers 16
+// columns, as pairs of bf16: rows r and r + 8 of the first eight columns, then of the next eight.
+// Eight accumulator values round to exactly this, and it is also the layout of an A operand.
 struct alignas(16) Bf16Fragment {
     uint32_t at[4];
 };
 
-// Four 8 x 8 blocks, of which each lane names one row.
+// Loads four 8 x 8 blocks from shared memory. Each lane gives the address of one row of one.
 template <Major MAJOR>
 __device__ inline Bf16Fragment ldmatrix_x4(uint32_t row) {
     Bf16Fragment p;

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/common/device.cuh"
 
-// The same shared address in another block of the cluster.
+// Where `address` is in the shared memory of another block of the cluster.
 __device__ inline uint32_t map_to_block(uint32_t address, int block) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
     return address;

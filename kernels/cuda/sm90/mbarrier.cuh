@@ -4,14 +4,14 @@
 
 #include "kernels/cuda/sm90/cluster.cuh"
 
-// How a wait that would never end tells the host where it was.
+// A wait that times out writes `place` to `stalled` and traps, so the host can say where it was.
 struct Watchdog {
     int *stalled;                         // pinned host memory, which outlives the trap
     int place;                            // not 0
     uint64_t timeout_ns = 20'000'000'000; // long enough for a card shared with other programs
 };
 
-// A phase ends once all its arrivals, and all the bytes that they announced, are in.
+// A phase completes once all its arrivals, and all the bytes that they announced, are in.
 struct Mbarrier {
     uint32_t address;
 
@@ -31,11 +31,11 @@ struct Mbarrier {
                      "r"(bytes)
                      : "memory");
     }
-    // The current phase also waits for this thread's cp_async calls so far.
+    // Makes the current phase also wait for the cp_async copies that this thread has started.
     __device__ void track_cp_async() const {
         asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
     }
-    // A MAY_SUSPEND test may wait a little for the phase to end.
+    // Whether `phase` is complete. With MAY_SUSPEND the hardware may first wait a little for it.
     template <bool MAY_SUSPEND = true>
     __device__ bool test(int phase) const {
         uint32_t passed;
@@ -64,6 +64,7 @@ struct Mbarrier {
     }
 };
 
+// Follows init, before a barrier hands the mbarriers to TMA or to other blocks.
 __device__ inline void fence_mbarrier_init() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }

@@ -3,7 +3,8 @@
 
 #include "kernels/cuda/sm90/mbarrier.cuh"
 
-// Stores to the same address in another block of the cluster, and tells that block's barrier.
+// Stores at address `to` of another block of the cluster, and counts the bytes on that block's
+// mbarrier `done`.
 #define SEND(TYPE, VALUES, ...)                                                                    \
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" TYPE                 \
                  " [%0], " VALUES ", [%1];" ::"r"(map_to_block(to, block)),                        \

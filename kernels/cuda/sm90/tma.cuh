@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/sm90/mbarrier.cuh"
 
-// A copy by the copy engine. With MULTICAST it lands in both blocks of a cluster of two.
+// Starts a copy of contiguous bytes. With MULTICAST they land in both blocks of a cluster of two.
 template <bool MULTICAST>
 __device__ inline void tma_load_bytes(uint32_t to, const void *from, int bytes, Mbarrier done) {
 #define BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -19,7 +19,8 @@ __device__ inline void tma_load_bytes(uint32_t to, const void *from, int bytes, 
 #undef OPERANDS
 }
 
-// The same for a tile of a row-major matrix, with zeros past its edges.
+// The same for a tile of the row-major matrix that a tensor map describes. What lies past the
+// matrix's edges arrives as zeros.
 template <bool MULTICAST>
 __device__ inline void tma_load_tile(uint32_t to, const CUtensorMap &from, int row, int column,
                                      Mbarrier done) {

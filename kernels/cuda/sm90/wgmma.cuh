@@ -1,18 +1,19 @@
-// Hopper's tensor cores. A warpgroup of four warps multiplies two bf16 operands in shared memory
-// into a 64 x N fp32 accumulator in its registers, while its threads go on with other work.
+// Hopper's warpgroup matrix multiply-accumulate (wgmma). A warpgroup multiplies two bf16 operands
+// into a 64 x N fp32 accumulator in its registers. It is asynchronous: the threads go on with other
+// work until they wait for it.
 //
-// Thread t's value 4 j + e sits at row 16 (t / 32) + t % 32 / 4 + 8 (e / 2) and at column
-// 8 j + 2 (t % 4) + e % 2.
+// Thread t's value 4 j + e sits at row 16 (t / 32) + t % 32 / 4 + 8 (e / 2) and at column 8 j + 2
+// (t % 4) + e % 2.
 #pragma once
 
 #include "kernels/cuda/sm80/mma.cuh"
 #include "kernels/cuda/sm90/warpgroup.cuh"
 
-// The tensor cores address a block's shared memory in cells of 16 bytes.
+// wgmma addresses a block's shared memory in units of 16 bytes, which we call cells.
 __device__ inline uint32_t cell_of(uint32_t address) { return (address & 0x3ffff) / 16; }
 
 // A matrix in shared memory. `leading` and `outer` are the two strides of PTX's matrix descriptor,
-// and `next` leads to the next 16 values of the summed index. All count cells.
+// and `next` is the stride to the next 16 values of K. All count cells.
 template <Major MAJOR>
 struct SharedOperand {
     uint32_t cell, leading, outer, next;
@@ -24,22 +25,23 @@ struct SharedOperand {
     }
 };
 
-// Stored as [column chunks][rows][8 columns]. An 8 x 8 block is then 128 bytes in a row, which is
-// both what the tensor cores fetch and what a warp holds of an accumulator.
+// An operand stored as [chunks of 8 columns][rows][8 columns]. An 8 x 8 block, which PTX calls a
+// core matrix, is then 128 contiguous bytes. That is both what the tensor cores fetch and what a
+// warp holds of an accumulator.
 template <Major MAJOR>
 __device__ inline SharedOperand<MAJOR> chunked(uint32_t cell, uint32_t rows = TILE) {
     if (MAJOR == K_MAJOR) return {cell, rows, 8, 2 * rows, false};
     return {cell, 8, rows, 16, false};
 }
 
-// Stored as the copy engine leaves TILE x TILE boxes under its 128-byte swizzle.
+// An operand stored as TMA leaves TILE x TILE tiles under its 128-byte swizzle.
 template <Major MAJOR>
 __device__ inline SharedOperand<MAJOR> swizzled(uint32_t cell) {
     if (MAJOR == K_MAJOR) return {cell, 1, 64, 2, true};
     return {cell, TILE_BYTES / 16, 64, 128, true};
 }
 
-// One 8 x 8 block, repeated along the summed index.
+// One 8 x 8 block, repeated along K.
 __device__ inline SharedOperand<K_MAJOR> repeated_block(uint32_t cell) {
     return {cell, 0, 0, 0, false};
 }
@@ -64,7 +66,7 @@ __device__ inline SharedOperand<K_MAJOR> repeated_block(uint32_t cell) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" REGISTERS "}, " INPUTS \
                  : __VA_ARGS__ : OPERANDS)
 
-// sum += a b over the k-th 16 values of the summed index.
+// sum += a b over the k-th 16 values of K.
 template <int COUNT, Major A, Major B>
 __device__ inline void mma(float (&sum)[COUNT], SharedOperand<A> a, SharedOperand<B> b, int k) {
 #define OPERANDS "l"(a.descriptor(k)), "l"(b.descriptor(k)), "n"(int(A)), "n"(int(B))
@@ -94,15 +96,16 @@ __device__ inline void mma_tile(float (&sum)[COUNT], SharedOperand<A> a, SharedO
     for (int k = 0; k < TILE / 16; k++) mma(sum, a, b, k);
 }
 
-// Keeps the compiler from moving uses of an accumulator across a start or a wait.
+// Keeps the compiler from moving uses of an accumulator across the start of a wgmma or the wait for
+// it, which it cannot tell are related.
 template <int COUNT>
 __device__ inline void fence_operand(float (&sum)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sum[i])::"memory");
 }
 
-// Starts the products that `issue` asks for as one group. It must not branch: the assembler ends a
-// group at every branch, and mma_wait would then count them wrongly.
+// Commits the mma calls that `issue` makes as one wgmma group. `issue` must not branch: ptxas ends
+// a group at every branch, and mma_wait would then count the groups wrongly.
 template <class Issue>
 __device__ __forceinline__ void mma_group(Issue issue) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -138,7 +141,7 @@ __device__ inline void mma_finish(float (&sum)[COUNT]) {
     fence_operand(sum);
 }
 
-// sum += a b over the first `terms`, as one group for each 16 of them.
+// Starts sum += a b over the first `terms` values of K, as one group for each 16 of them.
 template <int COUNT, Major A, Major B>
 __device__ __forceinline__ void mma_start_depth(float (&sum)[COUNT], SharedOperand<A> a,
                                                 SharedOperand<B> b, int terms) {
@@ -148,7 +151,9 @@ __device__ __forceinline__ void mma_start_depth(float (&sum)[COUNT], SharedOpera
     while (16 * ++k < terms);
 }
 
-// sum += deltas' inputs over a tile of rows, and with `biases` also bias += deltas' selector.
+// Starts a weight gradient (wgrad) over a tile of rows: sum += deltas' inputs, where ' transposes.
+// With `biases`, also bias += deltas' selector. A selector is a block with a column of ones, so
+// that column of `bias` gets the deltas' sums over the rows, which are the bias gradient.
 template <int COUNT>
 __device__ __forceinline__ void mma_start_wgrad(float (&sum)[COUNT], float (&bias)[4], bool biases,
                                                 uint32_t deltas, SharedOperand<MN_MAJOR> inputs,
@@ -160,7 +165,8 @@ __device__ __forceinline__ void mma_start_wgrad(float (&sum)[COUNT], float (&bia
         mma_group([&] { mma_tile(sum, a, inputs); });
 }
 
-// Ordinary stores to shared memory need this before a barrier hands them to the tensor cores.
+// wgmma reads shared memory through the async proxy. Ordinary stores need this fence before a
+// barrier hands their data to it.
 __device__ inline void fence_async_proxy() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

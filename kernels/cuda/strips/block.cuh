@@ -1,4 +1,4 @@
-// What a strip's mover and multipliers share; strip.h has the layout.
+// What a strip's producer and consumers share. strips.h has the layout.
 #pragma once
 
 #include "kernels/cuda/fused/fragment.cuh"
@@ -21,7 +21,7 @@ struct StripBlock {
         constexpr uint32_t FIRST = offsetof(StripHeader, full);
         return {base + FIRST + (2 * i + direction) * 8};
     }
-    // Where 16 bytes of the strip belong in a matrix of tiles.
+    // Where the strip's cell number `cell`, of 16 bytes, is in a matrix in FORMAT_BF16_TILES.
     __device__ uint4 *cell_in(void *tiles, int tiles_across, unsigned cell) const {
         return static_cast<uint4 *>(tiles) + size_t(first_row / TILE) * tiles_across * TILE * 8 +
                (first_row % TILE + cell / ROWS * TILE + cell % ROWS);
@@ -34,7 +34,7 @@ struct StripBlock {
             full(i, FORWARD).init(1), full(i, BACKWARD).init(1);
             fence_mbarrier_init();
         }
-        // The loss leaves its tiles' padding as it is.
+        // The loss does not write the columns that fill up its last tile, so they are zeroed here.
         const StripLayer &top = plan.layer[last];
         for (int cell = threadIdx.x; cell < top.down * 8 * ROWS; cell += blockDim.x)
             reinterpret_cast<uint4 *>(shared + top.delta)[cell] = {};

@@ -1,4 +1,4 @@
-// A multiplier's part in a strip. There are too few rows for the tensor cores' 64, so products are
+// A strip's consumer warpgroups. wgmma needs 64 rows and a strip may have fewer, so the GEMMs are
 // transposed: a tile of weights times the strip gives 64 units by ROWS rows.
 #pragma once
 
@@ -6,7 +6,8 @@
 #include "kernels/cuda/sm90/stmatrix.cuh"
 #include "kernels/cuda/strips/block.cuh"
 
-// One row of outputs, as the losses take it, SPAN columns at a time. PAD means that is all.
+// One row of outputs in shared memory, with the interface of common/loss.cuh. It is read SPAN
+// columns at a time, and a SPAN of PAD means that the row has no more.
 template <int ROWS, int SPAN>
 struct StripRow : RowInWarp<STRIP_LANES(ROWS)> {
     const float *outputs;
@@ -30,9 +31,9 @@ struct StripRow : RowInWarp<STRIP_LANES(ROWS)> {
     }
 };
 
-// A thread's value 4 j + e is that of unit fragment_row() + 8 (e / 2) in the strip's row
-// 8 j + fragment_column() + e % 2. UnitOptions past a layer's own, up to the tile's edge, repeat
-// others' biases or sums. That is harmless, as the weights that read them are zeros.
+// A thread's accumulator value 4 j + e belongs to unit fragment_row() + 8 (e / 2) and to the
+// strip's row 8 j + fragment_column() + e % 2. Units past a layer's own, up to the tile's edge, get
+// copies of other units' biases or sums. That is harmless, as the weights that read them are zeros.
 template <int ROWS>
 struct StripConsumer : StripBlock<ROWS> {
     using Base = StripBlock<ROWS>;
@@ -43,7 +44,8 @@ struct StripConsumer : StripBlock<ROWS> {
     const int group = warpgroup_index();
     const Step step = current_step(args.batch.step);
     const GeluCurve curve = gelu_curve(args.units.activation);
-    // This lane's row for moving its warp's units of the first eight rows.
+    // The address that this lane gives ldmatrix and stmatrix, for the first eight rows of the first
+    // tile of a buffer at offset 0.
     const uint32_t lane_row =
         base +
         ((threadIdx.x % WARPGROUP / WARP * 2 + threadIdx.x / 8 % 2) * ROWS + threadIdx.x % 8) * 16;
@@ -96,7 +98,8 @@ struct StripConsumer : StripBlock<ROWS> {
         mma_finish(sum);
     }
 
-    // Meets the others, whose results are then ready. Most often the weights are too, by now.
+    // Waits for the other warpgroups' results and for layer i's weights. The weights are usually
+    // there already, so they are tested first, while the other warpgroups finish.
     __device__ void await_operands(int i, Direction direction) const {
         const Mbarrier weights = this->full(i, direction);
         const bool arrived = weights.test<false>(0);
@@ -110,7 +113,7 @@ struct StripConsumer : StripBlock<ROWS> {
     struct FourUnits {
         uint2 values, slopes;
     };
-    // FourUnits of layer i's sums. `where(e)` gives the row and the unit of each.
+    // Activates four of layer i's sums. `where(e)` gives the row and the unit of each.
     template <class UnitKind, class Where>
     __device__ __forceinline__ FourUnits activate(const float *sum, UnitKind kind, int i,
                                                   Where where) const {
@@ -126,8 +129,8 @@ struct StripConsumer : StripBlock<ROWS> {
                 {pack_bf16(u[0].slope, u[1].slope), pack_bf16(u[2].slope, u[3].slope)}};
     }
 
-    // The lowest layer, when the previous kernel does its product. A thread takes four neighbouring
-    // units of one row, and then those a fixed distance further on.
+    // The lowest layer, when the previous kernel does its GEMM: adds the splits and activates. A
+    // thread takes four neighbouring units of one row, and then those a fixed distance further on.
     template <class UnitKind>
     __device__ __forceinline__ void forward_from_sums(UnitKind kind) const {
         const StripLayer layer = this->header().layer[0];
@@ -141,7 +144,7 @@ struct StripConsumer : StripBlock<ROWS> {
             const unsigned safe = min(unit, layer.units - 4);
             float4 sum = *reinterpret_cast<const float4 *>(shared + layer.bias + 4 * safe);
             const float *from = own + safe;
-            asm volatile("" : "+l"(from)); // worked out before the wait
+            asm volatile("" : "+l"(from)); // makes the compiler compute the address before the wait
             pdl_wait();
             float4 parts[STRIP_MAX_SPLITS] = {};
 #pragma unroll
@@ -160,7 +163,7 @@ struct StripConsumer : StripBlock<ROWS> {
         fence_async_proxy();
     }
 
-    // Calls finish(sum, layer, tile) for each of this group's tiles.
+    // Layer i's GEMM. Calls finish(sum, layer, tile) for each of this consumer's tiles of units.
     template <class Finish>
     __device__ __forceinline__ void forward(int i, Finish finish) const {
         const StripLayer layer = this->header().layer[i];
@@ -201,7 +204,7 @@ struct StripConsumer : StripBlock<ROWS> {
             });
     }
 
-    // The last layer, and its deltas.
+    // Runs the last layer and the loss, and leaves that layer's deltas in shared memory.
     __device__ __forceinline__ LossPart loss() const {
         forward(last, [&](const Accumulator &sum, const StripLayer &layer, int tile) {
             const int unit = tile * TILE + fragment_row();
@@ -230,7 +233,7 @@ struct StripConsumer : StripBlock<ROWS> {
         return part;
     }
 
-    // From layer i's deltas to those below.
+    // Turns layer i's deltas into those of the layer below.
     __device__ __forceinline__ void backward(int i) const {
         const StripLayer layer = this->header().layer[i];
         int tile = first_tile(layer, BACKWARD);

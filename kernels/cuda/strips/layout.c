@@ -5,7 +5,7 @@
 
 static int tiles_of(const StripLayer *layer) { return layer->down * layer->across; }
 
-/* All but the weights, from `end` on. Returns the new end. */
+/* Places everything but the weights, from `end` on. Returns the new end. */
 static int place_buffers(StripPlan *plan, int end) {
     const int tile_bytes = plan->rows * TILE * 2, last = plan->layers - 1;
     /* A layer's input is done with once the next one's is written, so two buffers take turns. */
@@ -29,13 +29,14 @@ static int place_buffers(StripPlan *plan, int end) {
     return end;
 }
 
-/* Each product starts with the group that has rested longest, which is ready when its input is. */
+/* Each GEMM starts with the consumer that has been idle longest, so that it is already waiting when
+ * its input is ready. */
 static void assign_consumers(StripPlan *plan) {
     int tiles = 0;
     for (int i = 0; i < plan->layers; i++)
         plan->layer[i].first_consumer[FORWARD] =
             take(&tiles, plan->layer[i].down) % STRIP_CONSUMERS;
-    tiles = STRIP_LOSS_PARTS(plan->rows) / 4; /* the groups of four warps that took the loss */
+    tiles = STRIP_LOSS_PARTS(plan->rows) / 4; /* the consumers that compute the loss */
     for (int i = plan->layers - 1; i > 0; i--)
         plan->layer[i].first_consumer[BACKWARD] =
             take(&tiles, plan->layer[i].across) % STRIP_CONSUMERS;

@@ -1,12 +1,12 @@
-// The mover's part in a strip: it brings weights and targets in, and takes out the inputs and
-// deltas that the gradient needs.
+// A strip's producer warpgroup. It loads the weights and targets, and writes back the inputs and
+// deltas that the weight gradients need.
 #pragma once
 
 #include "kernels/cuda/fused/targets.cuh"
 #include "kernels/cuda/sm90/tma.cuh"
 #include "kernels/cuda/strips/block.cuh"
 
-// Each thread of its first warp looks after one slot.
+// Thread i of its first warp looks after slot i, and remembers which tile of weights is there.
 template <int ROWS>
 struct StripProducer : StripBlock<ROWS> {
     using Base = StripBlock<ROWS>;
@@ -33,6 +33,7 @@ struct StripProducer : StripBlock<ROWS> {
         tma_load_tile<false>(this->slots + thread * TILE_BYTES, args.weights[layer], row, column,
                              this->full(layer, direction));
     }
+    // If this thread's slot holds a tile of the layer just finished, loads the slot's next tile.
     __device__ void refill(int finished_layer, Direction direction) {
         if (layer != finished_layer) return;
         const int next = direction == FORWARD ? tile + plan.slots : tile - plan.slots;
@@ -47,7 +48,7 @@ struct StripProducer : StripBlock<ROWS> {
         copy_target<1>(this->base + plan.targets + own * plan.target_bytes, args.objective,
                        args.batch.data, source);
     }
-    // Meets the others, and then stores what they have just left at `from`.
+    // Waits for the consumers, then copies what they have just left at `from` to global memory.
     __device__ void write_back(void *tiles, int width, int from, int finished_layer,
                                Direction direction) {
         uint4 *to = this->cell_in(tiles, ceil_div(width, TILE), thread);
@@ -65,7 +66,8 @@ struct StripProducer : StripBlock<ROWS> {
         if (thread <= last) tma_prefetch_map(args.weights[thread]), expect_weights(thread);
         if (thread < plan.slots) find(thread);
         fetch_targets();
-        // After a product, the weights are older than the previous kernel and load while it ends.
+        // With splits, the previous kernel is a GEMM and not the update, so the weights can load
+        // before pdl_wait.
         if (!plan.splits) pdl_wait();
         if (thread < plan.slots) fetch(FORWARD);
         if (plan.splits) pdl_wait();

@@ -1,5 +1,4 @@
-// The top of a net in one kernel. FourUnits warpgroups share out each layer's tiles of units, while
-// a fifth moves weights in and results out. All meet before each product and before the loss.
+// The strips kernel, which strips.h draws.
 #include "kernels/cuda/strips/consumer.cuh"
 #include "kernels/cuda/strips/producer.cuh"
 

@@ -1,6 +1,17 @@
-/* At small batches a layer's product takes less time than starting its kernel. So one kernel does
- * the top of the net: each block takes a strip of a few rows up through those layers, the loss and
- * back, and never waits for another block. */
+/* At small batches a layer's GEMM takes less time than launching its kernel. So one kernel does the
+ * top layers of the net. Each block takes a strip of 8 to 64 rows up through those layers and the
+ * loss and back down, and never waits for another block.
+ *
+ *   global memory             shared memory                    registers
+ *
+ *   weights --PRODUCER, TMA-> slots of 64 x 64 tiles --+ wgmma
+ *   inputs  --CONSUMERS-----> the layer's input -------+-----> CONSUMERS: four warpgroups, which
+ *                                                              take its tiles of units in turn
+ *   inputs,                   the next layer's input   stmatrix    |
+ *   deltas <--PRODUCER------- slopes, then deltas <----------------+
+ *
+ * The inputs and deltas go to global memory only for the weight gradients, which a GEMM does later.
+ * All five warpgroups meet at __syncthreads before each layer and before the loss. */
 #ifndef MLPC_KERNELS_CUDA_STRIPS_STRIPS_H
 #define MLPC_KERNELS_CUDA_STRIPS_STRIPS_H
 
@@ -13,22 +24,22 @@ enum {
     STRIP_MAX_LAYERS = 8,
     STRIP_MIN_ROWS = 8,
     STRIP_MAX_SPLITS = 4,
-    STRIP_CONSUMERS = 4, /* the warpgroups that multiply */
+    STRIP_CONSUMERS = 4, /* warpgroups */
     STRIP_SKEW = 4, /* floats added to each row of outputs, which spreads the rows over the banks */
 };
 
 typedef enum { FORWARD, BACKWARD } Direction;
 
-/* With so few warps on an SM, every instruction's latency shows, so the host works out each place
- * ahead. Places are bytes into shared memory. */
+/* With so few warps on an SM, nothing hides an instruction's latency, so the host works out every
+ * address ahead. Addresses are byte offsets into shared memory. */
 typedef struct {
     alignas(16) int units;
-    int down, across; /* its weights, in tiles; `across` is 0 if its sums come from memory */
+    int down, across; /* its weights, in tiles; `across` is 0 if another kernel does its GEMM */
     int first_tile, first_slot;
     int bias, input;
     int output;            /* the next layer's input; the last layer's is in fp32 */
-    int delta, below;      /* its deltas and those below; both hold slopes on the way up */
-    int first_consumer[2]; /* the group that takes the first tile of results, in each Direction */
+    int delta, below;      /* its deltas and the layer below's; both hold slopes going forward */
+    int first_consumer[2]; /* which takes the first tile of results, in each Direction */
 } StripLayer;
 
 /* The layers' tiles of weights are numbered from the bottom, and tile t takes slot t % slots.
@@ -36,10 +47,10 @@ typedef struct {
 typedef struct {
     int rows;           /* a power of two, from STRIP_MIN_ROWS to TILE */
     int lowest, layers; /* layer[i] is the net's lowest + i; without strips there are no layers */
-    int splits; /* unless 0, GEMM_OUTPUTS does the lowest product, and leaves it in so many parts */
+    int splits; /* unless 0, GEMM_OUTPUTS does the lowest GEMM, with split-K this many ways */
     StripLayer layer[STRIP_MAX_LAYERS];
     int tiles, slots;
-    int targets, target_bytes; /* the second is a row's */
+    int targets, target_bytes; /* the targets' address, and the size of one row's */
     int shared_bytes;
 } StripPlan;
 
@@ -50,7 +61,7 @@ typedef struct {
 /* Shared memory starts with this, and goes on with the slots. */
 typedef struct {
     alignas(1024) StripLayer layer[STRIP_MAX_LAYERS];
-    uint64_t full[STRIP_MAX_LAYERS][2]; /* barriers for a layer's weights, in each Direction */
+    uint64_t full[STRIP_MAX_LAYERS][2]; /* mbarriers for a layer's weights, in each Direction */
 } StripHeader;
 
 /* Returns whether the layers from `lowest` up, from 2 to STRIP_MAX_LAYERS, fit in a block. */
@@ -59,6 +70,7 @@ C_API bool plan_strips(StripPlan *, const Plan *, int lowest, int rows, int spli
 typedef struct {
     CUtensorMap weights[STRIP_MAX_LAYERS];
     StripPlan plan;
+    /* The number of strips, and so of blocks. */
     int count;
     void *input[STRIP_MAX_LAYERS], *delta[STRIP_MAX_LAYERS]; /* FORMAT_BF16_TILES */
     const float *sums;                                       /* [splits, all rows, units] */
