@@ -186,6 +186,72 @@ TEST(libsvm_rows_are_sparse_and_labels_numeric) {
     }
 }
 
+TEST(libsvm_inputs_are_the_indices_that_occur) {
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, "1 1:2 500:-4\n0 500:-2 1048575:6\n"));
+    assert_int_equal(sample.training.encoding->inputs, 3);
+    assert_encodes_as(&sample, "0 1:3\n0 7:9 500:-3 1048575:9\n", "2 3 -1\n-1 0 2\n");
+    Text notes = {0};
+    const char *unknown = "1 2:1 500:1 501:1\n";
+    assert_ok(sample_encode(NULL, sample.training.encoding, unknown, strlen(unknown), WANT_INPUTS,
+                            &notes));
+    assert_mentions(notes.chars, "ignored 2 values");
+    text_free(&notes);
+
+    /* A model that has every index, as version 1 gave it, keeps them all when it trains on. */
+    Encoding *wide = NULL;
+    assert_ok(encoding_identity(&wide, 5000, 2, TASK_CLASSIFY));
+    sample_free(&sample);
+    sample.source.model = wide;
+    assert_ok(sample_text(&sample, "1 1:2\n0 5000:6\n"));
+    static float x[5000 + PAD];
+    const Rows rows = examples_rows(sample.training.train);
+    rows.fill(rows.source, (const int32_t[]){1}, 1, x, NULL);
+    assert_true(x[0] == 0 && x[4999] == 6);
+    sample_free(&sample);
+    encoding_free(wide);
+
+    sample = (Sample){0};
+    assert_ok(sample_text(&sample, "1 1:2\n0 900:6\n"));
+    assert_int_equal(sample.training.encoding->inputs, 900);
+    sample_free(&sample);
+}
+
+/* Each row has `per_row` indices that no other row has. */
+static Status prepare_sparse(int rows, int per_row) {
+    Text file = {0};
+    for (int row = 0; row < rows; row++) {
+        text_add(&file, "\n%d", row % 2);
+        for (int i = 1; i <= per_row; i++) text_add(&file, " %d:1", row * per_row + i);
+    }
+    Sample sample = {0};
+    const Status status = sample_text(&sample, file.chars);
+    sample_free(&sample);
+    text_free(&file);
+    return status;
+}
+
+TEST(libsvm_is_refused_only_when_both_wide_and_sparse) {
+    assert_ok(prepare_sparse(65536, 1));
+    assert_ok(prepare_sparse(500, 140));
+    assert_refused(prepare_sparse(65537, 1), "Past 65536 indices, the limit is 1 value in 500");
+    assert_refused(prepare_sparse(501, 140), "too sparse");
+}
+
+TEST(names_match_in_any_case_unless_that_is_ambiguous) {
+    Sample sample = {.options.unscaled = true};
+    assert_ok(sample_text(&sample, "ab,t,T,y\n1,2,3,0.5\n4,6,9,1.5\n"));
+    assert_encodes_as(&sample, "T,t,AB\n3,2,1\n", "1 2 3\n");
+    assert_encodes_as(&sample, "AB,t,T,Ab\n1,2,3,4\n", "1 2 3\n");
+    static const char *const BAD[][2] = {{"T,ab\n3,1\n", "no column 't'"},
+                                         {"t,T,AB,Ab\n1,2,3,4\n", "no column 'ab'"}};
+    for (size_t i = 0; i < COUNT(BAD); i++)
+        assert_refused(sample_encode(NULL, sample.training.encoding, BAD[i][0], strlen(BAD[i][0]),
+                                     WANT_INPUTS, NULL),
+                       BAD[i][1]);
+    sample_free(&sample);
+}
+
 enum { ROWS = 1000, COLUMNS = 48 };
 
 static Sample prepare_arrays(const void *values, CellType type, const int32_t *labels,
@@ -273,6 +339,9 @@ int main(void) {
         cmocka_unit_test(bad_arrays_are_refused_by_cause),
         cmocka_unit_test(a_large_array_is_mapped_whole_or_in_pieces),
         cmocka_unit_test(libsvm_rows_are_sparse_and_labels_numeric),
+        cmocka_unit_test(libsvm_inputs_are_the_indices_that_occur),
+        cmocka_unit_test(libsvm_is_refused_only_when_both_wide_and_sparse),
+        cmocka_unit_test(names_match_in_any_case_unless_that_is_ambiguous),
         cmocka_unit_test(a_nearly_constant_pixel_stays_faint),
         cmocka_unit_test(no_column_loses_its_resolution),
         cmocka_unit_test(the_split_is_stratified_seeded_and_unseen_by_the_fit),
