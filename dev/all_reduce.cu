@@ -239,8 +239,7 @@ static Ladder reductions(const char *title) {
 }
 
 int main(int argc, char **argv) {
-    // RankSet on one card wait for each other, so none may queue behind another or stop to load
-    // code.
+    // Ranks on one card wait for each other, so none may queue behind another or stop to load code.
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", true);
     setenv("CUDA_MODULE_LOADING", "EAGER", true);
     return run_experiment(argc, argv,

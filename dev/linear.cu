@@ -1,4 +1,4 @@
-// A layer's three matrix products. Forward: y = relu(x w' + bias). Backward: dx = dy w, dw = dy' x,
+// A layer's three GEMMs. Forward: y = relu(x w' + bias). Backward: dx = dy w, dw = dy' x,
 // and dy's column sums for the bias. Each value is used thousands of times, so arithmetic is the
 // limit, once a kernel stops fetching the same values again and again.
 #include <cublasLt.h>
@@ -83,7 +83,7 @@ struct Sgemm {
     }
 };
 
-// 5, and 3 in bf16. cuBLASLt applies the bias and the ReLU, or sums dy, inside the product.
+// 5, and 3 in bf16. cuBLASLt applies the bias and the ReLU, or sums dy, in the epilogue.
 struct Epilogues {
     template <class Side>
     static cublasLtMatrixLayoutOpaque_t layout(Side side) {
@@ -242,9 +242,9 @@ static void backward(const Linear<T> &layer, int) {
         sums_kernel<<<ceil_div(layer.out, WARP), dim3(WARP, WARP)>>>(weights.sums, weights.a);
 }
 
-// 4 in bf16. kernels/cuda/gemm/gemm.cu: a copy engine fills the slabs, and four warps at a
-// time multiply straight from shared memory, without waiting (wgmma). The trainer keeps its
-// activations in tiles, so the conversions here are made only for the check.
+// 4 in bf16. kernels/cuda/gemm/: TMA fills the slabs, and a warpgroup of four warps multiplies
+// straight from shared memory, without waiting (wgmma). The trainer keeps its activations in tiles,
+// so the conversions here are made only for the check.
 static void shipped_gemm(const Linear<bf16> &layer, GemmOp op, GemmProblem problem) {
     if (card().major != 9) decline("needs an H100 or H200");
     GemmArgs p = {};

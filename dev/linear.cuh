@@ -1,9 +1,9 @@
-// The problem that dev/linear.cu solves: a layer as three products of one form, with a reference.
+// The problem that dev/linear.cu solves: a layer as three GEMMs of one form, with a reference.
 #pragma once
 
 #include "dev/harness/bench.cuh"
 
-// One factor of a product: `count` lines of `depth` values. In memory it is [count, depth] when it
+// One operand of a GEMM: `count` lines of `depth` values. In memory it is [count, depth] when it
 // runs along the summed index k, and else [depth, count].
 template <class T, bool IS_ALONG_K>
 struct MatmulOperand {

@@ -101,7 +101,7 @@ static SharedProblem prepare(Bench &bench, NetShape shape) {
     expect_reference(bench, *run);
     for (size_t l = 0; l + 1 < shape.widths.size(); l++) {
         bench.shape += text("%d-", shape.widths[l]);
-        // Three products a layer, but the inputs need no gradient.
+        // Three GEMMs a layer, but the inputs need no gradient.
         bench.operations += (l ? 6.0 : 4.0) * shape.batch * shape.widths[l] * shape.widths[l + 1];
     }
     bench.shape += text("%d, batch %d, bf16", shape.widths.back(), shape.batch);
@@ -162,7 +162,7 @@ static void graph(const SharedProblem &run, int) {
     train(*run, run->graph.get());
 }
 
-// 3. Fewer kernels: each product ends in its layer's element-wise work, in registers.
+// 3. Fewer kernels: each GEMM does its layer's element-wise work in its epilogue, in registers.
 static void fused_layers(const SharedProblem &run, int) {
     if (!run->layers) run->layers = open_path(*run, "layers");
     train(*run, run->layers.get());

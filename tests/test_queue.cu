@@ -134,7 +134,7 @@ static void test_a_learner_equals_a_plain_run(void **) {
     need_gpu();
     for (const char *const *how = gpu_recipes(); *how; how++)
         for (bool classify : {false, true}) check_against_a_run<Lot>(*how, classify);
-    // Large enough that the first layer's products gather the rows themselves.
+    // Large enough that the first layer's GEMMs gather the rows themselves.
     check_against_a_run<LotOf<4300, 1000>>("device cuda hidden 20", true);
 }
 

@@ -49,7 +49,8 @@ static Status check_peers(Reducer *reducer, bool idle) {
 
 static void close_peers(Reducer *reducer) {
     Peers *peers = peers_of(reducer);
-    (void)cudaStreamSynchronize(reducer->backend->stream); /* its barriers time out */
+    /* Cannot hang, as the kernel's barriers time out. */
+    (void)cudaStreamSynchronize(reducer->backend->stream);
     for (int rank = 0; rank < CLIQUE_RANKS; rank++)
         for (int i = 0; i < SHARED; i++)
             if (peers->mapped[rank][i]) (void)cudaIpcCloseMemHandle(peers->mapped[rank][i]);

@@ -19,7 +19,8 @@ __host__ __device__ inline size_t packs_in(size_t count) {
     return (count + Pack<T>::SIZE - 1) / Pack<T>::SIZE;
 }
 
-// As words: each 16-bit element would take a whole register while its load is in flight.
+// Loads a pack as four words, since 16-bit elements would each take a whole register while the load
+// is in flight.
 template <class T>
 __device__ inline uint4 load_pack(const void *array, size_t pack, size_t count) {
     const size_t first = pack * Pack<T>::SIZE;
@@ -78,8 +79,8 @@ __device__ inline Pack<T> fold_pack(const Terms &terms, size_t pack, size_t coun
     return top;
 }
 
-// A block meets the block of the same number on every rank. Counts only grow, so none is reset.
-// Once a wait has timed out no later one waits, and the queue behind it drains.
+// Synchronizes this block with the block of the same number on every rank. Counts only grow, so
+// none needs a reset. Once a wait has timed out no later one waits, so the queued kernels end.
 __device__ inline void clique_barrier(const Clique &clique) {
     __syncthreads();
     if (const int peer = threadIdx.x; peer < clique.ranks) {

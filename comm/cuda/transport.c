@@ -55,7 +55,8 @@ static void close_gpu(Reducer *reducer) {
     free(gpu);
 }
 
-/* At the highest priority, or a product's blocks would keep the reduction's from starting. */
+/* The stream has the highest priority, or a GEMM's blocks would keep the reduction's from
+ * starting. */
 static Status open_side_stream(Reducer *reducer) {
     Gpu *gpu = reducer->own;
     int lowest = 0, highest = 0;

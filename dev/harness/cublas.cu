@@ -9,7 +9,7 @@ cublasHandle_t cublas() {
 
 // On random values: a card draws less power on zeros, and so runs faster.
 template <class T, int N>
-static double product_rate() {
+static double gemm_rate() {
     Bench bench;
     const T *a = bench.input<T>(N * N, Uniform{1}), *b = bench.input<T>(N * N, Uniform{2});
     T *c = bench.scratch<T>(N * N);
@@ -23,5 +23,5 @@ static double product_rate() {
     return 2e-12 * N * N * N / time_hot(bench, multiply, time_once(multiply), 5).seconds;
 }
 
-const Ceiling FP32_CEILING = {"cuBLAS on 4096^3 in fp32", true, product_rate<float, 4096>};
-const Ceiling BF16_CEILING = {"cuBLAS on 8192^3 in bf16", true, product_rate<bf16, 8192>};
+const Ceiling FP32_CEILING = {"cuBLAS on 4096^3 in fp32", true, gemm_rate<float, 4096>};
+const Ceiling BF16_CEILING = {"cuBLAS on 8192^3 in bf16", true, gemm_rate<bf16, 8192>};

@@ -1,7 +1,18 @@
-// RowsPath nets at small batches: one cluster runs hundreds of steps without leaving the chip.
-// ClusterWorker blocks take the rows. Owner blocks keep the master weights and moments in their
-// registers. A step is three exchanges through shared memory: gradients, squares, new weights. Each
-// receiver counts the bytes that arrive, which takes half as long as a barrier across the cluster.
+// Small nets at small batches: one thread block cluster runs hundreds of steps without leaving the
+// chip. It works like a parameter server. Worker blocks take the rows, as blocks of the rows kernel
+// do. Owner blocks each keep a shard of the fp32 weights and moments in their registers. A step is
+// three exchanges through distributed shared memory:
+//
+//   WORKERS, up to 8                                     OWNERS, 8
+//
+//   wgrad consumers' registers --- 1. gradients -------> inbox in shared memory
+//                                                          | added in the workers' order
+//                                                        registers <-- 2. sums of squares --> all
+//                                                          | norm, clip, optimizer         owners
+//   weights in shared memory <---- 3. bf16 weights ------ registers
+//
+// Every exchange is st.async, and each receiver counts the bytes that arrive on an mbarrier. That
+// takes half as long as a barrier across the cluster.
 #include "kernels/cuda/cluster/cluster.h"
 #include "kernels/cuda/common/update.cuh"
 #include "kernels/cuda/rows/row_consumer.cuh"
@@ -10,16 +21,19 @@
 
 constexpr int OWNER_THREADS = 3 * WARPGROUP;
 
-// Owner j has chunk j of each held tile, thread for thread as the keepers hold it, so four values
-// travel as one piece. The last owner also has the biases, followed by the loss.
+// Owner j has columns 8 j to 8 j + 7 of each gradient tile. Its threads match the wgrad consumers'
+// threads, so a thread's four values there travel as one 16-byte piece. The last owner also has the
+// biases, followed by the loss.
 constexpr int BIAS_OWNER = CLUSTER_OWNERS - 1, OWNER_WARPS = CLUSTER_OWNERS * OWNER_THREADS / WARP;
 static_assert(CLUSTER_OWNERS * 8 == TILE);
 
-// The start of every block's shared memory. The rest is a team's, or an owner's inbox of pieces.
-// An owner with no weights to send can fall a step behind, so squares take turns between two sets.
+// The start of every block's shared memory. The rest is a worker's RowsBlock, or an owner's inbox
+// of pieces. An owner with no weights to send can fall a step behind the others, so even and odd
+// steps have their own sums of squares.
 struct alignas(128) ClusterHeader {
     uint64_t received,
-        squares_full[2]; // barriers; the first counts gradients, or a worker's weights
+        // These are mbarriers. `received` counts an owner's gradients, or a worker's weights.
+        squares_full[2];
     double squares[2][OWNER_WARPS];
     Step steps[CLUSTER_STEPS];
 };
@@ -36,12 +50,13 @@ struct ClusterContext {
     }
 };
 
-// Pieces are numbered by tile and then by the keeper's thread, with the biases as one more tile.
+// Pieces are numbered by tile and then by the wgrad consumers' thread. The biases count as one more
+// tile.
 static __host__ __device__ constexpr int pieces_in(int width) {
     return (MAX_WGRAD_TILES + 1) * 2 * width;
 }
 
-// How many of a held tile's chunks have weights in this thread's rows.
+// How many of a gradient tile's chunks of eight columns have weights in this thread's rows.
 static __device__ int live_chunks(const WgradExtent &extent) {
     return fragment_row() < extent.rows() ? max(0, extent.columns()) / 8 : 0;
 }
@@ -57,7 +72,8 @@ struct ClusterWorker {
     const uint32_t inbox = shared_address(cluster.rest) + number * pieces_in(WIDTH) * CELL;
 
     __device__ bool is_last(int row) const { return row + stride >= args.batch.micro_batch; }
-    // For a bias, or past them a loss.
+    // Sends the gradient of the bias at `index` of the flat arrays. Indices past their end are for
+    // the loss.
     __device__ void send_flat(int index, float value) const {
         const uint32_t biases = inbox + MAX_WGRAD_TILES * 2 * WIDTH * CELL;
         st_async(BIAS_OWNER, biases + 4 * (index - args.net.first_bias), value, cluster.received());
@@ -92,7 +108,7 @@ struct ClusterWorker {
 
     __device__ __forceinline__ void send_gradient(WgradConsumer<WIDTH> wgrad_consumer) const {
         const int bias_index[2] = {wgrad_consumer.bias_index(0), wgrad_consumer.bias_index(1)};
-        uint32_t chunks = 0; // four bits for each tile
+        uint32_t chunks = 0; // each tile's live_chunks, in four bits
         for (int i = 0; i < args.segment.wgrad_tiles; i++)
             chunks |=
                 live_chunks(WgradExtent(args.net, args.segment.wgrad[i], wgrad_consumer.number))
@@ -192,7 +208,7 @@ struct Piece {
     }
 };
 
-// In the workers' order, four at a time so that their loads overlap.
+// Adds the workers' copies of a piece in a fixed order, four at a time so that the loads overlap.
 template <int WIDTH>
 static __device__ float4 sum_workers(const ClusterContext &cluster, int number) {
     const float4 *inbox = reinterpret_cast<const float4 *>(cluster.rest) + number;
@@ -261,7 +277,8 @@ static __device__ __forceinline__ void own_params(const RowsArgs &args, const Up
             piece.broadcast(cluster);
         }
         if (reports) results[s] = {norm, loss.x + loss.y + loss.z + loss.w, 0};
-        // An idle owner's first warp must not open the next step before the rest.
+        // In an owner that expects no gradients, nothing else keeps the first warp from starting
+        // the mbarriers' next phase before the other warps have seen this one.
         named_barrier_sync(1, OWNER_THREADS);
     }
 
@@ -295,7 +312,7 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     block.prepare();
     cluster_sync();
 
-    // No block leaves while its messages are on their way.
+    // Every block ends with cluster_sync, so that none exits while its stores are on their way.
     if (blockIdx.x < CLUSTER_OWNERS)
         return own_params<WIDTH>(args, update, cluster), cluster_sync();
     const int warpgroup = warpgroup_index();

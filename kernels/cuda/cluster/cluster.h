@@ -6,7 +6,7 @@
 #include "kernels/cuda/rows/rows.h"
 
 enum { CLUSTER_OWNERS = 8, CLUSTER_WORKERS = 8, CLUSTER_STEPS = 256 };
-/* Runs up to CLUSTER_STEPS whole steps of a one-stage plan, with a team in each worker block. */
+/* Runs up to CLUSTER_STEPS whole steps of a plan that has one segment. */
 C_API cudaError_t launch_cluster(Queue, const RowsArgs *, Update, int workers, int steps,
                                  int *stalled);
 /* Whether this card can start such a cluster. */

@@ -1,4 +1,4 @@
-// What a team's warpgroups share; team.h has the layout.
+// What the warpgroups of a rows block share. rows.h has the layout.
 #pragma once
 
 #include "kernels/cuda/fused/fragment.cuh"
@@ -15,9 +15,11 @@ __device__ inline uint32_t bias_byte(const RowsNet &net, int l, int unit) {
     return net.biases * CELL + (l * net.width + unit) * 4;
 }
 
-// The fetcher tells a runner that its next rows are here. The keepers tell both that they are done
-// with the last tile's buffers. The runner tells them that the delta of layer `top - i` is ready,
-// as DELTA_FULL + i.
+// Each row consumer has a set of named barriers:
+//
+//   ROWS_FULL        from the producer: the next tile of rows has arrived.
+//   BUFFERS_EMPTY    from the wgrad consumers, to it and the producer: the last tile has been read.
+//   DELTA_FULL + i   from it, to the wgrad consumers: the delta of layer `top - i` is ready.
 enum NamedBarrier {
     ROWS_FULL,
     BUFFERS_EMPTY,
@@ -25,7 +27,7 @@ enum NamedBarrier {
     BARRIERS_PER_CONSUMER = DELTA_FULL + MAX_WGRAD_TILES
 };
 
-// Keepers and the fetcher come first among the warpgroups.
+// The wgrad consumers and the producer are the first two warpgroups.
 constexpr int FIRST_ROW_CONSUMER = 2;
 __host__ __device__ constexpr int block_threads(int row_consumers) {
     return (FIRST_ROW_CONSUMER + row_consumers) * WARPGROUP;
@@ -54,15 +56,15 @@ struct RowsBlock {
     __device__ void prepare() const {
         for (int cell = threadIdx.x; cell < net.selectors; cell += blockDim.x)
             reinterpret_cast<uint4 *>(shared)[cell] = {};
-        // A product with selector i adds a delta's column sums to column i of an accumulator.
+        // A wgmma with selector i adds a delta's column sums to column i of an accumulator.
         if (const int i = threadIdx.x / WARP; i < MAX_WGRAD_TILES)
             reinterpret_cast<uint32_t *>(shared + net.selectors * CELL)[threadIdx.x] =
                 threadIdx.x % WARP / 4 == i ? BF16_ONES : 0;
         __syncthreads();
     }
 
-    // All threads go on with this. It copies the layers up to the stage's top, and waits for those
-    // and for any rows under way.
+    // All threads call this next. It loads the layers up to the segment's top, and waits for those
+    // and for any rows that are on their way.
     __device__ void fetch_net() const {
         const int unit = threadIdx.x / 2, side = threadIdx.x % 2;
         for (int l = 0; l <= segment.top; l++) {
@@ -82,7 +84,7 @@ struct RowsBlock {
         __syncthreads();
     }
 
-    // Each signal is one of the block's 16 hardware barriers. Sending does not wait.
+    // The threads that arrive at a barrier or wait on it. Arriving does not block.
     static __device__ int participants(NamedBarrier barrier) {
         if (barrier == ROWS_FULL) return 2 * WARPGROUP;
         return (barrier == BUFFERS_EMPTY ? 3 : WGRAD_CONSUMERS + 1) * WARPGROUP;
@@ -96,8 +98,8 @@ struct RowsBlock {
                            participants(barrier));
     }
 
-    // Calls fetch(), keep(number) or run(number), by this warpgroup's part. A fetcher of its own
-    // hands most of its registers to the others.
+    // Calls produce(), wgrad(number) or consume(number), whichever is this warpgroup's job. A
+    // dedicated producer hands most of its registers to the others.
     template <class Produce, class Wgrad, class Consume>
     static __device__ __forceinline__ void specialize(int warpgroup, Produce produce, Wgrad wgrad,
                                                       Consume consume) {

@@ -17,7 +17,8 @@ static void place_buffers(Segment *segment, const RowsPlan *plan, Loss loss) {
     const int last = net->layers - 1;
     const int hidden = bf16_cells(TILE, net->width);
     int end = net->end;
-    /* x comes first: a move reads a whole tile of it, and drops what lies past its edge. */
+    /* x comes first, because a wgrad reads a whole tile of it and so may read past its end. The
+     * results from there are dropped. */
     segment->x_cells = bf16_cells(TILE, net->layer[0].in_pad);
     segment->x = take(&end, 2 * segment->x_cells);
     segment->y_cells =
@@ -48,7 +49,7 @@ static bool list_wgrad_tiles(Segment *segment, const RowsNet *net) {
     return true;
 }
 
-/* Each stage takes as many layers as fit. */
+/* Each segment takes as many layers as fit. */
 static bool cut_segments(RowsPlan *plan, Loss loss) {
     for (int top = plan->net.layers - 1; top >= 0;
          top = plan->segment[plan->segments++].lowest - 1) {

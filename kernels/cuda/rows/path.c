@@ -1,11 +1,10 @@
-/* The two paths for nets that fit in shared memory. `rows` runs a step as a few kernels: each
- * stage of the teams, the sum of their gradients, the update. `cluster` runs many steps in one
- * kernel, and shares the first of those for validation. */
+/* The rows path, for nets that fit in shared memory. A step is the rows kernel for each segment,
+ * the sum of the blocks' partial gradients, and the update. */
 #include "kernels/cuda/rows/path.h"
 
 #include "kernels/cuda/runtime/memory.h"
 
-/* Two runners hide each other's waits, but only pay once each of `teams` has a tile. */
+/* Two row consumers hide each other's latency, but only pay once every block has a tile. */
 const char *rows_plan_for(RowsPlan *plan, const Cuda *cuda, int blocks) {
     const Plan *run = &cuda->backend.plan;
     const char *why = plan_rows(plan, run, 1);
@@ -16,7 +15,7 @@ const char *rows_plan_for(RowsPlan *plan, const Cuda *cuda, int blocks) {
     return why;
 }
 
-/* More than this would finish no sooner. */
+/* The fewest blocks that finish as soon as `most` would. */
 int rows_useful_blocks(const RowsPlan *plan, const Cuda *cuda, int most) {
     const int turns = ceil_div(rows_tiles(cuda), plan->row_consumers);
     return ceil_div(turns, ceil_div(turns, most));

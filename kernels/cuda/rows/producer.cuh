@@ -1,5 +1,5 @@
-// A fetcher's part in a team: it finds each runner's next rows and copies them into shared memory,
-// while the runner works on the last ones.
+// The producer finds each row consumer's next rows and copies them into shared memory, while that
+// consumer works on the current ones.
 #pragma once
 
 #include "kernels/cuda/fused/targets.cuh"
@@ -19,7 +19,7 @@ struct RowProducer : RowsBlock<WIDTH> {
         return source_row(args.batch, step, first_row + thread / SHARE);
     }
 
-    // Starts copying a runner's rows.
+    // Starts copying a row consumer's tile into its buffers number `which`.
     __device__ __forceinline__ void fetch(int source, int first_row, int consumer,
                                           int which) const {
         const int row = thread / SHARE, width = net.layer[0].in_pad;
@@ -47,13 +47,14 @@ struct RowProducer : RowsBlock<WIDTH> {
                   consumer, 0);
     }
 
-    // Once the first rows have arrived.
+    // Called once the first rows have arrived.
     __device__ void start_row_consumers() const {
         for (int consumer = 0; consumer < this->row_consumers(); consumer++)
             Base::arrive(consumer, ROWS_FULL);
     }
 
-    // Starts on a runner's rows at `first_row` of `step`, once its tile before last is done with.
+    // Waits until a row consumer's spare buffers are free. With `more`, it then starts copying the
+    // rows of `step` from `first_row` on into them.
     __device__ __forceinline__ void request(int consumer, bool more, const Step &step,
                                             int first_row) {
         const int source = find_source(step, first_row);
@@ -66,7 +67,8 @@ struct RowProducer : RowsBlock<WIDTH> {
         Base::arrive(consumer, ROWS_FULL);
     }
 
-    // Goes with one tile of each runner. With `more`, it fetches those of `next` at `next_row`.
+    // Called once for each of the row consumers' tiles. With `more`, it fetches their following
+    // tiles, which start at `next_row` of step `next`.
     __device__ __forceinline__ void serve(bool more, const Step &next, int next_row) {
 #pragma unroll 1
         for (int consumer = 0; consumer < this->row_consumers(); consumer++) {

@@ -1,5 +1,5 @@
-// A runner's way through one tile of rows. Each product's result, once rounded, is the next one's
-// operand in the same registers, so its warps never wait for each other.
+// A row consumer takes one tile of rows forward and back. Each GEMM's accumulator, once rounded, is
+// the next GEMM's A fragment in the same registers, so its warps never wait for each other.
 #pragma once
 
 #include "kernels/cuda/rows/block.cuh"
@@ -14,7 +14,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
     using Values = Bf16Fragment[DEPTH];
 
     const int number;
-    // This lane's row for moving the first 16 columns to or from a buffer at cell 0.
+    // The address that this lane gives ldmatrix and stmatrix, for the first 16 columns of a buffer
+    // at cell 0.
     const uint32_t lane_row =
         this->base + (number * segment.consumer_cells + threadIdx.x % WARP / 16 * TILE +
                       threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % 16) *
@@ -41,7 +42,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
             origin + net.second_weights + (l - 1) * (WIDTH * WIDTH / 8) + first_cell, units);
     }
 
-    // A tile of units at a time, so that the work on the first overlaps the product of the second.
+    // Starts one wgmma group for each tile of units, so that the first tile's activations overlap
+    // the second tile's GEMM.
     __device__ __forceinline__ void start_forward(float (&sums)[TILES][32], Values &values,
                                                   int l) const {
 #pragma unroll
@@ -60,7 +62,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
                             net.layer[0].in_pad);
     }
 
-    // Leaves the inputs of the stage's top layer.
+    // Runs the layers below the segment's top one, and leaves that layer's inputs in `values`.
     template <class UnitKind>
     __device__ __forceinline__ void forward(Values &values, UnitKind kind, uint32_t key,
                                             int position) {
@@ -79,7 +81,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
                 for (int i = 0; i < GROUPS; i++)
                     store(saved_delta(&segment, WIDTH, l), first + i,
                           activator(sums[tile] + 8 * i, 16 * (first + i)), l + 1 >= segment.lowest);
-                // The last product reads `values` until here.
+                // The last tile's wgmma reads `values` until this wait.
                 if (tile + 1 < TILES) mma_finish(sums[tile + 1]), fence_operand(sums[tile]);
 #pragma unroll
                 for (int i = 0; i < GROUPS; i++) {
@@ -91,8 +93,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
         } while (++l < segment.top);
     }
 
-    // From layer l's deltas to those below. They also go to `cell`, unless they came from
-    // there, and the keepers start on them meanwhile.
+    // Turns layer l's deltas into those of the layer below. With `stores`, it first writes them to
+    // `cell`, where they otherwise are already. The wgrad consumers start on them meanwhile.
     template <int COUNT>
     __device__ __forceinline__ void backward_layer(Values &below, Bf16Fragment (&deltas)[COUNT],
                                                    int l, int cell, bool stores) {
@@ -130,7 +132,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
         backward_layer(values, deltas, segment.top, segment.last_delta, true);
     }
 
-    // Starts from the deltas of the stage's highest hidden layer.
+    // Starts from the deltas of the segment's highest hidden layer.
     __device__ __forceinline__ void backward(Values &deltas, int first_row) {
 #pragma unroll 1
         for (int l = min(segment.top, net.layers - 2); l >= max(segment.lowest, 1); l--)
@@ -147,7 +149,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
         Base::arrive(number, DELTA_FULL, segment.top);
     }
 
-    // `block_row` is where the first runner's tile starts.
+    // `block_row` is where the first row consumer's tile starts.
     __device__ __forceinline__ void run(const Step &step, int block_row) {
         Base::wait(number, ROWS_FULL);
         const int first_row = block_row + number * TILE;

@@ -1,5 +1,4 @@
-// RowsPath nets at large batches: each team loops over tiles of rows, so that only inputs and
-// targets come from memory, and writes its gradient once at the end.
+// The rows kernel, which rows.h draws.
 #include "kernels/cuda/rows/row_consumer.cuh"
 #include "kernels/cuda/rows/wgrad_consumer.cuh"
 

@@ -1,11 +1,22 @@
-/* RowsPath nets live in shared memory, where a block is a team of warpgroups. A runner takes a tile
- * of rows through the layers and back, with the values in its registers. A keeper keeps the weight
- * gradient in its registers from tile to tile. A fetcher brings the rows. At width 64 a team is two
- * runners, a keeper and a fetcher. At width 128 it is a runner and two keepers, of which the first
- * also fetches: they have time to spare, and there are no registers for a fourth warpgroup.
+/* Small nets at large batches. Each block keeps all the weights in shared memory and loops over
+ * tiles of 64 rows, so only inputs and targets come from global memory. Its warpgroups specialize:
  *
- * With so few warps on an SM, every instruction's latency shows. So all hidden layers are padded
- * to one of those widths, and the host works out each address ahead. */
+ *   global memory           shared memory             registers
+ *
+ *   rows --PRODUCER, -----> x, y, double-buffered --> ROW CONSUMER: takes a tile forward, through
+ *          cp.async         weights, biases --------> the loss and back
+ *                                                        | stmatrix
+ *                           each layer's input, delta <--+
+ *                               | wgmma
+ *   partial gradient <----------+-------------------- WGRAD CONSUMER: adds delta x input to the
+ *                     once, at the end                weight gradient (wgrad) in its registers
+ *
+ * At width 64 a block has a producer, a wgrad consumer and up to two row consumers. At width 128 it
+ * has one row consumer and two wgrad consumers. The first of these is also the producer: it has
+ * time to spare, and there are no registers for a fourth warpgroup.
+ *
+ * With so few warps on an SM, nothing hides an instruction's latency. So all hidden layers are
+ * padded to one of those two widths, and the host works out every address ahead. */
 #ifndef MLPC_KERNELS_CUDA_ROWS_ROWS_H
 #define MLPC_KERNELS_CUDA_ROWS_ROWS_H
 
@@ -13,34 +24,39 @@
 
 enum {
     ROWS_MAX_LAYERS = 10,
-    MAX_WGRAD_TILES = 5, /* of the weight gradient, by one keeper; the first is a quarter tile */
-    CELL = 16,           /* bytes; places in shared memory count cells, as the tensor cores do */
+    MAX_WGRAD_TILES = 5, /* that one wgrad consumer holds; the first is a quarter tile */
+    CELL = 16,           /* bytes; addresses in shared memory count cells, as wgmma's do */
     TILE_CELLS = TILE_BYTES / CELL,
+    /* An 8 x 8 block with one column of ones; see mma_start_wgrad. */
     SELECTOR_CELLS = 8,
 };
 
-/* One move of the backward pass: each keeper adds to one of its tiles of the gradient. Two keepers
- * split a hidden layer by units and the last layer by inputs. WgradTile 0 is only for a last layer
- * of up to PAD units, of which each warp takes PAD inputs. */
+/* One tile of the weight gradient in each wgrad consumer's registers, and where its operands are.
+ * Tiles are listed from the top layer down. Two wgrad consumers divide a hidden layer by units and
+ * the last layer by inputs. Tile 0 is only for a last layer of up to PAD units, of which each warp
+ * takes PAD inputs. */
 typedef struct {
     int layer;
     int across;  /* the tile's first input */
-    int columns; /* that a warp holds; 0 if the move is left out */
+    int columns; /* that a warp holds; 0 if the tile is not used */
     int deltas, inputs;
 } WgradTile;
 
-/* A gradient too large for the registers is cut into stages of whole layers, one launch each, from
- * the top down. A stage repeats the forward pass below its top layer, and takes that layer's delta
- * from the stage above, through memory. */
+/* A gradient too large for the registers is cut into segments of whole layers, one launch each,
+ * from the top down. As in activation checkpointing, a segment recomputes the forward pass below
+ * its top layer. It takes that layer's delta from the segment above, through global memory. */
 typedef struct {
     int lowest, top;
     int wgrad_tiles; /* 0 when validating */
     WgradTile wgrad[MAX_WGRAD_TILES];
-    /* The first runner's buffers. There are two each of x and y, so that the next tile's arrive
-     * meanwhile. Below the first stage, y is what the stage above handed down. */
+    /* The first row consumer's buffers; the second's are `consumer_cells` further on. There are two
+     * each of x and y, so that the next tile can arrive meanwhile. In the top segment y holds
+     * targets, and in the others the delta from the segment above. */
     int x, x_cells, y, y_cells;
     int last_delta;
-    int saved; /* see saved_input; from the slope below the lowest layer to the top layer's input */
+    /* What the forward pass saves, from the slope below the lowest layer to the top layer's input;
+     * see saved_input. */
+    int saved;
     int consumer_cells;
     int shared_bytes;
 } Segment;
@@ -55,11 +71,12 @@ typedef struct {
     int second_weights, biases, selectors, end;
 } RowsNet;
 
-/* These two are linear in l, since looking an address up would take longer than a product. */
+/* Addresses are linear in the layer l, since looking one up would take longer than a wgmma. */
 FORMULA int weights_at(const RowsNet *net, int l) {
     return l == 0 ? 0 : net->second_weights + (l - 1) * (net->width * net->width / 8);
 }
-/* Layer l's input. Its delta follows, and holds the slope until the backward pass. */
+/* Where layer l's input is saved. Its delta comes next, and holds the slope until the backward
+ * pass. */
 FORMULA int saved_input(const Segment *segment, int width, int l) {
     return segment->saved + 2 * l * (TILE * width / 8);
 }
@@ -86,11 +103,11 @@ typedef struct {
     Objective objective;
     const void *bf16_params;
     const float *params;
-    void *boundary_delta; /* FORMAT_BF16_TILES [rows, width], when there are several stages */
+    void *boundary_delta; /* FORMAT_BF16_TILES [rows, width], passed between segments */
 } RowsArgs;
 
-/* Each team writes its stage's layers of one flat array in `partials`. In the first stage each
- * runner also leaves four loss parts. */
+/* Each block writes its segment's layers of one flat array in `partials`. In the top segment each
+ * row consumer also leaves four loss parts. */
 C_API cudaError_t launch_rows(Queue, const RowsArgs *, int blocks, float *partials, LossPart *);
 
 #endif

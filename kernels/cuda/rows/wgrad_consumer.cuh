@@ -1,10 +1,10 @@
-// A keeper's part in a team: it multiplies the runners' deltas and inputs into its tiles of the
-// gradient. It serves the runners in turn, which fixes the order of its sums.
+// A wgrad consumer multiplies the row consumers' deltas and inputs into its tiles of the weight
+// gradient. It serves the row consumers in turn, which fixes the order of its sums.
 #pragma once
 
 #include "kernels/cuda/rows/producer.cuh"
 
-// The part of its layer that a keeper's tile of the gradient covers, as this thread's warp sees it.
+// The part of its layer's weights that a WgradTile covers, as this thread's warp sees it.
 struct WgradExtent {
     const Layer &layer;
     int down, across, width;
@@ -24,12 +24,12 @@ template <int WIDTH>
 struct WgradConsumer : RowsBlock<WIDTH> {
     using Base = RowsBlock<WIDTH>;
     using Base::buffer, Base::net, Base::origin, Base::shared, Base::segment, Base::args;
-    static constexpr int THREADS = Base::WGRAD_CONSUMERS * WARPGROUP; // of all the keepers
+    static constexpr int THREADS = Base::WGRAD_CONSUMERS * WARPGROUP; // of all the wgrad consumers
 
     const int number;
     float gradient[MAX_WGRAD_TILES][32];
     float bias_gradient[4]; // column i belongs to tile i
-    float narrow_bias[2];   // its column 0, apart because no warpgroup product writes it
+    float narrow_bias[2];   // column 0, kept apart because mma.sync writes it, not wgmma
 
     __device__ WgradConsumer(const Base &block, int warpgroup)
         : Base(block), number(Base::WGRAD_CONSUMERS == 1 ? 0 : warpgroup) {}
@@ -44,7 +44,7 @@ struct WgradConsumer : RowsBlock<WIDTH> {
     __device__ bool is_producer() const {
         return !Base::DEDICATED_PRODUCER && number == Base::PRODUCER;
     }
-    // One that fetches hears this signal instead, which counts the same.
+    // One that is also the producer waits on this barrier instead, which counts as its arrival.
     __device__ void release(int consumer) const {
         if (!is_producer()) Base::arrive(consumer, BUFFERS_EMPTY);
     }
@@ -52,7 +52,8 @@ struct WgradConsumer : RowsBlock<WIDTH> {
         for (int consumer = 0; consumer < this->row_consumers(); consumer++) release(consumer);
     }
 
-    // A warpgroup's product has 64 rows, and the 48 unused ones would not fit in the registers.
+    // Tile 0, through mma.sync. A wgmma has 64 rows, and the 48 that a narrow last layer leaves
+    // unused would not fit in the registers.
     __device__ __forceinline__ void narrow_wgrad(int consumer) {
         const int lane = threadIdx.x % WARP;
         const uint32_t lane_row = this->base + (consumer * segment.consumer_cells +
@@ -92,18 +93,19 @@ struct WgradConsumer : RowsBlock<WIDTH> {
                         origin + net.selectors + i * SELECTOR_CELLS);
     }
 
-    // Goes between a wait for tile i's product and a use of it.
+    // Goes between the wait for tile i's wgmma and any use of the result.
     __device__ __forceinline__ void fence_tile(int i) {
         i == 0 ? fence_operand(bias_gradient) : fence_operand(gradient[i]);
     }
 
-    // Takes one tile from each runner. The first arguments are those of RowProducer::serve.
-    // `started(runner, i)` is called once the product for tile i of the gradient is under way.
+    // Takes one tile of rows from each row consumer. The first arguments are those of
+    // RowProducer::serve. It calls started(consumer, i) once gradient tile i's wgmma has started.
     template <class Started>
     __device__ __forceinline__ void serve(bool more, const Step &next, int next_row,
                                           Started started) {
         RowProducer<WIDTH> producer(*this);
-        // Rows take about as long to arrive as the runner takes over one layer.
+        // Rows take about as long to arrive as a row consumer takes over one layer. With several
+        // layers there is time to wait for them before the first delta is ready.
         const bool time_to_wait = segment.top > 1;
         if (is_producer()) producer.request(0, more, next, next_row);
         if (is_producer() && more && time_to_wait) producer.commit(0);
@@ -131,8 +133,8 @@ struct WgradConsumer : RowsBlock<WIDTH> {
     __device__ float bias(int i) const {
         return i % 2 ? bias_gradient[i] : bias_gradient[i] + narrow_bias[i / 2];
     }
-    // The flat index of the bias whose gradient is bias(half), or -1. That of the unit eight
-    // further on is bias(2 + half).
+    // The index in the flat arrays of the bias whose gradient is bias(half), or -1 if there is
+    // none. The gradient of the bias eight further on is bias(2 + half).
     __device__ int bias_index(int half) const {
         const int i = fragment_column() + half;
         if (i >= segment.wgrad_tiles) return -1;
