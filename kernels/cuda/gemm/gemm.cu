@@ -94,9 +94,8 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
             produce_by_gather<Config, OP>(p, weights, pipe);
         else if (warp_uniform(threadIdx.x % WARPGROUP / WARP) == 0 && elect_one())
             produce<Config, OP>(p, weights, pipe);
-        if (Config::MULTICAST)
-            // A block must not end while the other may still arrive on its mbarriers.
-            cluster_sync();
+        // A block must not end while the other may still arrive on its mbarriers.
+        if (Config::MULTICAST) cluster_sync();
     } else {
         if constexpr (Config::MULTICAST) set_registers<168, 232>();
         consume<Config, OP>(p, pipe, group);
