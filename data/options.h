@@ -10,14 +10,19 @@ typedef enum { TASK_AUTO, TASK_CLASSIFY, TASK_REGRESS } Task;
 typedef enum { HEADER_AUTO, HEADER_YES, HEADER_NO } Header;
 typedef enum { DATES_AUTO, DATES_DAY_FIRST, DATES_MONTH_FIRST } DateOrder;
 
-/* How a text file is spelled. */
+/* What the rows are read for. */
+typedef enum { PURPOSE_TRAIN, PURPOSE_SCORE, PURPOSE_PREDICT } Purpose;
+
+/* How a text file is to be read. */
 typedef struct {
     const char *charset; /* any name that iconv knows; NULL is UTF-8 */
     char delimiter;
     char decimal; /* '.' or ',' */
     Header header;
-    DateOrder dates;     /* of 01/02/2024 */
-    const char *missing; /* more spellings of a missing cell, separated by commas */
+    DateOrder dates;         /* of 01/02/2024 */
+    const char *missing;     /* more spellings of a missing cell, separated by commas */
+    const char *not_missing; /* markers such as NA that are words even without quotes */
+    Purpose purpose;         /* not the user's to say: examples_stream sets it */
 } Dialect;
 
 enum { MAX_BINS = 256, MAX_FOURIER = 24 };

@@ -3,12 +3,13 @@
 
     predict_torch.py run/model.safetensors data.csv
 
-The table is comma-separated, with the training file's columns, plain numbers and ISO dates.
+The table is comma-separated, with the training columns, plain numbers, and ISO dates and times.
 """
 
 import csv
 import json
 import math
+import re
 import sys
 from datetime import UTC, datetime
 from typing import Any
@@ -43,6 +44,8 @@ def value_of(cell: str, column: Column) -> float:
         return math.nan
     if column["type"] == "number":
         return float(cell)
+    if column["type"] == "time":
+        cell = f"1970-01-01T{cell}"
     moment = datetime.fromisoformat(cell)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400
 
@@ -65,7 +68,7 @@ def encode_numbers(values: torch.Tensor, column: Column) -> torch.Tensor:
 
 
 def key_of(cell: str) -> str | float:
-    """Numbers compare as numbers, so that 1.0 is the category 1."""
+    """The cell as a number, if it is one."""
     try:
         return float(cell)
     except ValueError:
@@ -73,10 +76,18 @@ def key_of(cell: str) -> str | float:
 
 
 def category_of(cell: str, names: list[str]) -> int:
-    """By its spelling, or else in any case; -1 if it is unknown."""
-    exact = (i for i, name in enumerate(names) if key_of(name) == key_of(cell))
+    """By its spelling, or else as a whole number or in any case; -1 if it is unknown."""
+    if cell in names:
+        return names.index(cell)
+    cell = unless_marker(cell)
+    whole = re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.0+)?", cell)
+    same = (i for i, name in enumerate(names) if whole and key_of(name) == key_of(cell))
     loose = (i for i, name in enumerate(names) if name.lower() == cell.lower())
-    return next(exact, next(loose, -1))
+    return next(same, next(loose, -1))
+
+
+def unless_marker(cell: str) -> str:
+    return "" if cell == "NA" or cell.lower() in MISSING else cell
 
 
 def encode(cells: list[str], column: Column) -> torch.Tensor:
@@ -84,6 +95,7 @@ def encode(cells: list[str], column: Column) -> torch.Tensor:
         names = column["categories"]
         index = {cell: category_of(cell, names) for cell in set(cells)}
         return torch.tensor([[index[cell]] for cell in cells]) == torch.arange(len(names))
+    cells = [unless_marker(cell) for cell in cells]
     values = torch.tensor([[value_of(cell, column)] for cell in cells], dtype=torch.float64)
     return encode_numbers(values, column)
 
@@ -93,8 +105,8 @@ def main(model: str, table: str) -> None:
     with open(table, newline="", encoding="utf-8-sig") as file:
         rows = [[c.strip() for c in row] for row in csv.reader(file, skipinitialspace=True) if row]
     header = rows.pop(0) if encoding["header"] else []
-    gaps = {"NA"} | {key_of(word.strip()) for word in encoding.get("missing", "").split(",")}
-    rows = [["" if c.lower() in MISSING or key_of(c) in gaps else c for c in row] for row in rows]
+    gaps = {key_of(word.strip()) for word in encoding.get("missing", "").split(",")}
+    rows = [["" if key_of(c) in gaps else c for c in row] for row in rows]
     inputs = []
     for column in encoding["features"]:
         index = header.index(column["name"]) if header else column["position"]

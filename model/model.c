@@ -6,7 +6,7 @@
 #include "model/net.h"
 
 /* No checksum, so that other tools may change the weights and keep the metadata. */
-static const Format format = {.name = "mlpc_model", .version = 1};
+static const Format format = {.name = "mlpc_model", .version = 2};
 
 const char *const activation_names[] = {"gelu", "gelu-tanh", "relu", NULL};
 

@@ -58,6 +58,24 @@ TEST(the_models_decimal_mark_settles_unclear_numbers) {
     sample_free(&sample);
     assert_ok(sample_text(&sample, "a,y\n1.5,0\n2,1\n"));
     assert_refused(encode_text(&sample, "a;c\n2,125;3\n", WANT_INPUTS), "--decimal");
+    assert_refused(encode_text(&sample, "a\tc\n2,125\t3\n", WANT_INPUTS), "--decimal");
+    assert_refused(encode_text(&sample, "a\n2,125\n3,250\n", WANT_INPUTS), "--decimal");
+    assert_encodes_as(&sample, "a\tc\n2,125\t3.5\n", "2125\n");
+    assert_encodes_as(&sample, "a\n2,5\n3,25\n", "2.5\n3.25\n");
+    sample_free(&sample);
+}
+
+TEST(every_row_is_predicted) {
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, "c,y\nred,0\n,1\n"));
+    assert_encodes_as(&sample, "\nc\r\n\r\nred\n\"\"\n\n", "1 0\n0 1\n1 0\n1 0\n");
+    sample_free(&sample);
+    assert_ok(sample_text(&sample, "red,1,1,0\nblue,1,1,1\n"));
+    assert_encodes_as(&sample, ",,\nred,,\nblue,1,1\n", "0 0 0 0\n0 1 0 0\n1 0 0 0\n");
+    sample_free(&sample);
+    sample.options.unscaled = true;
+    assert_ok(sample_text(&sample, "a,b,y\n1,2,0\n3,4,1\n"));
+    assert_encodes_as(&sample, "# b a\n8 7\n", "7 8\n");
     sample_free(&sample);
 }
 
@@ -176,7 +194,7 @@ TEST(ids_and_free_text_are_left_out_unless_asked_for) {
     const Encoding *encoding = sample.training.encoding;
     assert_int_equal(encoding->features, 3);
     for (int i = 0; i < 3; i++) assert_int_equal(encoding->feature[i].type, i);
-    assert_int_equal(encoding->feature[2].dates, DATES_DAY_FIRST);
+    assert_int_equal(encoding->feature[2].dates.order, DATES_DAY_FIRST);
     sample_free(&sample);
 
     sample.options = (DataOptions){.numbers = "1", .categories = "year", .ignore = "doors, day"};
@@ -330,6 +348,7 @@ int main(void) {
         cmocka_unit_test(columns_are_matched_by_name_or_position),
         cmocka_unit_test(no_column_stands_in_for_another),
         cmocka_unit_test(the_models_decimal_mark_settles_unclear_numbers),
+        cmocka_unit_test(every_row_is_predicted),
         cmocka_unit_test(dummy_columns_beside_an_amount_are_no_image),
         cmocka_unit_test(unseen_categories_are_counted_and_unseen_labels_refused),
         cmocka_unit_test(categories_that_differ_in_case_are_pointed_out),

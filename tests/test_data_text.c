@@ -32,6 +32,7 @@ TEST(dialects_give_the_same_data) {
         "Sizes\nBy,me\n\nsize,colour,y\n$1.50,red,a\n(1200),blue,b\nNaN,red,a\n300%,blue,b\n",
         ("\"size \",colour,y\n\" 1.5\",\"red \",a\n1200-,\xC2\xA0\x62lue\xC2\xA0,b\n\" "
          "\",red,a\n3,blue,b"),
+        "size,colour,y\n1.5,red,a\n-1200,blue,b\n\xEF\xBB\xBFsize,colour,y\r\n,red,a\n3,blue,b\n",
         "Sizes,,\n,,\nsize,colour,y,\n1.5,red,a,\n-1200,blue,b,\n,red,a,\n3,blue,b,\n",
     };
     for (size_t i = 0; i < COUNT(FILES); i++)
@@ -48,6 +49,37 @@ TEST(dialects_give_the_same_data) {
     sample_free(&sample);
 }
 
+static void assert_same_data(const char *text, const char *other) {
+    Sample pair[2] = {0};
+    assert_ok(sample_text(&pair[0], text));
+    assert_ok(sample_text(&pair[1], other));
+    assert_true(dataset_fingerprint(pair[0].dataset) == dataset_fingerprint(pair[1].dataset));
+    for (int k = 0; k < 2; k++) sample_free(&pair[k]);
+}
+
+TEST(spaces_separate_numbers_beside_names_and_under_comments) {
+    assert_same_data("# by me\n# a b y\n1 2 0\n3 4 1\n", "a,b,y\n1,2,0\n3,4,1\n");
+    assert_same_data("# and a longer one\n1 2 0\n3 4 1\n", "1,2,0\n3,4,1\n");
+    assert_same_data("# made by me\na b y\n1 2 0\n3 4 1\n", "a,b,y\n1,2,0\n3,4,1\n");
+    assert_same_data("1.5 \"a b\"\n3 \"c\"\n", "1.5,a b\n3,c\n");
+    assert_same_data("1.5 2 cat\n3 4 dog\n", "1.5,2,cat\n3,4,dog\n");
+    assert_same_data("18.0   8  70\t\"a b\"\n15.0   4  71\t\"c d e\"\n",
+                     "18,8,70,a b\n15,4,71,c d e\n");
+}
+
+TEST(joined_files_of_words_lose_their_second_header) {
+    Sample sample = {.source.dialect.header = HEADER_YES};
+    assert_ok(sample_text(&sample, "c,y\nred,a\nc,y\nblue,b\n"));
+    assert_int_equal(dataset_rows(sample.dataset), 2);
+    assert_mentions(sample.notes.chars, ":3: skipped this and any later copy of the header");
+    assert_encodes_as(&sample, "c,y\nred,a\nc,y\nblue,b\n", "0 1\n1 0\n");
+    sample_free(&sample);
+    /* A row of data may equal a header of numbers. */
+    assert_ok(sample_text(&sample, "0,1\n1,0\n0,1\n"));
+    assert_int_equal(dataset_rows(sample.dataset), 2);
+    sample_free(&sample);
+}
+
 TEST(a_quoted_cell_may_look_like_rows) {
     Sample sample = {0};
     assert_ok(sample_text(&sample, "x,y\n1,\"a\n2,3\n\"\"b\"\"\"\n4,c\n5,c\n"));
@@ -57,17 +89,12 @@ TEST(a_quoted_cell_may_look_like_rows) {
 }
 
 /* A last line with no line end starts a batch, and a lone CR puts several records on a line. */
-TEST(the_fast_lane_and_the_parser_keep_out_of_each_others_rows) {
+TEST(the_fast_path_and_the_parser_keep_out_of_each_others_rows) {
     static const char *const CASES[][2] = {
         {"a,b,y\n1,p,0\n2,p,1\n7,\"q\n9\",1", "a,b,y\n1,p,0\n2,p,1\n7,\"q\n9\",1\n"},
         {"1,2,0\n3,4,1\r,\n5,6,0\n7,8,1\n", "1,2,0\n3,4,1\n5,6,0\n7,8,1\n"},
     };
-    for (size_t i = 0; i < COUNT(CASES); i++) {
-        Sample pair[2] = {0};
-        for (int k = 0; k < 2; k++) assert_ok(sample_text(&pair[k], CASES[i][k]));
-        assert_true(dataset_fingerprint(pair[0].dataset) == dataset_fingerprint(pair[1].dataset));
-        for (int k = 0; k < 2; k++) sample_free(&pair[k]);
-    }
+    for (size_t i = 0; i < COUNT(CASES); i++) assert_same_data(CASES[i][0], CASES[i][1]);
 }
 
 TEST(headers_are_told_from_data) {
@@ -83,6 +110,10 @@ TEST(headers_are_told_from_data) {
         {"2019,2020,2021\n0.5,0.25,1\n0.1,0.2,0\n", 2, true},
         {"shape,kind\nround,a\nflat,b\nround,b\n", 3, true},
         {"round,a\nflat,b\nround,b\n", 3, false},
+        {"0,1\n0.5,1\n0.1,0\n", 2, true},
+        {"0,1\n1,0\n2,1\n", 3, true},
+        {"red,,\nblue,1,2\nblue,3,4\n", 3, false},
+        {"Sizes,,\n,,\n1,1,2\n2,3,4\n", 2, false},
         {"size,2020,y\n1,2,0\n3,4,1\n", 2, true},
     };
     for (size_t i = 0; i < COUNT(CASES); i++) {
@@ -113,7 +144,7 @@ TEST(bad_text_is_refused_with_line_and_cause) {
         {"a;y\n1;2.581\n2;955\n", ":2: the point in '2.581'"},
         {"a,y\n1,0.5\n2,tbd\n3,1.5\n4,<5\n", ":3: the target y mixes numbers"},
         {"n,a,y\np,1,1\nq,2,1\np,3,2\nq,4,2\np,5,1\n,15,7\n", "last row holds totals"},
-        {"a,y\n1,1234567890123456789\n2,1234567890123456788\n3,5\n4,5\n", "too long to tell"},
+        {"c,y\nred,a\nblue,b\nblue,a\nred,b\nc,y\n", ":6: this line repeats the first"},
         {"d,y\n01/02/2024,0\n03/04/2024,1\n", "--date-order"},
         {"n,a,y\np,1,0\nq,2,1\nTotal,3,1\n", ":4: this row holds totals"},
         {"a,y\n1,x\n2,x\n", "1 class"},
@@ -150,34 +181,6 @@ TEST(a_long_run_of_zeros_is_read_within_its_bounds) {
     assert_non_null(zeros);
     assert_true(parse_number(zeros, '.', &value) && value == 0);
     free(zeros);
-}
-
-TEST(dates_count_days) {
-    static const struct {
-        const char *text;
-        DateOrder order;
-        double days;
-    } CASES[] = {
-        {"2024-01-31", DATES_AUTO, 19753},
-        {"31.01.2024", DATES_AUTO, 19753},
-        {"31.01.24", DATES_AUTO, 19753},
-        {"2024-02", DATES_AUTO, 19754},
-        {"31/01/2024, 18:00", DATES_DAY_FIRST, 19753.75},
-        {"31 Jan 2024", DATES_AUTO, 19753},
-        {"January 31, 2024", DATES_AUTO, 19753},
-        {"01/02/2024", DATES_DAY_FIRST, 19754},
-        {"1/2/24 6:00 PM", DATES_MONTH_FIRST, 19724.75},
-        {"2024-01-31T12:00:00.0+06:00", DATES_AUTO, 19753.25},
-        {"20240131T060000Z", DATES_AUTO, 19753.25},
-    };
-    double days = 0;
-    for (size_t i = 0; i < COUNT(CASES); i++) {
-        assert_true(parse_date(CASES[i].text, CASES[i].order, &days));
-        assert_true(days == CASES[i].days);
-    }
-    assert_false(parse_date("1.2.3", DATES_AUTO, &days));
-    assert_false(parse_date("2023-02-30", DATES_AUTO, &days));
-    assert_false(parse_date("01/02/2024", DATES_AUTO, &days));
 }
 
 static Status count_rows(const Examples *piece, void *context) {
@@ -239,13 +242,14 @@ TEST(a_decimal_comma_locale_changes_nothing) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dialects_give_the_same_data),
+        cmocka_unit_test(spaces_separate_numbers_beside_names_and_under_comments),
+        cmocka_unit_test(joined_files_of_words_lose_their_second_header),
         cmocka_unit_test(a_quoted_cell_may_look_like_rows),
-        cmocka_unit_test(the_fast_lane_and_the_parser_keep_out_of_each_others_rows),
+        cmocka_unit_test(the_fast_path_and_the_parser_keep_out_of_each_others_rows),
         cmocka_unit_test(headers_are_told_from_data),
         cmocka_unit_test(bad_text_is_refused_with_line_and_cause),
         cmocka_unit_test(numbers_round_as_strtod_does),
         cmocka_unit_test(a_long_run_of_zeros_is_read_within_its_bounds),
-        cmocka_unit_test(dates_count_days),
         cmocka_unit_test(a_large_file_reads_alike_on_any_threads_and_in_pieces),
         shell_test(a_decimal_comma_locale_changes_nothing),
     };

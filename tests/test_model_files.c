@@ -83,9 +83,9 @@ static void test_opens_the_first_releases_files(void **state) {
 
 static void test_refuses_newer_versions(void **state) {
     (void)state;
-    succeed(COPY_FIXTURES "; sed -i 's/\\(\"mlpc_[a-z]*\":\"\\)1/\\12/' *.safetensors");
-    expect(1, "version 2, and this mlpc reads up to 1", "mlpc info .");
-    expect(1, "version 2, and this mlpc reads up to 1", "mlpc train --resume .");
+    succeed(COPY_FIXTURES "; sed -i 's/\\(\"mlpc_[a-z]*\":\"\\)1/\\13/' *.safetensors");
+    expect(1, "version 3, and this mlpc reads up to 2", "mlpc info .");
+    expect(1, "version 3, and this mlpc reads up to 2", "mlpc train --resume .");
 }
 
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include "base/grow.h"
 
-static const Format format = {.name = "mlpc_checkpoint", .version = 1, .checksum = true};
+static const Format format = {.name = "mlpc_checkpoint", .version = 2, .checksum = true};
 
 #define FIELD(name)                                                                                \
     { #name, offsetof(Position, name), _Generic(((Position *)0)->name, double : 1, int64_t : 0) }

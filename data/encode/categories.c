@@ -1,8 +1,7 @@
-#include <float.h>
-
+/* Finds a column's different values, and names its categories after them. */
 #include "base/grow.h"
 #include "data/encode/learn.h"
-#include "data/read/spelling.h"
+#include "data/read/spelled.h"
 
 static Status list_distinct(Distinct **distinct, int32_t *count, double *numbers, int32_t *uses,
                             int32_t words, Place place, Subset subset) {
@@ -45,53 +44,91 @@ Status find_distinct(Distinct **distinct, int32_t *count, Place place, Subset su
     return status;
 }
 
+/* Among nothing but whole numbers, 9.0 beside 9 is the work of a program that prints floats, and no
+ * label of its own. This turns such cells of a spelled column into the shorter word. */
+static Status join_whole_numbers(Table *spelled) {
+    const Words *words = &spelled->text->words;
+    int32_t *shorter = NULL;
+    TRY(NEW(shorter, words->count));
+    bool all_whole = true;
+    bool any_joined = false;
+    for (int32_t i = 0; i < words->count && all_whole; i++) {
+        const char *text = words_text(words, i);
+        double value = 0;
+        all_whole = spells_no_number(text) ||
+                    (parse_number(text, spelled->decimal, &value) && value == floor(value));
+        shorter[i] = spells_whole_number(text, spelled->decimal, &value)
+                         ? words_find(words, number_text(value).chars)
+                         : -1;
+        any_joined |= shorter[i] >= 0 && shorter[i] != i;
+    }
+    double *cells = spelled->owned;
+    for (int32_t row = 0; all_whole && any_joined && row < spelled->rows; row++) {
+        const int32_t word = word_of_cell(cells[row]);
+        if (word >= 0 && shorter[word] >= 0) cells[row] = cell_of_word(shorter[word]);
+    }
+    free(shorter);
+    return STATUS_OK;
+}
+
+Status find_categories(Candidates *found, Column *column, Place place, Subset subset) {
+    *found = (Candidates){.place = place};
+    const Table *table = place.table;
+    bool clash = false;
+    if (needs_spelling(table, place.index)) {
+        /* Among numbers alone, even a quoted NA is a missing cell. */
+        const ColumnText *text = &table->text[place.index];
+        const bool numbers = text->words.count == 0 && text->non_numbers < table->rows;
+        TRY(spell_column(&found->spelled, table, place.index,
+                         numbers ? MARKERS_NONE : MARKERS_QUOTED));
+        TRY(join_whole_numbers(&found->spelled));
+        TRY(find_marker_clash(&clash, table, place.index));
+        found->place = (Place){&found->spelled, 0};
+    }
+    if (table->text) column->match = clash ? MATCH_QUOTED : MATCH_TEXT;
+    return find_distinct(&found->distinct, &found->count, found->place, subset);
+}
+
+void candidates_free(Candidates *found) {
+    table_free(&found->spelled);
+    free(found->distinct);
+}
+
+typedef struct {
+    double number; /* 0 in every entry unless all the names are numbers */
+    char *name;
+} SortedName;
+
 static int compare_names(const void *left, const void *right) {
-    return strcmp(*(char *const *)left, *(char *const *)right);
+    const int by_number = compare_doubles(left, right);
+    return by_number ? by_number
+                     : strcmp(((const SortedName *)left)->name, ((const SortedName *)right)->name);
 }
 
-static bool is_long_code(const char *text) {
-    return *text != '0' && strspn(text, "0123456789") > DBL_DIG;
-}
-
-/* Numbers keep the file's spelling where theirs would differ, as for 007. */
-static Status respell(Column *column, const Words *spellings, const Distinct *numbers,
-                      int32_t count) {
-    for (int32_t i = spellings->count - 1; i >= 0; i--) {
-        double number = 0;
-        if (!parse_number(words_text(spellings, i), '.', &number)) continue;
-        const Distinct *found =
-            bsearch(&number, numbers, (size_t)count, sizeof *numbers, compare_doubles);
-        if (!found) continue;
-        const char *earlier = column->categories[found - numbers];
-        if (is_long_code(earlier) && is_long_code(words_text(spellings, i)) &&
-            strcmp(earlier, words_text(spellings, i)) != 0 &&
-            strcmp(earlier, number_text(number).chars) != 0)
-            return fail(STATUS_DATA,
-                        "%s and %s in column %s are too long to tell apart as numbers; put a "
-                        "letter before each code",
-                        words_text(spellings, i), earlier, column->name);
-        free(column->categories[found - numbers]);
-        TRY(copy_string(&column->categories[found - numbers], words_text(spellings, i)));
-    }
-    return STATUS_OK;
-}
-
-Status name_categories(Column *column, Place place, const Distinct *distinct, int32_t count) {
-    const ColumnText *text = place.table->text ? &place.table->text[place.index] : NULL;
-    TRY(NEW(column->categories, count));
-    column->code.categories = count;
-    int32_t numbers = 0;
+static Status sort_names(char **names, int32_t count, char decimal) {
+    SortedName *sorted = NULL;
+    TRY(NEW(sorted, count));
+    bool numbers = true;
     for (int32_t i = 0; i < count; i++) {
-        const double cell = distinct[i].cell;
-        if (!isnan(cell) || !text) {
-            TRY(copy_string(&column->categories[numbers++], number_text(cell).chars));
-            continue;
-        }
-        const int32_t word = word_of_cell(cell);
-        TRY(copy_string(&column->categories[i], word < 0 ? "" : words_text(&text->words, word)));
+        sorted[i].name = names[i];
+        numbers = numbers && parse_number(names[i], decimal, &sorted[i].number);
     }
-    if (text) TRY(respell(column, &text->spellings, distinct, numbers));
-    if (numbers < count)
-        qsort((void *)column->categories, (size_t)count, sizeof *column->categories, compare_names);
+    for (int32_t i = 0; i < count && !numbers; i++) sorted[i].number = 0;
+    qsort(sorted, (size_t)count, sizeof *sorted, compare_names);
+    for (int32_t i = 0; i < count; i++) names[i] = sorted[i].name;
+    free(sorted);
     return STATUS_OK;
+}
+
+Status name_categories(Column *column, const Candidates *found) {
+    TRY(NEW(column->categories, found->count));
+    column->code.categories = found->count;
+    for (int32_t i = 0; i < found->count; i++) {
+        NumberText buffer;
+        TRY(copy_string(&column->categories[i],
+                        place_cell_text(found->place, found->distinct[i].cell, &buffer)));
+    }
+    /* An array's numbers are in order already. */
+    const Table *table = found->place.table;
+    return table->text ? sort_names(column->categories, found->count, table->decimal) : STATUS_OK;
 }

@@ -1,5 +1,6 @@
 /* Which columns are inputs and which are targets, and what the task is. */
 #include "base/grow.h"
+#include "data/encode/date_style.h"
 #include "data/encode/sparse.h"
 #include "data/encode/typing.h"
 #include "data/read/spelling.h"
@@ -10,7 +11,7 @@ enum {
     MAX_NOTES = 20,
 };
 
-/* The first three are the ColumnType that the user asked for. */
+/* What the user asked of a column. A smaller value is the ColumnType that they gave it. */
 typedef enum { ROLE_GUESS = COLUMN_TYPES, ROLE_IGNORED, ROLE_TARGET } Role;
 
 typedef struct {
@@ -34,14 +35,13 @@ static const char *name_at(const Chooser *chooser, int position, NumberText *buf
     return buffer->chars;
 }
 
-static Status judge(const Chooser *chooser, int position, Verdict *verdict) {
+static Status judge(const Chooser *chooser, int position, ColumnGuess *guess) {
     const Place place = dataset_place(chooser->dataset, position);
-    *verdict = (Verdict){COLUMN_NUMBER, NULL, -1};
+    *guess = (ColumnGuess){COLUMN_NUMBER, NULL, -1};
     if (!place.table->text) return STATUS_OK;
     const Profile *profiles = chooser->profiles[place.table == &chooser->dataset->labels];
     NumberText buffer;
-    return judge_column(verdict, place, name_at(chooser, position, &buffer),
-                        &profiles[place.index]);
+    return judge_column(guess, place, name_at(chooser, position, &buffer), &profiles[place.index]);
 }
 
 /* The column's index in the table, or -1. */
@@ -97,18 +97,18 @@ static Status assign(Chooser *chooser, const Table *table, const char *flag, con
 static Status default_targets(Chooser *chooser) {
     const int in_file = chooser->encoding->file_columns;
     const Table *main = &chooser->dataset->main;
-    Verdict verdict;
+    ColumnGuess guess;
     for (int position = in_file; position < chooser->positions; position++) {
-        TRY(judge(chooser, position, &verdict));
-        if (!verdict.unusable || chooser->dataset->labels.columns == 1)
+        TRY(judge(chooser, position, &guess));
+        if (!guess.unusable || chooser->dataset->labels.columns == 1)
             chooser->targets[chooser->target_count++] = position;
     }
     if (in_file == chooser->positions && main->images)
         return fail(STATUS_USAGE, "%s has no targets; name their file with --labels", main->name);
     for (int position = in_file - 1; in_file == chooser->positions && position >= 0; position--) {
-        TRY(judge(chooser, position, &verdict));
+        TRY(judge(chooser, position, &guess));
         if (chooser->roles[position] == ROLE_IGNORED ||
-            (verdict.unusable && strcmp(verdict.unusable, "empty") == 0))
+            (guess.unusable && strcmp(guess.unusable, "empty") == 0))
             continue;
         chooser->targets[chooser->target_count++] = position;
         break;
@@ -153,12 +153,17 @@ static Status add_column(const Chooser *chooser, Column *column, int position, C
     *column = (Column){.position = position, .type = type, .code.scale = 1};
     TRY(copy_string(&column->name, name_at(chooser, position, &buffer)));
     if (type != COLUMN_DATE || !place.table->text) return STATUS_OK;
-    column->dates = chooser->dataset->dates;
-    return column->dates ? STATUS_OK : find_date_order(place, column->name, &column->dates);
+    if (holds_times(place)) { /* --date names times too */
+        column->type = COLUMN_TIME;
+        return STATUS_OK;
+    }
+    column->dates.order = column->dates.dotted = chooser->dataset->dates;
+    return find_date_style(&column->dates, &place.table->text[place.index].words, place.table->name,
+                           column->name, chooser->notes);
 }
 
-static void note_verdict(Chooser *chooser, int position, const Verdict *verdict) {
-    if ((!verdict->unusable && verdict->odd_word < 0) || chooser->notes_left-- < 0) return;
+static void note_guess(Chooser *chooser, int position, const ColumnGuess *guess) {
+    if ((!guess->unusable && guess->odd_word < 0) || chooser->notes_left-- < 0) return;
     NumberText buffer;
     const char *name = name_at(chooser, position, &buffer);
     const Place place = dataset_place(chooser->dataset, position);
@@ -167,13 +172,13 @@ static void note_verdict(Chooser *chooser, int position, const Verdict *verdict)
         text_add(chooser->notes, "more columns were left out or are not numbers\n");
         return;
     }
-    if (verdict->odd_word >= 0)
+    if (guess->odd_word >= 0)
         text_add(chooser->notes, "%s:%ld: column %s is not read as numbers, for it holds '%.60s'\n",
-                 place.table->name, (long)words->word[verdict->odd_word].line, name,
-                 words_text(words, verdict->odd_word));
-    if (verdict->unusable)
+                 place.table->name, (long)words->word[guess->odd_word].line, name,
+                 words_text(words, guess->odd_word));
+    if (guess->unusable)
         text_add(chooser->notes, "left out column %s: it is %s (--%s keeps it)\n", name,
-                 verdict->unusable, COLUMN_TYPE_NAMES[verdict->type]);
+                 guess->unusable, COLUMN_TYPE_NAMES[guess->type]);
 }
 
 static Status choose_features(Chooser *chooser) {
@@ -184,17 +189,16 @@ static Status choose_features(Chooser *chooser) {
     for (int position = 0; position < encoding->file_columns; position++) {
         const int role = chooser->roles[position];
         if (role > ROLE_GUESS) continue;
-        Verdict verdict = {(ColumnType)role, NULL, -1};
-        if (role == ROLE_GUESS) TRY(judge(chooser, position, &verdict));
+        ColumnGuess guess = {(ColumnType)role, NULL, -1};
+        if (role == ROLE_GUESS) TRY(judge(chooser, position, &guess));
         /* A count is a coordinate when it stands alone, or when the user says what it is for. */
-        if (verdict.type == COLUMN_NUMBER && verdict.unusable &&
-            strcmp(verdict.unusable, "empty") != 0 &&
+        if (guess.type == COLUMN_NUMBER && guess.unusable && strcmp(guess.unusable, "empty") != 0 &&
             (candidates == 1 || chooser->options->fourier || chooser->options->unscaled))
-            verdict.unusable = NULL;
-        note_verdict(chooser, position, &verdict);
-        if (!verdict.unusable)
+            guess.unusable = NULL;
+        note_guess(chooser, position, &guess);
+        if (!guess.unusable)
             TRY(add_column(chooser, &encoding->feature[encoding->features++], position,
-                           verdict.type));
+                           guess.type));
     }
     if (encoding->features > 0) return STATUS_OK;
     return fail(STATUS_DATA, "%s: no column is left as an input%s", chooser->dataset->main.name,
@@ -219,8 +223,37 @@ static bool looks_like_classes(const Distinct *values, int32_t count, bool apart
            (apart || 4 * (int64_t)rarest * count >= rows);
 }
 
+/* Whether a distinct cell of the target is a class, and not a way to say that the label is missing.
+ * Only among `words` may a class be called None or NA. */
+static bool is_class(Place place, double cell, bool words) {
+    NumberText buffer;
+    if (!isnan(cell)) return true;
+    const char *text = place_cell_text(place, cell, &buffer);
+    return words ? *text != 0 : !spells_no_number(text);
+}
+
+static Status name_classes(const Chooser *chooser, Candidates *found, bool words) {
+    Column *target = chooser->encoding->target;
+    const Table *table = found->place.table;
+    int32_t count = 0;
+    for (int32_t i = 0; i < found->count; i++)
+        if (is_class(found->place, found->distinct[i].cell, words))
+            found->distinct[count++] = found->distinct[i];
+    found->count = count;
+    if (count < 2 || count > MAX_CLASSES)
+        return fail(STATUS_DATA, "%s: the target %s has %d class%s; a classifier takes 2 to %d",
+                    table->name, target->name, count, count == 1 ? "" : "es", MAX_CLASSES);
+    if (chooser->options->task == TASK_AUTO && count > FEW_CLASSES && count > table->rows / 2)
+        return fail(STATUS_DATA,
+                    "%s: the target %s is text that differs in most rows; name another with "
+                    "--target, or insist with --task classify",
+                    table->name, target->name);
+    target->type = COLUMN_CATEGORY;
+    return name_categories(target, found);
+}
+
 static Status set_classes(const Chooser *chooser, Place place, const Distinct *values,
-                          int32_t count) {
+                          int32_t count, bool words) {
     Column *target = chooser->encoding->target;
     const int outputs = chooser->options->outputs;
     bool are_outputs = outputs > 1;
@@ -228,41 +261,33 @@ static Status set_classes(const Chooser *chooser, Place place, const Distinct *v
         are_outputs &= values[i].cell >= 0 && values[i].cell < outputs &&
                        values[i].cell == floor(values[i].cell);
     if (are_outputs) return column_number_classes(target, outputs);
-    if (count < 2 || count > MAX_CLASSES)
-        return fail(STATUS_DATA, "%s: the target %s has %d class%s; a classifier takes 2 to %d",
-                    place.table->name, target->name, count, count == 1 ? "" : "es", MAX_CLASSES);
-    if (chooser->options->task == TASK_AUTO && count > FEW_CLASSES && count > place.table->rows / 2)
-        return fail(STATUS_DATA,
-                    "%s: the target %s is text that differs in most rows; name another with "
-                    "--target, or insist with --task classify",
-                    place.table->name, target->name);
-    target->type = COLUMN_CATEGORY;
-    return name_categories(target, place, values, count);
+    Candidates found;
+    Status status = find_categories(&found, target, place, (Subset){NULL, place.table->rows});
+    if (!status) status = name_classes(chooser, &found, words);
+    candidates_free(&found);
+    return status;
 }
 
 /* `values` are the first target's. */
 static Status settle_task(Chooser *chooser, Place place, Distinct *values, int32_t all) {
     Encoding *encoding = chooser->encoding;
-    Verdict verdict;
-    TRY(judge(chooser, encoding->target->position, &verdict));
-    const bool words = verdict.type != COLUMN_NUMBER;
+    ColumnGuess guess;
+    TRY(judge(chooser, encoding->target->position, &guess));
+    const bool words = guess.type != COLUMN_NUMBER;
     const Words *texts = place.table->text ? &place.table->text[place.index].words : NULL;
     /* The numbers come first in `values`. */
-    if (encoding->task == TASK_AUTO && texts && verdict.odd_word >= 0 &&
+    if (encoding->task == TASK_AUTO && texts && guess.odd_word >= 0 &&
         (has_fractions(place) || (all > FEW_CLASSES && !isnan(values[FEW_CLASSES].cell))))
         return fail(STATUS_DATA,
                     "%s:%ld: the target %s mixes numbers with words such as '%.60s'; correct them, "
                     "list them under --missing, or insist with --task classify",
-                    place.table->name, (long)texts->word[verdict.odd_word].line,
-                    encoding->target->name, words_text(texts, verdict.odd_word));
+                    place.table->name, (long)texts->word[guess.odd_word].line,
+                    encoding->target->name, words_text(texts, guess.odd_word));
     int32_t count = 0;
-    for (int32_t i = 0; i < all; i++) {
-        const int32_t word = isnan(values[i].cell) ? word_of_cell(values[i].cell) : -1;
-        const bool is_class = word >= 0 && texts &&
-                              (words || (encoding->task == TASK_CLASSIFY &&
-                                         !spells_no_number(words_text(texts, word))));
-        if (!isnan(values[i].cell) || is_class) values[count++] = values[i];
-    }
+    for (int32_t i = 0; i < all; i++)
+        if (is_class(place, values[i].cell, words) &&
+            (!isnan(values[i].cell) || words || encoding->task == TASK_CLASSIFY))
+            values[count++] = values[i];
     if (count == 0)
         return fail(STATUS_DATA, "%s: the target %s is missing in every row", place.table->name,
                     encoding->target->name);
@@ -272,9 +297,8 @@ static Status settle_task(Chooser *chooser, Place place, Distinct *values, int32
         const bool classes =
             outputs ? outputs > 1 : words || looks_like_classes(values, count, apart);
         encoding->task = classes ? TASK_CLASSIFY : TASK_REGRESS;
-        text_add(chooser->notes,
-                 "task: %s, guessed from the target's %d different value%s (--task changes it)\n",
-                 classes ? "classify" : "regress", count, count == 1 ? "" : "s");
+        text_add(chooser->notes, "task: %s, guessed from the target's values (--task changes it)\n",
+                 classes ? "classify" : "regress");
     }
     if (encoding->task == TASK_CLASSIFY && !words && texts) {
         /* A stray word among numbered classes is a slip, and reading them as numbers reports it. */
@@ -283,7 +307,8 @@ static Status settle_task(Chooser *chooser, Place place, Distinct *values, int32
         lookup_free(&lookup);
         if (chooser->options->task == TASK_AUTO || count <= FEW_CLASSES) TRY(status);
     }
-    return encoding->task == TASK_CLASSIFY ? set_classes(chooser, place, values, count) : STATUS_OK;
+    return encoding->task == TASK_CLASSIFY ? set_classes(chooser, place, values, count, words)
+                                           : STATUS_OK;
 }
 
 static Status choose_targets(Chooser *chooser) {
@@ -322,7 +347,7 @@ static Status choose(Chooser *chooser) {
     Encoding *encoding = chooser->encoding;
     encoding->file_columns = chooser->positions - dataset->labels.columns;
     encoding->named = dataset->main.names.count > 0;
-    encoding->decimal = dataset->decimal;
+    encoding->decimal = dataset->main.decimal == ',' ? ',' : '.';
     TRY(copy_string(&encoding->missing, dataset->missing));
     if (dataset->labels.text) TRY(profile_table(&chooser->profiles[1], &dataset->labels));
     if (dataset->main.text) TRY(profile_table(&chooser->profiles[0], &dataset->main));

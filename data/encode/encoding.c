@@ -6,7 +6,7 @@
 
 enum { MAX_DESCRIBED = 40, MAX_OUTPUTS_NAMED = 10, MAX_NAME_WIDTH = 32 };
 
-const char *const COLUMN_TYPE_NAMES[COLUMN_TYPES] = {"number", "category", "date"};
+const char *const COLUMN_TYPE_NAMES[COLUMN_TYPES] = {"number", "category", "date", "time"};
 
 static Status plain_column(Column *column, int position, const char *name) {
     *column = (Column){.position = position, .code.scale = 1};

@@ -7,17 +7,26 @@
 
 #include "data/encode/formula.h"
 #include "data/read/dataset.h"
+#include "data/read/dates.h"
 
 enum { MAX_CLASSES = 100000 };
 
-typedef enum { COLUMN_NUMBER, COLUMN_CATEGORY, COLUMN_DATE, COLUMN_TYPES } ColumnType;
+typedef enum { COLUMN_NUMBER, COLUMN_CATEGORY, COLUMN_DATE, COLUMN_TIME, COLUMN_TYPES } ColumnType;
 extern const char *const COLUMN_TYPE_NAMES[COLUMN_TYPES];
+
+/* How a cell of text finds its category. */
+typedef enum {
+    MATCH_VALUE,  /* numbers compare as numbers; for categories that an array or version 1 gave */
+    MATCH_TEXT,   /* by its spelling */
+    MATCH_QUOTED, /* the same, but a marker such as NA finds a category only if it is quoted */
+} CategoryMatch;
 
 typedef struct {
     char *name;   /* the header's, or else the 1-based position */
     int position; /* in the training file, from 0; a labels file's columns follow the others */
     ColumnType type;
-    DateOrder dates;
+    DateStyle dates;
+    CategoryMatch match;
     Code code;
     char **categories; /* [code.categories], sorted; "" stands for a missing cell */
 } Column;
@@ -32,7 +41,14 @@ struct Encoding {
     bool named;       /* whether that file had a header */
     char decimal;     /* its decimal mark */
     char *missing;    /* its own spellings of a missing cell, or NULL */
+    bool version_1;   /* learned by the first release, whose reader had fewer rules */
 };
+
+/* The features, then the targets. */
+static inline const Column *encoding_column(const Encoding *encoding, int index) {
+    return index < encoding->features ? &encoding->feature[index]
+                                      : &encoding->target[index - encoding->features];
+}
 
 /* For a bare net: numbers go in as they are, and classes are named 0, 1, ... */
 Status encoding_identity(Encoding **encoding, int inputs, int outputs, Task task);

@@ -7,8 +7,11 @@
 
 static const char *const TASK_NAMES[] = {"", "classify", "regress"};
 static const char *const ORDER_NAMES[] = {"", "dmy", "mdy"};
+static const char *const MATCH_NAMES[] = {"", "text", "quoted"};
 
-/* Jansson's setters take a NULL for a failure, so one flag collects them all. */
+enum { VERSION = 2, LAST_YEAR = 9999 };
+
+/* Jansson's setters fail when given NULL, so checking them checks the allocations too. */
 static json_t *unless_failed(json_t *json, int failed) {
     if (failed) json_decref(json);
     return failed ? NULL : json;
@@ -29,14 +32,21 @@ static json_t *categories_to_json(const Column *column) {
     return unless_failed(array, failed);
 }
 
+/* The first name of each list is the default, which is left out. */
+static int set_choice(json_t *json, const char *key, const char *const *names, int choice) {
+    return choice ? json_object_set_new(json, key, json_string(names[choice])) : 0;
+}
+
 static json_t *column_to_json(const Column *column) {
     const Code *code = &column->code;
     json_t *json = json_pack("{ss si ss}", "name", column->name, "position", column->position,
                              "type", COLUMN_TYPE_NAMES[column->type]);
-    if (code->categories)
-        return unless_failed(json,
-                             json_object_set_new(json, "categories", categories_to_json(column)));
-    int failed = json_object_set_new(json, "center", json_real(code->center));
+    int failed = set_choice(json, "match", MATCH_NAMES, (int)column->match);
+    if (code->categories) {
+        failed |= json_object_set_new(json, "categories", categories_to_json(column));
+        return unless_failed(json, failed);
+    }
+    failed |= json_object_set_new(json, "center", json_real(code->center));
     failed |= json_object_set_new(json, "scale", json_real(code->scale));
     if (code->clip) failed |= json_object_set_new(json, "clip", json_true());
     if (code->flag) failed |= json_object_set_new(json, "flag", json_true());
@@ -44,8 +54,10 @@ static json_t *column_to_json(const Column *column) {
         failed |= json_object_set_new(json, "edges", reals_to_json(code->edges, code->bins + 1));
     if (code->waves)
         failed |= json_object_set_new(json, "turns", reals_to_json(code->turns, code->waves));
-    if (column->dates)
-        failed |= json_object_set_new(json, "order", json_string(ORDER_NAMES[column->dates]));
+    failed |= set_choice(json, "order", ORDER_NAMES, (int)column->dates.order);
+    failed |= set_choice(json, "dotted", ORDER_NAMES, (int)column->dates.dotted);
+    if (column->dates.first_year)
+        failed |= json_object_set_new(json, "first_year", json_integer(column->dates.first_year));
     return unless_failed(json, failed);
 }
 
@@ -58,17 +70,20 @@ static json_t *columns_to_json(const Column *columns, int count) {
 }
 
 json_t *encoding_to_json(const Encoding *encoding) {
-    return json_pack("{ss si sb ss# ss* so so}", "task", TASK_NAMES[encoding->task], "columns",
-                     encoding->file_columns, "header", encoding->named, "decimal",
-                     &encoding->decimal, 1, "missing", encoding->missing, "features",
+    return json_pack("{si ss si sb ss# ss* so so}", "version", encoding->version_1 ? 1 : VERSION,
+                     "task", TASK_NAMES[encoding->task], "columns", encoding->file_columns,
+                     "header", encoding->named, "decimal", &encoding->decimal, 1, "missing",
+                     encoding->missing, "features",
                      columns_to_json(encoding->feature, encoding->features), "targets",
                      columns_to_json(encoding->target, encoding->targets));
 }
 
 #define invalid(what) fail(STATUS_DATA, "the model's encoding is not valid: %s", what)
 
-static int index_of(const char *name, const char *const names[3]) {
-    for (int i = 0; i < 3; i++)
+#define INDEX_OF(name, names) index_of(name, names, sizeof(names) / sizeof *(names))
+
+static int index_of(const char *name, const char *const *names, int count) {
+    for (int i = 0; i < count; i++)
         if (strcmp(name, names[i]) == 0) return i;
     return -1;
 }
@@ -122,23 +137,32 @@ static Status column_from_json(Column *column, json_t *json, int positions) {
     const char *name = NULL;
     const char *type = NULL;
     const char *order = "";
+    const char *dotted = "";
+    const char *match = "";
+    json_int_t first_year = 0;
     json_int_t position = 0;
     json_t *categories = NULL;
     json_t *edges = NULL;
     json_t *turns = NULL;
     json_error_t error;
-    if (json_unpack_ex(json, &error, JSON_STRICT, "{ss sI ss s?o s?F s?F s?b s?b s?o s?o s?s}",
-                       "name", &name, "position", &position, "type", &type, "categories",
-                       &categories, "center", &code->center, "scale", &code->scale, "clip",
-                       &code->clip, "flag", &code->flag, "edges", &edges, "turns", &turns, "order",
-                       &order) != 0)
+    if (json_unpack_ex(json, &error, JSON_STRICT,
+                       "{ss sI ss s?o s?F s?F s?b s?b s?o s?o s?s s?s s?I s?s}", "name", &name,
+                       "position", &position, "type", &type, "categories", &categories, "center",
+                       &code->center, "scale", &code->scale, "clip", &code->clip, "flag",
+                       &code->flag, "edges", &edges, "turns", &turns, "order", &order, "dotted",
+                       &dotted, "first_year", &first_year, "match", &match) != 0)
         return invalid(error.text);
     if (position < 0 || position >= positions) return invalid("a position is out of range");
-    if (index_of(type, COLUMN_TYPE_NAMES) < 0 || index_of(order, ORDER_NAMES) < 0)
-        return invalid("a column's type or date order is unknown");
+    if (INDEX_OF(type, COLUMN_TYPE_NAMES) < 0 || INDEX_OF(match, MATCH_NAMES) < 0)
+        return invalid("a column's type or way of matching is unknown");
+    if (INDEX_OF(order, ORDER_NAMES) < 0 || INDEX_OF(dotted, ORDER_NAMES) < 0 ||
+        first_year < CENTURY_UNCLEAR || first_year > LAST_YEAR)
+        return invalid("a date order or a first year is out of range");
     column->position = (int)position;
-    column->type = (ColumnType)index_of(type, COLUMN_TYPE_NAMES);
-    column->dates = (DateOrder)index_of(order, ORDER_NAMES);
+    column->type = (ColumnType)INDEX_OF(type, COLUMN_TYPE_NAMES);
+    column->match = (CategoryMatch)INDEX_OF(match, MATCH_NAMES);
+    column->dates = (DateStyle){(DateOrder)INDEX_OF(order, ORDER_NAMES),
+                                (DateOrder)INDEX_OF(dotted, ORDER_NAMES), (int)first_year};
     TRY(copy_string(&column->name, name));
     if (column->type == COLUMN_CATEGORY) return categories_from_json(column, categories);
     if (!json_object_get(json, "scale")) return invalid("a number has no scale");
@@ -180,23 +204,27 @@ static Status fill_from_json(Encoding *encoding, json_t *json) {
     const char *task = NULL;
     const char *decimal = NULL;
     const char *missing = NULL;
+    json_int_t version = 1;
     json_int_t columns = 0;
     int named = 0;
     json_t *features = NULL;
     json_t *targets = NULL;
     json_error_t error;
-    if (json_unpack_ex(json, &error, JSON_STRICT, "{ss sI sb ss s?s so so}", "task", &task,
-                       "columns", &columns, "header", &named, "decimal", &decimal, "missing",
-                       &missing, "features", &features, "targets", &targets) != 0)
+    if (json_unpack_ex(json, &error, JSON_STRICT, "{s?I ss sI sb ss s?s so so}", "version",
+                       &version, "task", &task, "columns", &columns, "header", &named, "decimal",
+                       &decimal, "missing", &missing, "features", &features, "targets",
+                       &targets) != 0)
         return invalid(error.text);
-    if (index_of(task, TASK_NAMES) < 1) return invalid("the task is unknown");
+    if (version < 1 || version > VERSION) return invalid("its version is unknown");
+    if (INDEX_OF(task, TASK_NAMES) < 1) return invalid("the task is unknown");
     if (columns < 1 || columns > MAX_COLUMNS)
         return invalid("the count of columns is out of range");
     if (strcmp(decimal, ".") != 0 && strcmp(decimal, ",") != 0)
         return invalid("the decimal mark is unknown");
-    encoding->task = (Task)index_of(task, TASK_NAMES);
+    encoding->task = (Task)INDEX_OF(task, TASK_NAMES);
     encoding->file_columns = (int)columns;
     encoding->named = named;
+    encoding->version_1 = version == 1;
     encoding->decimal = *decimal;
     TRY(copy_string(&encoding->missing, missing));
     TRY(columns_from_json(&encoding->feature, &encoding->features, features, (int)columns));

@@ -83,7 +83,8 @@ FORMULA void encode_run(const Side *side, int first, int32_t row, float *x) {
 
 WIDE static void encode_side(const Examples *examples, const Side *side, const int32_t *rows, int n,
                              float *x, int width) {
-    const Table *table = side->lookup->place.table;
+    const bool apart = side == &examples->targets && examples->dataset->labels.columns > 0;
+    const Table *table = apart ? &examples->dataset->labels : &examples->dataset->main;
     for (int at = 0, fetched = 0; at < n; at++) {
         fetched = prefetch_rows(examples, table, rows, n, at, fetched);
         const int32_t row = source_row(examples, rows[at]);
@@ -384,7 +385,9 @@ static Status visit_piece(const Dataset *piece, void *context) {
 Status examples_stream(const Source *source, Want want, ExamplesVisit visit, void *context,
                        Text *notes) {
     Streaming stream = {source->model, want, visit, .context = context};
-    Status status = dataset_stream(source, visit_piece, &stream, notes);
+    Source streamed = *source;
+    streamed.dialect.purpose = want == WANT_INPUTS ? PURPOSE_PREDICT : PURPOSE_SCORE;
+    Status status = dataset_stream(&streamed, visit_piece, &stream, notes);
     if (!status && !stream.visited) status = no_targets(stream.tally.file);
     return tally_finish(&stream.tally, source->model, status, notes);
 }

@@ -1,4 +1,5 @@
-/* Learns the codes. Large data is sampled at fixed rows, so the result depends on nothing else. */
+/* Learns each column's code from the training rows. Large data is sampled at fixed rows, so the
+ * result depends on the data alone. */
 #include "base/grow.h"
 #include "data/encode/learn.h"
 #include "data/encode/scaling.h"
@@ -21,16 +22,17 @@ typedef struct {
     double *values; /* [train.count], scratch */
 } Fitter;
 
-/* A wave for the day, the week and the year, where the dates span one. */
-static Status set_cycles(Code *code, const double *sorted, int32_t count) {
+/* A wave for the day, the week and the year, where the dates span one. Times get the day's. */
+static Status set_cycles(Column *column, const double *sorted, int32_t count) {
+    Code *code = &column->code;
     static const double DAYS[] = {1, 7, 365.2425};
     bool times_of_day = false;
     for (int32_t i = 0; i < count; i++) times_of_day |= sorted[i] != floor(sorted[i]);
     double *turns = NULL;
     TRY(NEW(turns, 3));
     code->turns = turns;
-    for (int i = !times_of_day; i < 3 && sorted[count - 1] - sorted[0] > DAYS[i]; i++)
-        turns[code->waves++] = 1 / DAYS[i];
+    const double span = column->type == COLUMN_TIME ? 2 * DAYS[0] : sorted[count - 1] - sorted[0];
+    for (int i = !times_of_day; i < 3 && span > DAYS[i]; i++) turns[code->waves++] = 1 / DAYS[i];
     return STATUS_OK;
 }
 
@@ -95,8 +97,8 @@ static Status fit_quantiles(const Fitter *fitter, Column *column, const Lookup *
     code->center = values[count / 2];
     code->scale = scale_for(robust_spread(values, count));
     code->clip = true;
-    TRY(column->type == COLUMN_DATE
-            ? set_cycles(code, values, count)
+    TRY(column->type != COLUMN_NUMBER
+            ? set_cycles(column, values, count)
             : set_octaves(code, fitter->options->fourier, values[count - 1] - values[0]));
     return fitter->bins ? set_bins(code, values, count, fitter->bins) : STATUS_OK;
 }
@@ -136,7 +138,8 @@ static Status with_lookup(const Fitter *fitter, Column *column,
     return status;
 }
 
-/* The fewest uses that leave at most MAX_CATEGORIES, or more only when so many are tied. */
+/* How often a category must occur to be kept. At most MAX_CATEGORIES do, unless the last are tied.
+ */
 static int32_t fewest_uses(const Distinct *distinct, int32_t count, double *scratch) {
     if (count <= ALL_RARE_KEPT) return 1;
     for (int32_t i = 0; i < count; i++) scratch[i] = distinct[i].uses;
@@ -147,18 +150,18 @@ static int32_t fewest_uses(const Distinct *distinct, int32_t count, double *scra
 
 static Status fit_categories(const Fitter *fitter, Column *column) {
     const Place place = dataset_place(fitter->dataset, column->position);
-    Distinct *distinct = NULL;
-    int32_t count = 0;
-    Status status = find_distinct(&distinct, &count, place, fitter->train);
+    Candidates found;
+    Status status = find_categories(&found, column, place, fitter->train);
     if (!status) {
-        const int32_t fewest = fewest_uses(distinct, count, fitter->values);
+        const int32_t fewest = fewest_uses(found.distinct, found.count, fitter->values);
         int32_t kept = 0;
-        for (int32_t i = 0; i < count && kept < MAX_CLASSES; i++)
-            if (distinct[i].uses >= fewest) distinct[kept++] = distinct[i];
-        status = name_categories(column, place, distinct, kept);
+        for (int32_t i = 0; i < found.count && kept < MAX_CLASSES; i++)
+            if (found.distinct[i].uses >= fewest) found.distinct[kept++] = found.distinct[i];
+        found.count = kept;
+        status = name_categories(column, &found);
         column->code.flag = !status && !*column->categories[0];
     }
-    free(distinct);
+    candidates_free(&found);
     return status;
 }
 

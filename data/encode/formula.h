@@ -6,9 +6,9 @@
 #include <math.h>
 #include <string.h>
 
-/* A category's value is its index, and becomes one-hot. A number, or a date in days since 1970,
- * becomes, in this order: itself scaled, its bins, its waves and its flag. NaN is a missing value.
- */
+/* A category's value is its index, and becomes one-hot. A number, a date in days since 1970, or a
+ * time in days since midnight becomes, in this order: itself scaled, its bins, its waves and its
+ * flag. NaN is a missing value. */
 typedef struct {
     int categories;       /* 0 for a number */
     int bins, waves;      /* each wave is a sine and a cosine */
@@ -23,13 +23,26 @@ static inline int code_width(const Code *code) {
     return code->categories ? code->categories : 1 + code->bins + 2 * code->waves + code->flag;
 }
 
-/* A category's index, or -1. A whole number may also end in .0, as pandas writes it. */
+/* Whether `padded` is the whole number `whole` with a fraction of zeros, as 3.0 is for 3. */
+static inline int code_pads(const char *padded, const char *whole) {
+    const size_t digits = strspn(whole, "-0123456789");
+    return digits && !whole[digits] && strncmp(padded, whole, digits) == 0 &&
+           strncmp(padded + digits, ".0", 2) == 0 &&
+           !padded[digits + 1 + strspn(padded + digits + 1, "0")];
+}
+
+/* A category's index, or -1. Where no name is spelled exactly so, 3.0 finds 3, and 3 finds 3.0 if
+ * that is the only name of its kind. */
 static inline int code_find(const char *const *names, int count, const char *text) {
-    const size_t digits = strspn(text, "-0123456789");
-    const size_t length = digits && strcmp(text + digits, ".0") == 0 ? digits : strlen(text);
-    for (int i = 0; i < count; i++)
-        if (strncmp(names[i], text, length) == 0 && !names[i][length]) return i;
-    return -1;
+    int near = -1;
+    int nears = 0;
+    for (int i = 0; i < count; i++) {
+        if (strcmp(names[i], text) == 0) return i;
+        if (!code_pads(text, names[i]) && !code_pads(names[i], text)) continue;
+        near = i;
+        nears++;
+    }
+    return nears == 1 ? near : -1;
 }
 
 /* In double, so that a large offset costs no resolution. */
@@ -50,7 +63,7 @@ static inline void code_ramps(float *x, double value, const double *edges, const
     }
 }
 
-/* In whole vectors, of which the last overlaps the one before. */
+/* Goes eight bins at a time, so that the loop vectorises. The last eight may overlap the others. */
 static inline void code_bins(float *x, double value, const double *edges, int bins) {
     enum { VECTOR = 8 };
     const double *slopes = edges + bins + 1;

@@ -50,7 +50,19 @@ typedef struct {
  * frees `distinct`, also after a failure. */
 Status find_distinct(Distinct **distinct, int32_t *count, Place place, Subset subset);
 
-/* Makes these cells the column's categories, in sorted order. */
-Status name_categories(Column *column, Place place, const Distinct *distinct, int32_t count);
+/* The cells that could become a column's categories. Text is told apart by its spelling. */
+typedef struct {
+    Distinct *distinct;
+    int32_t count;
+    Place place;   /* where their words are */
+    Table spelled; /* which may be in this copy of the column */
+} Candidates;
+
+/* Also sets how the column matches cells. Free the candidates after a failure too. */
+Status find_categories(Candidates *found, Column *column, Place place, Subset subset);
+void candidates_free(Candidates *found);
+
+/* Makes the candidates the column's categories, in sorted order. */
+Status name_categories(Column *column, const Candidates *found);
 
 #endif

@@ -19,12 +19,14 @@ Place dataset_place(const Dataset *dataset, int position);
 typedef struct {
     double number;
     int category;
+    int length; /* of its name: of equal numbers, the shortest spelling comes first */
 } NumberedCategory;
 
 typedef struct {
     Place place;
-    double *words;             /* the value of a missing cell, then each word's; or NULL */
-    NumberedCategory *numbers; /* rising; NULL unless the column is a category */
+    Table *spelled; /* the column as text, if that took a copy; `place` then points to it */
+    double *words;  /* the value of a missing cell, then each word's; or NULL */
+    NumberedCategory *numbers; /* the categories that are numbers, rising; NULL for other types */
     int number_count;
 } Lookup;
 
@@ -32,9 +34,7 @@ typedef struct {
 Status lookup_open(Lookup *lookup, const Dataset *dataset, Place place, const Column *column);
 void lookup_free(Lookup *lookup);
 
-/* The order that a column's own dates show; DATES_AUTO when none of them needs one. */
-Status find_date_order(Place place, const char *name, DateOrder *order);
-
+/* The category that has this value, or UNSEEN. */
 double lookup_category(const Lookup *lookup, double number);
 
 /* A cell that is a number, as code_apply takes it. */
@@ -49,8 +49,16 @@ static inline double lookup_value(const Lookup *lookup, int32_t row) {
     return lookup_number(lookup, cell);
 }
 
-/* The cell much as the file spells it. `buffer` may hold the result. */
-const char *place_text(Place place, int32_t row, NumberText *buffer);
+/* The cell's word, or else its number printed into `buffer`. */
+const char *place_cell_text(Place place, double cell, NumberText *buffer);
+
+static inline const char *place_text(Place place, int32_t row, NumberText *buffer) {
+    return place_cell_text(place, table_cell(place.table, row, place.index), buffer);
+}
+
+/* Whether the text is a whole number that is no code: 3, +3 or 3.0, but not 003 or one too long for
+ * a double. */
+bool spells_whole_number(const char *text, char decimal, double *value);
 
 /* For qsort, of anything that starts with a double. */
 int compare_doubles(const void *left, const void *right);

@@ -1,7 +1,7 @@
 #include "data/encode/typing.h"
 
 #include "base/grow.h"
-#include "data/read/spelling.h"
+#include "data/read/dates.h"
 
 enum {
     DATE_SAMPLE = 200, /* words */
@@ -43,8 +43,8 @@ static bool is_id_name(const char *name) {
     return strncmp(name, "Unnamed: ", 9) == 0;
 }
 
-/* pandas and R write their row labels first with no name, which becomes 1, or 1.1 if that is taken.
- */
+/* pandas and R write their row labels in a first column with no name. The reader names that column
+ * 1, or 1.1 if the header has a 1 of its own. */
 static bool is_nameless_index(Place place, const char *name) {
     const Words *names = &place.table->names;
     if (names->count < 2 || place.index > 0 || place.table->rows < MIN_ID_ROWS) return false;
@@ -52,8 +52,9 @@ static bool is_nameless_index(Place place, const char *name) {
            (strcmp(name, "1") == 0 && strcmp(words_text(names, 1), "2") != 0);
 }
 
-/* A measurement does not fill a range of whole numbers without once repeating itself. */
-static Status judge_numbers(Verdict *verdict, Place place, const char *name,
+/* Finds row numbers and IDs. Whole numbers that nearly fill their range and never repeat are no
+ * measurement, unless they are years. */
+static Status judge_numbers(ColumnGuess *guess, Place place, const char *name,
                             const Profile *profile) {
     const int32_t rows = profile->numbers;
     const double span = profile->high - profile->low + 1;
@@ -68,8 +69,8 @@ static Status judge_numbers(Verdict *verdict, Place place, const char *name,
     const Status status =
         find_distinct(&distinct, &count, place, (Subset){NULL, place.table->rows});
     free(distinct);
-    if (named && count > rows / 2 + 1) verdict->unusable = "an ID";
-    if (counts && count >= rows) verdict->unusable = "a row number";
+    if (named && count > rows / 2 + 1) guess->unusable = "an ID";
+    if (counts && count >= rows) guess->unusable = "a row number";
     return status;
 }
 
@@ -89,10 +90,8 @@ static WordCount count_words(const Words *words) {
         count.cells += words->word[i].uses;
         if (count.kinds++ == 0) count.first = i;
         if (count.kinds > DATE_SAMPLE) continue;
-        double value = 0;
-        dates += parse_date(text, DATES_DAY_FIRST, &value) ||
-                 parse_date(text, DATES_MONTH_FIRST, &value);
-        numeric += scan_number(text, '.', &value) != NULL;
+        dates += spells_date(text);
+        numeric += scan_number(text, '.', &(double){0}) != NULL;
     }
     const int sampled = count.kinds < DATE_SAMPLE ? count.kinds : DATE_SAMPLE;
     count.dates = dates > 0 && 2 * dates >= sampled;
@@ -100,22 +99,45 @@ static WordCount count_words(const Words *words) {
     return count;
 }
 
-/* A column whose words are strays stays a number, and binding it reports the first of them. */
-Status judge_column(Verdict *verdict, Place place, const char *name, const Profile *profile) {
-    *verdict = (Verdict){COLUMN_NUMBER, NULL, -1};
+/* So few cells of another kind are mistakes. The column keeps its type, and lookup_open refuses the
+ * first of them with its line. */
+static bool are_strays(int64_t cells, int64_t filled) {
+    return cells < filled && (cells <= 1 || 20 * cells <= filled);
+}
+
+bool holds_times(Place place) {
+    const ColumnText *text = &place.table->text[place.index];
+    int64_t filled = place.table->rows - text->gaps;
+    int64_t others = place.table->rows - text->non_numbers;
+    for (int32_t i = 0; i < text->words.count && are_strays(others, filled); i++) {
+        const char *word = words_text(&text->words, i);
+        if (parse_time_of_day(word, &(double){0})) continue;
+        if (spells_no_number(word))
+            filled -= text->words.word[i].uses;
+        else
+            others += text->words.word[i].uses;
+    }
+    return are_strays(others, filled);
+}
+
+Status judge_column(ColumnGuess *guess, Place place, const char *name, const Profile *profile) {
+    *guess = (ColumnGuess){COLUMN_NUMBER, NULL, -1};
     const Words *all = &place.table->text[place.index].words;
     const WordCount words = count_words(all);
     const int64_t filled = (int64_t)words.cells + profile->numbers;
-    if (filled == 0 && all->count == 0) verdict->unusable = "empty";
-    if (filled == 0 && all->count > 0) verdict->type = COLUMN_CATEGORY;
+    if (filled == 0 && all->count == 0) guess->unusable = "empty";
+    if (filled == 0 && all->count > 0) guess->type = COLUMN_CATEGORY;
     if (filled == 0) return STATUS_OK;
-    if (words.cells == 0) return judge_numbers(verdict, place, name, profile);
+    if (words.cells == 0) return judge_numbers(guess, place, name, profile);
     if (words.dates && words.cells > profile->numbers) {
-        verdict->type = COLUMN_DATE;
+        guess->type = COLUMN_DATE;
         return STATUS_OK;
     }
-    if (profile->numbers > 0 && (words.cells == 1 || 20 * (int64_t)words.cells <= filled))
+    if (are_strays(words.cells, filled)) return STATUS_OK;
+    if (holds_times(place)) {
+        guess->type = COLUMN_TIME;
         return STATUS_OK;
+    }
     Distinct *distinct = NULL;
     int32_t kinds = all->count;
     Status status = STATUS_OK;
@@ -123,14 +145,15 @@ Status judge_column(Verdict *verdict, Place place, const char *name, const Profi
         status = find_distinct(&distinct, &kinds, place, (Subset){NULL, place.table->rows});
     free(distinct);
     if (kinds - all->count > FEW_VALUES && words.kinds <= 3) return status;
-    verdict->type = COLUMN_CATEGORY;
+    guess->type = COLUMN_CATEGORY;
     if (kinds >= MIN_ID_ROWS && 2 * (int64_t)kinds > filled + 2)
-        verdict->unusable = "an ID or free text";
-    if (profile->numbers > 0 || words.numeric) verdict->odd_word = words.first;
+        guess->unusable = "an ID or free text";
+    if (profile->numbers > 0 || words.numeric) guess->odd_word = words.first;
     return status;
 }
 
-/* Without a label as evidence, it takes a few positive values, and gives up early. */
+/* Whether the last cell is the sum of the others. Unless the row is `labelled` as totals, that
+ * could be chance, so it counts only for several values of which none is negative. */
 static bool ends_in_its_sum(const Table *table, int column, bool labelled) {
     enum { LEAST_TERMS = 5 };
     const double last = table_cell(table, table->rows - 1, column);

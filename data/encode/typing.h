@@ -16,11 +16,14 @@ typedef struct {
     ColumnType type;
     const char *unusable; /* why the column cannot be an input, or NULL */
     int32_t odd_word;     /* a word worth showing, for it may hide a column of numbers; or -1 */
-} Verdict;
+} ColumnGuess;
 
-Status judge_column(Verdict *verdict, Place place, const char *name, const Profile *profile);
+Status judge_column(ColumnGuess *guess, Place place, const char *name, const Profile *profile);
 
 bool has_fractions(Place place);
+
+/* Whether all but a few of the column's filled cells are times of day. */
+bool holds_times(Place place);
 
 /* Refuses a table whose last row sums up the others. */
 Status refuse_totals(const Table *table);

@@ -75,7 +75,6 @@ static Status read_piece(Readers *readers, Dataset **piece, int32_t most) {
     TRY(NEW(*piece, 1));
     Dataset *dataset = *piece;
     const char *labels = readers->labels.read ? readers->labels.input.name : reader->input.name;
-    dataset->decimal = reader->dialect.decimal == ',' ? ',' : '.';
     dataset->dates = reader->dialect.dates;
     TRY(copy_string(&dataset->missing, reader->dialect.missing));
     TRY(copy_string(&dataset->main.name, reader->input.name));
@@ -143,7 +142,6 @@ Status dataset_from_arrays(Dataset **dataset, int64_t rows, const Array *inputs,
         return fail(STATUS_USAGE, "a data set has 1 to %d rows, not %ld", MAX_ROWS, (long)rows);
     Dataset *made = NULL;
     TRY(NEW(made, 1));
-    made->decimal = '.';
     Status status = borrow(&made->main, "the inputs", (int32_t)rows, inputs);
     if (!status && targets) status = borrow(&made->labels, "the targets", (int32_t)rows, targets);
     if (status)

@@ -2,13 +2,11 @@
  * a word of its column. What a column is gets decided later, from all of its cells. */
 #include "base/grow.h"
 #include "data/encode/encoding.h"
-#include "data/read/preview.h"
 #include "data/read/skim.h"
 #include "data/read/sniff.h"
-#include "data/read/spelling.h"
+#include "data/read/splitter.h"
 
 enum {
-    MAX_SPELLINGS = 1024,
     MAX_CELL_BYTES = 1 << 24,
     BATCH_BYTES = 1 << 22,
     BATCH_CELLS = 1 << 20,
@@ -16,20 +14,23 @@ enum {
 
 typedef struct {
     Reader *reader;
-    struct csv_parser parser;
+    Splitter splitter;
     Heading heading;
-    Words missing; /* the user's own spellings */
-    double *codes; /* [code_count]: those that are numbers */
+    Text header;                /* its line, to tell its copies by; empty if they are data */
+    int64_t copies;             /* of the header, that were skipped */
+    Words missing, not_missing; /* the user's own spellings */
+    double *codes;              /* [code_count]: the missing spellings that are numbers */
     int code_count;
-    bool may_skim, finished;
+    bool finished;
     Status status;
 
     Table *table;
     double *cells;
+    CellForm *forms;
     Line *lines;
-    size_t room, line_room;
-    size_t written;     /* rows that libcsv has written to, counting an open or dropped one */
-    int64_t line;       /* where the open record began */
+    size_t room, form_room, line_room;
+    size_t written;     /* rows that the splitter has written to, counting an open or dropped one */
+    int64_t line;       /* where the open record began; 0 between records */
     int64_t count, end; /* its cells so far, and the same up to its last filled one */
 } Delimited;
 
@@ -42,48 +43,77 @@ static bool is_missing_code(const Delimited *file, const char *text) {
     return false;
 }
 
-static Status read_cell(Delimited *file, const char *text, size_t length, double *cell) {
-    const Reader *reader = file->reader;
-    ColumnText *column = &file->table->text[file->count];
-    const bool gap =
-        length == 0 || words_find(&file->missing, text) >= 0 || is_missing_code(file, text);
-    /* Most words recur, and looking one up is quicker than finding that it is no number. */
-    const bool known = !gap && words_find(&column->words, text) >= 0;
-    if (!gap && !known && strlen(text) == length &&
-        parse_number(text, reader->dialect.decimal, cell)) {
-        const bool dressed = text[strspn(text, "0123456789+-eE")] && !strpbrk(text, ".,");
-        if (column->spellings.count == MAX_SPELLINGS || (prints_back(text, length) && !dressed))
-            return STATUS_OK;
-        return words_add(&column->spellings, text, length, file->line, NULL);
+static Status keep_text(Text *kept, const char *text, size_t length) {
+    TRY(GROW(kept->chars, kept->capacity, kept->length + length + 1));
+    memcpy(kept->chars + kept->length, text, length);
+    kept->length += length;
+    kept->chars[kept->length++] = 0;
+    return STATUS_OK;
+}
+
+static Status reserve_rows(Delimited *file, size_t rows) {
+    TRY(GROW(file->cells, file->room, rows * file->table->columns));
+    return GROW(file->forms, file->form_room, rows * file->table->columns);
+}
+
+/* A cell that is not among its column's words yet. Sets `word` if it becomes one. */
+static Status read_new_text(Delimited *file, SplitCell cell, int index, double *value,
+                            CellForm *form, int32_t *word) {
+    Reader *reader = file->reader;
+    ColumnText *column = &file->table->text[index];
+    DecimalGuess *guess = &file->heading.decimal;
+    if (!guess->settled) {
+        TRY(decimal_observe(guess, cell.text, file->heading.used[index], reader->input.name,
+                            file->line));
+        reader->dialect.decimal = guess->mark;
     }
-    int32_t word = -1;
-    if (gap || (!known && *text && spells_missing(text)))
-        column->gaps++;
-    else
-        TRY(words_add(&column->words, text, length, file->line, &word));
-    *cell = cell_of_word(word);
+    if (words_find(&file->missing, cell.text) >= 0 || is_missing_code(file, cell.text))
+        return STATUS_OK;
+    if (strlen(cell.text) < cell.length) return check_text(cell, reader->input.name, file->line);
+    if (parse_number_form(cell.text, guess->mark, value, form))
+        return *form == FORM_KEPT ? keep_text(&column->kept, cell.text, cell.length) : STATUS_OK;
+    *value = NAN;
+    *form = FORM_NONE;
+    if (spells_missing(cell.text)) {
+        const bool meant = cell.quoted || words_find(&file->not_missing, cell.text) >= 0;
+        *form = meant ? FORM_QUOTED_MARKER : FORM_BARE_MARKER;
+        return keep_text(&column->kept, cell.text, cell.length);
+    }
+    TRY(check_text(cell, reader->input.name, file->line));
+    return words_add(&column->words, cell.text, cell.length, file->line, word);
+}
+
+/* Into column `index` of the row at the table's end. */
+static Status read_cell(Delimited *file, SplitCell cell, int index) {
+    const size_t at = (size_t)file->table->rows * file->table->columns + index;
+    ColumnText *column = &file->table->text[index];
+    file->cells[at] = NAN;
+    file->forms[at] = FORM_NONE;
+    /* Most words recur, and looking one up is quicker than finding that it is no number. */
+    int32_t word = words_find_sized(&column->words, cell.text, cell.length);
+    if (word >= 0)
+        column->words.word[word].uses++;
+    else if (cell.length > 0)
+        TRY(read_new_text(file, cell, index, &file->cells[at], &file->forms[at], &word));
+    if (!isnan(file->cells[at])) return STATUS_OK;
+    file->cells[at] = cell_of_word(word);
+    column->gaps += word < 0;
     column->non_numbers++;
-    if (word < 0 || column->words.word[word].uses > 1) return STATUS_OK;
-    return check_text(text, length, reader->input.name, file->line);
+    return STATUS_OK;
 }
 
-static void on_cell(void *text, size_t length, void *context) {
+static void on_cell(void *context, SplitCell cell) {
     Delimited *file = context;
-    const Table *table = file->table;
     if (file->status || file->heading.skipped) return;
-    if (length == 0 && file->reader->dialect.delimiter == ' ') return;
-    text = trim_cell(text, &length);
-    const size_t first = (size_t)table->rows * (size_t)table->columns;
-    if (file->count == 0) file->status = GROW(file->cells, file->room, first + table->columns);
-    file->written = (size_t)table->rows + 1;
-    if (!file->status && file->count < table->columns)
-        file->status = read_cell(file, text, length, &file->cells[first + file->count]);
+    file->written = (size_t)file->table->rows + 1;
+    if (file->count == 0) file->status = reserve_rows(file, file->written);
+    if (!file->status && file->count < file->table->columns)
+        file->status = read_cell(file, cell, (int)file->count);
     file->count++;
-    if (length > 0) file->end = file->count;
+    if (cell.length > 0) file->end = file->count;
 }
 
-static void on_record(int terminator, void *context) {
-    (void)terminator;
+static void on_record(void *context) {
     Delimited *file = context;
     Table *table = file->table;
     if (file->status) return;
@@ -98,7 +128,7 @@ static void on_record(int terminator, void *context) {
             fail(STATUS_DATA, "%s:%ld: %ld cell%s, but the table has %d column%s", table->name,
                  (long)file->line, (long)file->count, file->count == 1 ? "" : "s", table->columns,
                  table->columns == 1 ? "" : "s");
-    else /* too few delimiters and nothing else, which is a blank line */
+    else /* Too few delimiters and nothing else make a blank line, so take its cells back. */
         for (int i = 0; i < file->count; i++) {
             table->text[i].gaps--;
             table->text[i].non_numbers--;
@@ -112,44 +142,102 @@ static Status open_quote(const Delimited *file) {
                 file->table->name, (long)file->line, MAX_CELL_BYTES >> 20);
 }
 
+/* Without its line end, or the byte order mark that a joined file brings along. */
+static Line line_content(Line line) {
+    const size_t mark = byte_order_mark_length(line.text);
+    line = (Line){.text = line.text + mark, .length = line.length - mark};
+    while (line.length > 0 &&
+           (line.text[line.length - 1] == '\n' || line.text[line.length - 1] == '\r'))
+        line.length--;
+    return line;
+}
+
+static bool repeats_header(const Delimited *file, const Line *line) {
+    if (!file->header.length || file->line ||
+        (*line->text != *file->header.chars && *line->text != '\xEF'))
+        return false;
+    const Line content = line_content(*line);
+    return content.length + 1 == file->header.length &&
+           memcmp(content.text, file->header.chars, content.length) == 0;
+}
+
+static Status skip_header_copy(Delimited *file, int64_t number) {
+    if (file->heading.copy == COPY_IS_UNCLEAR)
+        return fail(STATUS_DATA,
+                    "%s:%ld: this line repeats the first one; say whether both are headers with "
+                    "--header yes or --header no",
+                    file->table->name, (long)number);
+    if (file->copies++ == 0)
+        text_add(file->reader->notes, "%s:%ld: skipped this and any later copy of the header\n",
+                 file->table->name, (long)number);
+    return STATUS_OK;
+}
+
 static Status parse_line(Delimited *file, const Line *line, int64_t number) {
-    if (!file->line && strspn(line->text, " \t\r\n") < line->length) file->line = number;
-    if (csv_parse(&file->parser, line->text, line->length, on_cell, on_record, file) !=
-        line->length)
-        return out_of_memory(line->length, 1);
+    Heading *heading = &file->heading;
+    const bool starts = !file->line;
+    const bool blank = strspn(line->text, " \t\r\n") >= line->length;
+    /* In a file of one column, a blank line is how a missing cell looks, and it gets a prediction.
+     */
+    if (starts && blank && heading->columns == 1 && !heading->skipped &&
+        file->reader->dialect.purpose == PURPOSE_PREDICT) {
+        on_cell(file, (SplitCell){.text = ""});
+        on_record(file);
+        return file->status;
+    }
+    if (starts && !blank) file->line = number;
+    const bool may_be_header = starts && heading->skipped == 1 && heading->copy != COPY_IS_DATA;
+    TRY(splitter_feed(&file->splitter, line->text, line->length));
     TRY(file->status);
-    return csv_get_buffer_size(&file->parser) > MAX_CELL_BYTES ? open_quote(file) : STATUS_OK;
+    if (may_be_header && !heading->skipped) {
+        const Line content = line_content(*line);
+        TRY(keep_text(&file->header, content.text, content.length));
+    }
+    return csv_get_buffer_size(&file->splitter.parser) > MAX_CELL_BYTES ? open_quote(file)
+                                                                        : STATUS_OK;
 }
 
 static Status finish(Delimited *file) {
     file->finished = true;
-    /* Only now, for a quote inside a cell, as in 5" disk, is common and harmless. */
-    (void)csv_set_opts(&file->parser, CSV_APPEND_NULL | CSV_STRICT | CSV_STRICT_FINI);
-    return csv_fini(&file->parser, on_cell, on_record, file) == 0 ? file->status : open_quote(file);
+    return splitter_finish(&file->splitter, true) ? file->status : open_quote(file);
 }
 
-/* Moves a skimmed row from `slot` to the table's end, and has libcsv read what was left over. */
+/* Moves a skimmed row from `slot` to the table's end, and reads the cells that were left. */
 static Status take_skimmed(Delimited *file, const Line *line, int64_t number, size_t slot) {
     Table *table = file->table;
     const size_t columns = (size_t)table->columns;
     double *cells = file->cells + (size_t)table->rows * columns;
-    if (slot != (size_t)table->rows)
+    if (slot != (size_t)table->rows) {
         memcpy(cells, file->cells + slot * columns, columns * sizeof *cells);
-    for (size_t i = 0; line->skimmed == SKIM_PARTLY && i < columns; i++) {
+        memcpy(file->forms + (size_t)table->rows * columns, file->forms + slot * columns, columns);
+    }
+    file->line = number;
+    for (int i = 0; line->skimmed == SKIM_PARTLY && i < table->columns; i++) {
         if (!isnan(cells[i])) continue;
         const char *text = line->text + word_of_cell(cells[i]);
         const size_t length = skim_cell_end(text, file->reader->dialect.delimiter) - text;
-        file->line = number;
-        file->count = (int64_t)i;
-        if (csv_parse(&file->parser, text, length, on_cell, NULL, file) != length)
-            return out_of_memory(length, 1);
-        (void)csv_fini(&file->parser, on_cell, NULL, file);
-        if (file->count == (int64_t)i) on_cell("", 0, file);
-        TRY(file->status);
+        SplitCell cell;
+        TRY(splitter_simple_cell(&file->splitter, text, length, &cell));
+        TRY(read_cell(file, cell, i));
     }
-    file->line = file->count = file->end = 0;
+    file->line = 0;
     table->rows++;
     return STATUS_OK;
+}
+
+/* Whether the row that was skimmed into `slot` can be taken as it is. */
+static bool skim_holds(const Delimited *file, size_t slot) {
+    const Table *table = file->table;
+    /* A line inside a quoted cell only looks like a row, and a line that held several records has
+     * written over the next slots. */
+    if (file->line || file->heading.skipped || file->written > slot || table->rows == MAX_ROWS)
+        return false;
+    if (!decimal_wants_evidence(&file->heading.decimal)) return true;
+    const CellForm *forms = file->forms + slot * table->columns;
+    CellForm all = 0;
+#pragma omp simd reduction(| : all)
+    for (int i = 0; i < table->columns; i++) all |= forms[i];
+    return !(all & FORM_PLACES);
 }
 
 static Status read_batch(Delimited *file, int32_t most) {
@@ -170,17 +258,23 @@ static Status read_batch(Delimited *file, int32_t most) {
         if (line->length == 0) return finish(file);
         if (count == 0) end = input_lines_end(input);
     }
-    TRY(GROW(file->cells, file->room, (first_slot + count) * table->columns));
-    if (file->may_skim)
-        skim_lines(file->lines, count, file->cells + first_slot * table->columns, table->columns,
-                   &file->reader->dialect, file->reader->threads);
+    TRY(reserve_rows(file, first_slot + count));
+    const Dialect *dialect = &file->reader->dialect;
+    const char decimal = dialect->decimal;
+    const size_t first = first_slot * table->columns;
+    /* Skimming would take a delimiter, or a number that means "missing", for a value. */
+    if (!strchr("0123456789+-.eE", dialect->delimiter) && dialect->delimiter != decimal &&
+        !file->code_count)
+        skim_lines(file->lines, count, file->cells + first, file->forms + first, table->columns,
+                   dialect, file->reader->threads);
     for (int i = 0; i < count; i++) {
         const Line *line = &file->lines[i];
-        /* A line inside a quoted cell only looks like a row. */
-        const bool skimmed = line->skimmed && !file->line && !file->heading.skipped &&
-                             file->written <= first_slot + i && table->rows < MAX_ROWS;
-        TRY(skimmed ? take_skimmed(file, line, first_number + i, first_slot + i)
-                    : parse_line(file, line, first_number + i));
+        if (repeats_header(file, line))
+            TRY(skip_header_copy(file, first_number + i));
+        else if (line->skimmed && dialect->decimal == decimal && skim_holds(file, first_slot + i))
+            TRY(take_skimmed(file, line, first_number + i, first_slot + i));
+        else
+            TRY(parse_line(file, line, first_number + i));
     }
     return STATUS_OK;
 }
@@ -198,16 +292,22 @@ static Status read_rows(Reader *reader, Table *table, Table *labels, int32_t mos
     file->table = table;
     while (!file->finished && (table->rows < most || file->line)) TRY(read_batch(file, most));
     table_take_cells(table, file->cells);
+    table->forms = file->forms;
+    table->decimal = reader->dialect.decimal;
     file->cells = NULL;
-    file->room = file->written = 0;
-    return STATUS_OK;
+    file->forms = NULL;
+    file->room = file->form_room = file->written = 0;
+    return decimal_check(&file->heading.decimal, table->name);
 }
 
 static void close_file(void *state) {
     Delimited *file = state;
-    csv_free(&file->parser);
-    words_free(&file->heading.names);
+    splitter_free(&file->splitter);
+    heading_free(&file->heading);
+    text_free(&file->header);
     words_free(&file->missing);
+    words_free(&file->not_missing);
+    free(file->forms);
     free(file->codes);
     free(file->cells);
     free(file->lines);
@@ -222,16 +322,16 @@ Status delimited_open(Reader *reader) {
     reader->close = close_file;
     reader->read = read_rows;
     TRY(sniff(reader, &file->heading));
-    start_parser(&file->parser, reader->dialect.delimiter);
+    reader->dialect.decimal = file->heading.decimal.mark;
+    file->splitter = (Splitter){on_cell, on_record, .context = file};
+    splitter_start(&file->splitter, reader->dialect.delimiter);
     reader->columns = file->heading.columns;
     if (reader->model) TRY(words_add_list(&file->missing, reader->model->missing));
     TRY(words_add_list(&file->missing, reader->dialect.missing));
+    TRY(words_add_list(&file->not_missing, reader->dialect.not_missing));
     TRY(NEW(file->codes, file->missing.count + 1));
     for (int32_t i = 0; i < file->missing.count; i++)
         file->code_count +=
             parse_number(words_text(&file->missing, i), '.', &file->codes[file->code_count]);
-    /* The fast lane would take a delimiter, or a number that means "missing", for a value. */
-    file->may_skim = !strchr("0123456789+-.eE", reader->dialect.delimiter) &&
-                     reader->dialect.delimiter != reader->dialect.decimal && file->code_count == 0;
     return STATUS_OK;
 }

@@ -1,59 +1,30 @@
 #include "data/read/preview.h"
 
-#include <jansson.h>
 #include <string.h>
 
 #include "base/grow.h"
 #include "data/read/dataset.h"
+#include "data/read/splitter.h"
 
-void start_parser(struct csv_parser *parser, char delimiter) {
-    (void)csv_init(parser, CSV_APPEND_NULL);
-    csv_set_delim(parser, (unsigned char)delimiter);
-    csv_set_blk_size(parser, 1 << 16);
-}
-
-/* libcsv leaves the spaces inside quotes, and those that do not break. */
-char *trim_cell(char *cell, size_t *length) {
-    static const char NO_BREAK[] = "\xC2\xA0";
-    char *end = cell + *length;
-    while (*cell == ' ' || strncmp(cell, NO_BREAK, 2) == 0) cell += *cell == ' ' ? 1 : 2;
-    while (end > cell && (end[-1] == ' ' || (end - cell > 1 && strcmp(end - 2, NO_BREAK) == 0)))
-        *(end -= end[-1] == ' ' ? 1 : 2) = 0;
-    *length = (size_t)(end - cell);
-    return cell;
-}
-
-Status check_text(const char *cell, size_t length, const char *file, int64_t line) {
-    json_t *string = strlen(cell) == length ? json_stringn(cell, length) : NULL;
-    if (!string)
-        return fail(STATUS_DATA,
-                    "%s:%ld: this is not UTF-8 text, nor an IDX or NPY file; if it is text, name "
-                    "its encoding, as in --encoding windows-1252 or --encoding utf-16",
-                    file, (long)line);
-    json_decref(string);
-    return STATUS_OK;
-}
-
-static Status add_cell(Preview *preview, char *text, size_t length) {
+static Status add_cell(Preview *preview, SplitCell cell) {
     Record *open = &preview->open;
-    if (length == 0 && preview->delimiter == ' ') return STATUS_OK;
     if (open->cells == MAX_COLUMNS)
         return fail(STATUS_DATA, "%s:%ld: more than %d columns", preview->file, (long)open->line,
                     MAX_COLUMNS);
-    text = trim_cell(text, &length);
-    TRY(check_text(text, length, preview->file, open->line));
+    TRY(check_text(cell, preview->file, open->line));
     TRY(GROW(preview->cell, preview->cell_room, open->first + open->cells + 1));
-    open->filled += length > 0;
-    return words_add(&preview->texts, text, length, 0, &preview->cell[open->first + open->cells++]);
+    open->filled += cell.length > 0;
+    open->quoted += cell.quoted;
+    return words_add(&preview->texts, cell.text, cell.length, 0,
+                     &preview->cell[open->first + open->cells++]);
 }
 
-static void on_cell(void *text, size_t length, void *context) {
+static void on_cell(void *context, SplitCell cell) {
     Preview *preview = context;
-    if (!preview->status) preview->status = add_cell(preview, text, length);
+    if (!preview->status) preview->status = add_cell(preview, cell);
 }
 
-static void on_record(int terminator, void *context) {
-    (void)terminator;
+static void on_record(void *context) {
     Preview *preview = context;
     Record *open = &preview->open;
     if (!preview->status)
@@ -77,7 +48,8 @@ static Status find_width(Preview *preview) {
     int *counts = NULL;
     TRY(NEW(counts, widest + 1));
     for (int i = 0; i < preview->records; i++)
-        counts[preview->record[i].cells] += preview->record[i].filled > 0;
+        counts[preview->record[i].cells] +=
+            preview->record[i].filled > 0 && !starts_with_hash(preview, i);
     for (int width = 1; width <= widest; width++) {
         /* Title lines may outnumber the rows of a very short table. */
         const bool beats_titles = preview->width == 1 && preview->agreeing < MAX_PREAMBLE &&
@@ -93,18 +65,19 @@ static Status find_width(Preview *preview) {
 
 Status preview_take(Preview *preview, const Input *input, char delimiter) {
     *preview = (Preview){.file = input->name, .delimiter = delimiter, .open.line = 1};
-    struct csv_parser parser;
-    start_parser(&parser, delimiter);
+    Splitter splitter = {on_cell, on_record, .context = preview};
+    splitter_start(&splitter, delimiter);
     const char *end = input->window.chars + input->window.length;
     for (const char *at = input->window.chars + input->used; at < end && !preview->status;) {
+        at += byte_order_mark_length(at); /* each of several joined files may bring one */
         const char *newline = memchr(at, input->newline, (size_t)(end - at));
         const size_t length = (size_t)((newline ? newline + 1 : end) - at);
-        if (csv_parse(&parser, at, length, on_cell, on_record, preview) != length)
-            preview->status = out_of_memory(length, 1);
+        const Status status = splitter_feed(&splitter, at, length);
+        if (status) preview->status = status;
         preview->open.line += newline != NULL;
         at += length;
     }
-    if (input->ended) (void)csv_fini(&parser, on_cell, on_record, preview);
-    csv_free(&parser);
+    if (input->ended) (void)splitter_finish(&splitter, false);
+    splitter_free(&splitter);
     return preview->status ? preview->status : find_width(preview);
 }

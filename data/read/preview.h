@@ -2,7 +2,7 @@
 #ifndef MLPC_DATA_READ_PREVIEW_H
 #define MLPC_DATA_READ_PREVIEW_H
 
-#include <csv.h>
+#include <string.h>
 
 #include "data/read/input.h"
 #include "data/read/words.h"
@@ -11,7 +11,7 @@ enum { MAX_PREAMBLE = 64 }; /* records above the table */
 
 typedef struct {
     size_t first; /* its first cell */
-    int cells, filled;
+    int cells, filled, quoted;
     int64_t line;
 } Record;
 
@@ -28,7 +28,7 @@ typedef struct {
     Status status;
 } Preview;
 
-/* Of the input's window. Free the preview after a failure too. */
+/* Splits the input's window, and uses none of it up. Free the preview after a failure too. */
 Status preview_take(Preview *preview, const Input *input, char delimiter);
 void preview_free(Preview *preview);
 
@@ -38,9 +38,9 @@ static inline const char *cell_text(const Preview *preview, int record, int colu
                                 : "";
 }
 
-/* Shared with the reader, so that both see the same cells. */
-void start_parser(struct csv_parser *parser, char delimiter);
-char *trim_cell(char *cell, size_t *length);
-Status check_text(const char *cell, size_t length, const char *file, int64_t line);
+/* Whether the record's first cell is the # of a comment, split off by a space. */
+static inline bool starts_with_hash(const Preview *preview, int record) {
+    return preview->delimiter == ' ' && strcmp(cell_text(preview, record, 0), "#") == 0;
+}
 
 #endif

@@ -5,24 +5,24 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-#include "base/text.h"
+#include <strings.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-enum { MAX_NUMBER_CHARS = 400, SECONDS_A_DAY = 86400 };
+enum { MAX_NUMBER_CHARS = 400 };
 
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
-/* digits x 10^exponent where one rounding gives it, which is several times faster than strtod. */
+static const double POWERS[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+
+/* Computes digits x 10^exponent where a single operation on exact values gives it, and so rounds
+ * correctly. This is several times faster than strtod. `length` counts the digits. */
 static bool scale_exactly(uint64_t digits, ptrdiff_t length, int exponent, double *value) {
-    static const double POWERS[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                    1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-                                    1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     if (abs(exponent) >= (int)COUNT(POWERS)) return false;
     const double power = POWERS[abs(exponent)];
-    if (length <= DBL_DIG) { /* the value would be a less predictable test */
+    if (length <= DBL_DIG) { /* a branch on the length is easier to predict than one on the value */
         *value = exponent < 0 ? (double)digits / power : (double)digits * power;
         return true;
     }
@@ -75,7 +75,8 @@ static const char *scan_exponent(const char *at, int *exponent) {
     return digit;
 }
 
-const char *scan_number_in(const char *text, const char *limit, char decimal, double *value) {
+const char *scan_number_form(const char *text, const char *limit, char decimal, double *value,
+                             CellForm *form) {
     const char *start = text + ((*text == '-') | (*text == '+'));
     uint64_t digits = 0;
     const char *point = scan_digits(start, &digits);
@@ -89,6 +90,12 @@ const char *scan_number_in(const char *text, const char *limit, char decimal, do
             significant -= *at == '0';
     int exponent = 0;
     end = scan_exponent(end, &exponent);
+    if (end != fraction + places || (point - start) + places > DBL_DIG)
+        *form = fraction > point ? FORM_FLOAT : FORM_KEPT;
+    else if (*text == '+' || end[-1] == decimal)
+        *form = FORM_KEPT;
+    else
+        *form = (CellForm)((point - start) << 4 | places);
     if (end - start > MAX_NUMBER_CHARS) return NULL;
     double size = 0;
     if (significant > 19 || !scale_exactly(digits, significant, exponent - (int)places, &size))
@@ -127,6 +134,8 @@ static size_t copy_grouped(char *to, size_t room, const char **at, char decimal)
     return length;
 }
 
+/* A number as a report prints it: with a currency, marks between thousands, a percent sign, or
+ * brackets or a trailing sign for a minus. */
 static bool parse_dressed_number(const char *at, char decimal, double *value) {
     static const char *const MINUS[] = {"-", "\xE2\x88\x92"};
     enum { ROOM = 40 };
@@ -150,62 +159,30 @@ static bool parse_dressed_number(const char *at, char decimal, double *value) {
     return strcmp(at, bracket ? ")" : "") == 0;
 }
 
-bool parse_number(const char *text, char decimal, double *value) {
-    const char *end = scan_number(text, decimal, value);
-    return (end && *end == 0) || parse_dressed_number(text, decimal, value);
+bool parse_number_form(const char *text, char decimal, double *value, CellForm *form) {
+    const char *end = scan_number_form(text, text, decimal, value, form);
+    if (end && *end == 0) return true;
+    *form = FORM_KEPT;
+    return parse_dressed_number(text, decimal, value);
 }
 
-/* What follows a date: nothing, or a time of day with an optional zone. */
-static bool parse_time(const char *text, double *seconds) {
-    static const char *const FORMS[] = {"%I:%M:%S %p", "%I:%M %p", "%H:%M:%S", "%H:%M", "%H%M%S"};
-    *seconds = 0;
-    if (*text == 0) return true;
-    text += *text == ',';
-    if (*text != 'T' && *text != ' ') return false;
-    for (size_t i = 0; i < COUNT(FORMS); i++) {
-        struct tm time = {0};
-        const char *rest = strptime_l(text + 1, FORMS[i], &time, c_locale());
-        double fraction = 0;
-        if (rest && *rest == '.') rest = scan_number(rest, '.', &fraction);
-        if (rest && strcmp(rest, " UTC") == 0) rest = "";
-        if (rest && *rest) rest = strptime_l(rest, "%z", &time, c_locale());
-        if (!rest || *rest || fraction >= 1) continue;
-        *seconds = time.tm_hour * 3600 + time.tm_min * 60 + time.tm_sec + fraction -
-                   (double)time.tm_gmtoff;
-        return true;
+NumberText spell_number(double value, CellForm form, char decimal) {
+    NumberText text = {"-"};
+    if (form == FORM_FLOAT) {
+        text = number_text(value);
+        char *point = strchr(text.chars, '.');
+        if (point) *point = decimal;
+        return text;
     }
-    return false;
-}
-
-bool parse_date(const char *text, DateOrder order, double *days) {
-    static const struct {
-        const char *form;
-        DateOrder order;
-        size_t length; /* where a looser spelling would more likely be something else */
-    } FORMS[] = {
-        {"%Y-%m-%d", DATES_AUTO, 0},        {"%Y/%m/%d", DATES_AUTO, 0},
-        {"%Y.%m.%d", DATES_AUTO, 0},        {"%d/%m/%Y", DATES_DAY_FIRST, 0},
-        {"%m/%d/%Y", DATES_MONTH_FIRST, 0}, {"%d-%m-%Y", DATES_DAY_FIRST, 0},
-        {"%m-%d-%Y", DATES_MONTH_FIRST, 0}, {"%d/%m/%y", DATES_DAY_FIRST, 0},
-        {"%m/%d/%y", DATES_MONTH_FIRST, 0}, {"%d.%m.%Y", DATES_AUTO, 0},
-        {"%d.%m.%y", DATES_AUTO, 8},        {"%d %b %Y", DATES_AUTO, 0},
-        {"%d-%b-%Y", DATES_AUTO, 0},        {"%d-%b-%y", DATES_AUTO, 0},
-        {"%b %d, %Y", DATES_AUTO, 0},       {"%b %d %Y", DATES_AUTO, 0},
-        {"%Y-%m", DATES_AUTO, 7},           {"%Y%m%d", DATES_AUTO, 8},
-    };
-    for (size_t i = 0; i < COUNT(FORMS); i++) {
-        if (FORMS[i].order != DATES_AUTO && FORMS[i].order != order) continue;
-        if (FORMS[i].length && strcspn(text, " T,") != FORMS[i].length) continue;
-        struct tm date = {.tm_mday = 1};
-        const char *rest = strptime_l(text, FORMS[i].form, &date, c_locale());
-        double seconds = 0;
-        /* %Y also reads the 24 of 01/02/24. */
-        if (!rest || date.tm_year + 1900 < 1000 || !parse_time(rest, &seconds)) continue;
-        const int day = date.tm_mday;
-        *days = ((double)timegm(&date) + seconds) / SECONDS_A_DAY;
-        if (date.tm_mday == day) return true; /* timegm moves 30 February into March */
+    const int places = form & FORM_PLACES;
+    char *start = text.chars + (value < 0);
+    char *mark = start + (form >> 4);
+    long long digits = llround(fabs(value) * POWERS[places]);
+    for (char *at = mark + places + (places > 0); at-- > start;) {
+        *at = (char)(at == mark ? decimal : '0' + digits % 10);
+        if (at != mark) digits /= 10;
     }
-    return false;
+    return text;
 }
 
 static bool is_among(const char *text, const char *const *options, size_t count) {

@@ -141,9 +141,10 @@ void table_free(Table *table) {
     table_take_cells(table, NULL);
     for (int i = 0; table->text && i < table->columns; i++) {
         words_free(&table->text[i].words);
-        words_free(&table->text[i].spellings);
+        text_free(&table->text[i].kept);
     }
     free(table->text);
+    free(table->forms);
     words_free(&table->names);
     words_free(&table->folded);
     free(table->row_ends);

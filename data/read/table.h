@@ -7,15 +7,16 @@
 
 #include "base/floats.h"
 #include "data/read/dataset.h"
+#include "data/read/spelling.h"
 #include "data/read/words.h"
 
 enum { THREAD_CELLS = 1 << 21 }; /* worth waking a thread for, in a quick pass over an array */
 
 typedef struct {
     Words words;         /* the cells that are not numbers */
-    Words spellings;     /* some that are, but would not print back the same, such as 007 */
+    Text kept;           /* the text of each cell whose form asks for it, with its NUL, in order */
     int32_t gaps;        /* missing cells */
-    int32_t non_numbers; /* those and the words */
+    int32_t non_numbers; /* missing cells and words */
 } ColumnText;
 
 typedef struct {
@@ -30,8 +31,10 @@ typedef struct {
 
     /* Delimited text. Its cells are doubles, among which a NaN is a word or a missing cell. */
     ColumnText *text; /* [columns] */
-    Words names;      /* empty without a header */
-    Words folded;     /* the names in lower case; a word's `line` is its first column */
+    CellForm *forms;  /* [rows, columns] */
+    char decimal;
+    Words names;  /* empty without a header */
+    Words folded; /* the names in lower case; a word's `line` is its first column */
 
     /* Sparse rows. A column is the file's own index, so column 0 is often not in use. */
     size_t *row_ends; /* [rows], into `indices` and `cells` */
@@ -42,7 +45,6 @@ typedef struct {
 struct Dataset {
     Table main;
     Table labels; /* has no columns when there is none */
-    char decimal;
     DateOrder dates;
     char *missing;
 };
@@ -91,7 +93,8 @@ static inline double table_cell(const Table *table, int32_t row, int column) {
     return isnan(cell) ? NAN : cell; /* a rewritten file's NaN must not pass for a word */
 }
 
-/* A word's number + 1 sits in the low bits of a quiet NaN, so -1 gives a missing cell. */
+/* A word is stored as a quiet NaN with the word's number + 1 in its low bits. Word -1 is a missing
+ * cell. */
 static inline double cell_of_word(int32_t word) {
     const uint64_t bits = 0x7ff8000000000000U | (uint32_t)(word + 1);
     double cell = 0;

@@ -56,9 +56,8 @@ Status words_add(Words *words, const char *text, size_t length, int64_t line, in
     return STATUS_OK;
 }
 
-int32_t words_find(const Words *words, const char *text) {
+int32_t words_find_sized(const Words *words, const char *text, size_t length) {
     if (words->count == 0) return -1;
-    const size_t length = strlen(text);
     return *slot_of(words, text, length, hash_of(text, length)) - 1;
 }
 

@@ -3,6 +3,7 @@
 #define MLPC_DATA_READ_WORDS_H
 
 #include <stdint.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -27,7 +28,11 @@ typedef struct {
 Status words_add(Words *words, const char *text, size_t length, int64_t line, int32_t *number);
 
 /* -1 when it is absent. */
-int32_t words_find(const Words *words, const char *text);
+int32_t words_find_sized(const Words *words, const char *text, size_t length);
+
+static inline int32_t words_find(const Words *words, const char *text) {
+    return words_find_sized(words, text, strlen(text));
+}
 
 /* Adds each item of a list like "a, b,c". `list` may be NULL. */
 Status words_add_list(Words *words, const char *list);

@@ -82,8 +82,8 @@ static void add_header(Text *header, const Names *names, const Encoding *encodin
     text_add(header,
              "/* What to pass for a category; -1, which is also valid, for an unknown one. */\n"
              "int %s_category(int input, const char *text);\n\n"
-             "/* Takes numbers as they are, dates in days since 1970, and NAN for a missing "
-             "value.\n * %s */\n"
+             "/* Takes numbers as they are, dates in days since 1970, times of day in days since "
+             "midnight,\n * and NAN for a missing value.\n * %s */\n"
              "int %s_predict(const double inputs[%s_INPUTS], double outputs[%s_OUTPUTS]);\n\n"
              "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
              lower,

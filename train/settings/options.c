@@ -42,7 +42,7 @@ const Option options[] = {
      ROLE_FIXED, AT(TEXT, columns.numbers)},
     {{"category", "COL,...", "columns to read as categories", TRAIN},
      ROLE_FIXED, AT(TEXT, columns.categories)},
-    {{"date", "COL,...", "columns to read as dates", TRAIN},
+    {{"date", "COL,...", "columns to read as dates or times of day", TRAIN},
      ROLE_FIXED, AT(TEXT, columns.dates)},
     {{"bins", "N", "quantile bins for each number of a table; 0 is none", TRAIN},
      ROLE_FIXED, AT(INT, columns.bins), RANGE(0, MAX_BINS)},
@@ -65,6 +65,8 @@ const Option options[] = {
      ROLE_FIXED, AT(CHOICE, dialect.dates)},
     {{"missing", "WORD,...", "more spellings of a missing cell", READ},
      ROLE_FIXED, AT(TEXT, dialect.missing)},
+    {{"not-missing", "WORD,...", "markers such as NA that are words, even without quotes", READ},
+     ROLE_FIXED, AT(TEXT, dialect.not_missing)},
 
     {{"val", "FILE", "validation data, in place of a split", TRAIN},
      ROLE_FREE, AT(PATH, val)},

@@ -1,0 +1,247 @@
+#include "data/read/header.h"
+
+#include "base/grow.h"
+#include "data/encode/encoding.h"
+#include "data/read/dates.h"
+
+enum { BODY_ROWS = 100 };
+
+bool spells_value(const char *text) {
+    double value = 0;
+    return parse_number(text, '.', &value) || parse_number(text, ',', &value) ||
+           spells_date(text) || parse_time_of_day(text, &value);
+}
+
+static bool is_word(const char *text) { return !spells_no_number(text) && !spells_value(text); }
+
+bool trains_version_1(const Reader *reader) {
+    return reader->model && reader->model->version_1 && reader->dialect.purpose == PURPOSE_TRAIN;
+}
+
+static bool holds_name(const Preview *preview, int record, const Column *column) {
+    const Record *held = &preview->record[record];
+    const int32_t word = words_find(&preview->texts, column->name);
+    for (int i = 0; word >= 0 && i < held->cells; i++)
+        if (preview->cell[held->first + (column->position + i) % held->cells] == word) return true;
+    return false;
+}
+
+bool names_a_model_column(const Preview *preview, int record, const Encoding *model) {
+    const char *first = cell_text(preview, record, 0);
+    if (is_word(first) && strcasecmp_l(first, model->target->name, c_locale()) == 0) return true;
+    for (int i = 0; i < model->features + model->targets; i++) {
+        const Column *column = encoding_column(model, i);
+        if (holds_name(preview, record, column) && !spells_value(column->name)) return true;
+    }
+    return false;
+}
+
+static bool same_cells(const Preview *preview, int record, int other) {
+    for (int column = 0; column < preview->width; column++)
+        if (strcmp(cell_text(preview, record, column), cell_text(preview, other, column)) != 0)
+            return false;
+    return true;
+}
+
+/* Marks the columns that hold little but numbers or dates towards the preview's end. */
+static void find_value_columns(const Preview *preview, bool *holds_values) {
+    const int later_half = preview->records / 2;
+    const int first =
+        preview->records - BODY_ROWS > later_half ? preview->records - BODY_ROWS : later_half;
+    for (int column = 0; column < preview->width; column++) {
+        int lead = 0;
+        for (int record = first; record < preview->records && abs(lead) < 16; record++) {
+            const char *text = cell_text(preview, record, column);
+            if (spells_no_number(text)) continue;
+            if (spells_value(text))
+                lead++;
+            else if (record == 0 ||
+                     !same_cells(preview, record, 0)) /* else it may be a second header */
+                lead -= 3;
+        }
+        holds_values[column] = lead > 0;
+    }
+}
+
+static int words_among_values(const Preview *preview, int record, const bool *holds_values) {
+    int words = 0;
+    for (int column = 0; column < preview->width; column++)
+        words += holds_values[column] && is_word(cell_text(preview, record, column));
+    return words;
+}
+
+static bool is_title(const Preview *preview, int record) {
+    const Record *held = &preview->record[record];
+    if (held->filled == 0) return true;
+    const char *first = cell_text(preview, record, 0);
+    if (preview->width == 1 || !is_word(first)) return false;
+    if (held->cells == preview->width) return held->filled == 1 && preview->width > 2;
+    return 2 * held->filled <= preview->width || first[0] == '#';
+}
+
+/* Among the leading records that are unlike the body, the fullest is the header. Failing one, this
+ * is the first row of data. */
+static int find_top(const Preview *preview, const bool *holds_values) {
+    int top = -1;
+    int top_words = 0;
+    for (int record = 0; record < preview->records && record < MAX_PREAMBLE; record++) {
+        if (is_title(preview, record)) continue;
+        const Record *held = &preview->record[record];
+        const bool fits = held->cells == preview->width;
+        const int words = words_among_values(preview, record, holds_values);
+        if (fits && words == 0) return top < 0 ? record : top;
+        if (top < 0 || (fits && words >= top_words &&
+                        (preview->record[top].cells != preview->width ||
+                         held->filled > preview->record[top].filled))) {
+            top = record;
+            top_words = words;
+        }
+    }
+    return top < 0 ? 0 : top;
+}
+
+/* numpy.savetxt writes its header as the last comment above the numbers. This drops its #, and
+ * blanks the comments above it. */
+static void uncomment_header(Preview *preview, const bool *holds_values) {
+    int below = 0;
+    while (below < preview->records && starts_with_hash(preview, below)) below++;
+    if (below == 0 || below == preview->records) return;
+    Record *comment = &preview->record[below - 1];
+    if (comment->cells != preview->width + 1 || !is_word(cell_text(preview, below - 1, 1)) ||
+        words_among_values(preview, below, holds_values) > 0)
+        return;
+    comment->first++;
+    comment->cells--;
+    comment->filled--;
+    for (Record *above = preview->record; above < comment; above++)
+        above->filled = above->cells = 0;
+}
+
+/* Where no header follows, a line like "red,," is no title but a row with missing cells. Returns
+ * the first row of data. */
+static int take_back_sparse_rows(const Preview *preview, int top, const bool *holds_values) {
+    int first = top;
+    while (first > 0 && preview->record[first - 1].cells == preview->width &&
+           words_among_values(preview, first - 1, holds_values) == 0)
+        first--;
+    /* Empty rows below a real title belong to it. */
+    while (first > 0 && first < top && preview->record[first].filled == 0) first++;
+    return first;
+}
+
+/* Whether the record counts from 0, as pandas' header for an array does, or through years. A
+ * nameless index may come first. */
+static bool counts_up(const Preview *preview, int record) {
+    const int first = !*cell_text(preview, record, 0);
+    double start = 0;
+    if (!scan_number(cell_text(preview, record, first), '.', &start)) return false;
+    if (start != 0 && (start < 1900 || start > 2100)) return false;
+    for (int column = first; column < preview->width; column++)
+        if (strcmp(cell_text(preview, record, column), number_text(start + column - first).chars) !=
+            0)
+            return false;
+    return preview->width > 1;
+}
+
+/* Whether a whole number of this record tops a column that has no others, only fractions or words.
+ */
+static bool stands_out(const Preview *preview, int top) {
+    for (int column = 0; column < preview->width; column++) {
+        int whole = 0;
+        int others = 0;
+        for (int record = top + 1; record < preview->records; record++) {
+            const char *text = cell_text(preview, record, column);
+            if (!*text || same_cells(preview, record, top)) continue;
+            *(text[strspn(text, "-0123456789")] ? &others : &whole) += 1;
+        }
+        if (*cell_text(preview, top, column) && others > 0 && whole == 0) return true;
+    }
+    return false;
+}
+
+static bool holds_all_inputs(const Preview *preview, int record, const Encoding *model) {
+    for (int i = 0; i < model->features; i++)
+        if (!holds_name(preview, record, &model->feature[i])) return false;
+    return true;
+}
+
+/* Whether a cell of the record comes again in its column, as a name would not. A few copies of the
+ * whole record do not count, because joined files repeat their header. */
+static bool recurs_below(const Preview *preview, int top, bool words_only) {
+    enum { ROWS_PER_COPY = 5 };
+    int copies = 0;
+    for (int record = top + 1; record < preview->records; record++) {
+        if (preview->width > 1 && same_cells(preview, record, top)) {
+            copies++;
+            continue;
+        }
+        for (int column = 0; column < preview->width; column++) {
+            const char *text = cell_text(preview, top, column);
+            if (cell_text(preview, record, column) == text && *text &&
+                (!words_only || is_word(text)))
+                return true;
+        }
+    }
+    return copies * ROWS_PER_COPY > preview->records;
+}
+
+/* A first row of numbers that could be the columns' names. */
+static HeaderGuess guess_numbered_header(const Reader *reader, const Preview *preview, int top) {
+    const Encoding *model = reader->model;
+    const bool odd = stands_out(preview, top);
+    const HeaderCopy copy = odd ? COPY_IS_HEADER : COPY_IS_DATA;
+    if (model && model->named) return (HeaderGuess){true, !odd, copy};
+    if (model) return (HeaderGuess){odd && !trains_version_1(reader), true, copy};
+    /* 0,1 is too common a row of data to be a header on its own evidence. */
+    return (HeaderGuess){odd || preview->width > 2 || !*cell_text(preview, top, 0), true, copy};
+}
+
+static HeaderGuess guess_header(const Reader *reader, const Preview *preview, int top,
+                                const bool *holds_values) {
+    const Encoding *model = reader->model;
+    int value_columns = 0;
+    for (int column = 0; column < preview->width; column++) value_columns += holds_values[column];
+    const int words = words_among_values(preview, top, holds_values);
+    /* A lone column of words may well hold its own name. */
+    const HeaderGuess certain = {true, false,
+                                 words || preview->width > 1 ? COPY_IS_HEADER : COPY_IS_DATA};
+    const bool numbered =
+        model && model->named ? holds_all_inputs(preview, top, model) : counts_up(preview, top);
+    if (reader->dialect.header == HEADER_NO) return (HeaderGuess){0};
+    /* A labels file may have had a header though the model's data had none. */
+    if (model && names_a_model_column(preview, top, model) &&
+        (model->named || !recurs_below(preview, top, true)))
+        return certain;
+    if (words > 0 && words + preview->width - preview->record[top].filled >= value_columns)
+        return certain;
+    if (reader->dialect.header == HEADER_YES) {
+        const bool like_data = words == 0 && value_columns > 0 && !stands_out(preview, top);
+        return like_data ? (HeaderGuess){.header = true} : certain;
+    }
+    if (numbered) return guess_numbered_header(reader, preview, top);
+    if (words == 0 &&
+        (model ? !model->named || value_columns > 0 : value_columns == preview->width))
+        return (HeaderGuess){0};
+    if (recurs_below(preview, top, words > 0)) return (HeaderGuess){0};
+    return (HeaderGuess){words > 0 || value_columns == 0, true,
+                         words > 0 ? COPY_IS_HEADER : COPY_IS_UNCLEAR};
+}
+
+Status find_header(HeaderGuess *guess, int *top, Preview *preview, const Reader *reader) {
+    bool *holds_values = NULL;
+    TRY(NEW(holds_values, preview->width));
+    find_value_columns(preview, holds_values);
+    const bool version_1 = trains_version_1(reader);
+    if (!version_1) uncomment_header(preview, holds_values);
+    *top = find_top(preview, holds_values);
+    *guess = guess_header(reader, preview, *top, holds_values);
+    if (guess->unclear)
+        text_add(reader->notes,
+                 "%s: it is unclear whether line %ld is a header; it was read as %s (--header %s "
+                 "changes that)\n",
+                 preview->file, (long)preview->record[*top].line, guess->header ? "one" : "data",
+                 guess->header ? "no" : "yes");
+    if (!guess->header && !version_1) *top = take_back_sparse_rows(preview, *top, holds_values);
+    free(holds_values);
+    return STATUS_OK;
+}

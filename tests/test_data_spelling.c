@@ -1,0 +1,237 @@
+/* What a cell's text means: labels and codes, markers such as NA, dates, times and decimal marks.
+ */
+#include "tests/sample_checks.h"
+
+#include "data/read/dates.h"
+
+enum { BEYOND_PREVIEW = 20000 }; /* rows */
+
+static void assert_categories(const Column *column, const char *expected) {
+    Text names = {0};
+    for (int i = 0; i < column->code.categories; i++)
+        text_add(&names, "%s%s", i ? "|" : "", column->categories[i]);
+    assert_string_equal(names.chars, expected);
+    text_free(&names);
+}
+
+/* As the first release wrote it, with categories, and dates that reach the net as they are. */
+static Encoding *version_1_model(void) {
+    json_t *json = json_loads(
+        "{\"task\":\"regress\",\"columns\":3,\"header\":true,\"decimal\":\".\",\"features\":["
+        "{\"name\":\"c\",\"position\":0,\"type\":\"category\",\"categories\":[\"\",\"042\",\"1.1\"]"
+        "},"
+        "{\"name\":\"d\",\"position\":1,\"type\":\"date\",\"scale\":1.0,\"order\":\"mdy\"}],"
+        "\"targets\":[{\"name\":\"y\",\"position\":2,\"type\":\"number\",\"scale\":1.0}]}",
+        0, NULL);
+    Encoding *encoding = NULL;
+    assert_ok(encoding_from_json(&encoding, json));
+    json_decref(json);
+    return encoding;
+}
+
+TEST(labels_come_back_as_spelled) {
+    static const char *const CASES[][2] = {
+        {"250.0\n250.00\nV10\nV10\n", "250.0|250.00|V10"},
+        {"042\n0042\n42\n7\n", "7|0042|042|42"},
+        {"1.1\n1.10\n1.2\n.5\n", ".5|1.1|1.10|1.2"},
+        {"5-\n-5\n5+\n5+\n", "-5|5+|5-"},
+        {"12E3\n12000\n+1\n1.\n", "+1|1.|12000|12E3"},
+        {"00000000000000000001\n01234567890123456789\n01234567890123456788\n1\n",
+         "00000000000000000001|1|01234567890123456788|01234567890123456789"},
+        {"0.0\n1.0\n-0.0\n1.0\n", "0.0|1.0"},
+        {"9\n9.0\n10.0\n9.00\n", "9|10.0"},
+        {"1.000000000000000000e+00\n2.500000000000000000e+00\n1\n1\n", "1|2.5"},
+        {"\"EU\"\n\"NA\"\nNA\n\"\"\n", "EU|NA"},
+        {"\"1\"\n\"NA\"\n\"2\"\n\"\"\n", "1|2"},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        Text text = {0};
+        text_add(&text, "x\ty\n");
+        for (const char *at = CASES[i][0]; *at; at = strchr(at, '\n') + 1)
+            text_add(&text, "%zu\t%.*s\n", text.length, (int)strcspn(at, "\n"), at);
+        Sample sample = {.options.task = TASK_CLASSIFY};
+        assert_ok(sample_text(&sample, text.chars));
+        assert_categories(sample.training.encoding->target, CASES[i][1]);
+        sample_free(&sample);
+        text_free(&text);
+    }
+}
+
+TEST(a_code_finds_its_own_category) {
+    Sample sample = {.options.categories = "c"};
+    assert_ok(sample_text(&sample, "c;y\n042;0\n0042;1\n1,10;0\n3;1\n4,0;1\n"));
+    assert_categories(sample.training.encoding->feature, "1,10|3|4,0|0042|042");
+    assert_encodes_as(&sample, "c\n0042\n042\n1.10\n3.0\n4\n",
+                      "0 0 0 1 0\n0 0 0 0 1\n1 0 0 0 0\n0 1 0 0 0\n0 0 1 0 0\n");
+    assert_encodes_as(&sample, "c\n42\n1.1\n03\n", "0 0 0 0 0\n0 0 0 0 0\n0 0 0 0 0\n");
+    sample_free(&sample);
+
+    /* As mlpc_category and exported C look for them. */
+    static const char *const NAMES[] = {"250", "250.0", "250.00", "3", "4.0", "1.10"};
+    static const char *const TEXTS[] = {"250", "250.0", "250.00", "3.00", "4", "1.10"};
+    for (int i = 0; i < 6; i++) assert_int_equal(code_find(NAMES, 6, TEXTS[i]), i);
+    assert_int_equal(code_find(NAMES, 6, "1.1"), -1);
+    assert_int_equal(code_find(NAMES, 6, "3.01"), -1);
+}
+
+TEST(a_quoted_or_listed_marker_is_a_word) {
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, "\"c\",\"y\"\n\"EU\",0\n\"NA\",1\nNA,1\n"));
+    assert_encodes_as(&sample, "c\nNA\n\"NA\"\n", "1 0 0\n0 0 1\n");
+    sample_free(&sample);
+
+    assert_ok(sample_text(&sample, "\"x\",\"y\"\n\"1\",\"0\"\n\"NA\",\"1\"\n\"\",\"1\"\n"));
+    assert_encodes_as(&sample, "x\n\"NA\"\n1\n", "0 1\n0 0\n");
+    sample_free(&sample);
+
+    assert_ok(sample_text(&sample, "c,y\nNa,0\nNA,1\n"));
+    assert_encodes_as(&sample, "c\nNA\n\"NA\"\n", "1 0\n1 0\n");
+    sample_free(&sample);
+
+    sample.source.dialect.not_missing = "NA";
+    assert_ok(sample_text(&sample, "c,y\nEU,0\nNA,1\n,1\n?,0\n"));
+    assert_encodes_as(&sample, "c\nNA\n?\n", "0 0 1\n1 0 0\n");
+    sample_free(&sample);
+}
+
+TEST(a_version_1_model_reads_as_it_did) {
+    Sample sample = {.training.encoding = version_1_model()};
+    assert_encodes_as(&sample, "c,d\n0042,02.01.1970\n1.10,1/3/70\n\"NA\",1/1/68\n",
+                      "0 1 0 1\n0 0 1 2\n1 0 0 35794\n");
+    Sample resumed = {
+        .source = {.model = sample.training.encoding, .dialect.dates = DATES_MONTH_FIRST}};
+    assert_ok(sample_text(&resumed, "c\td\ty\n1,234\t13.01.1970\t1\n"));
+    sample_free(&resumed);
+    sample_free(&sample);
+}
+
+TEST(dates_count_days) {
+    static const struct {
+        const char *text;
+        DateOrder order;
+        double days;
+    } CASES[] = {
+        {"2024-01-31", DATES_AUTO, 19753},
+        {"31.01.2024", DATES_AUTO, 19753},
+        {"31.01.24", DATES_AUTO, 19753},
+        {"02.01.2024", DATES_MONTH_FIRST, 19754},
+        {"2024-02", DATES_AUTO, 19754},
+        {"31/01/2024, 18:00", DATES_DAY_FIRST, 19753.75},
+        {"31 Jan 2024", DATES_AUTO, 19753},
+        {"January 31, 2024", DATES_AUTO, 19753},
+        {"01/02/2024", DATES_DAY_FIRST, 19754},
+        {"1/2/24 6:00 PM", DATES_MONTH_FIRST, 19724.75},
+        {"2024-01-31T12:00:00.0+06:00", DATES_AUTO, 19753.25},
+        {"20240131T060000Z", DATES_AUTO, 19753.25},
+    };
+    Date date;
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        assert_true(parse_date_in_order(CASES[i].text, CASES[i].order, &date));
+        assert_true(date.days == CASES[i].days);
+    }
+    assert_false(spells_date("1.2.3"));
+    assert_false(spells_date("2023-02-30"));
+    assert_false(parse_date_in_order("01/02/2024", DATES_AUTO, &date));
+}
+
+static void assert_encode_alike(const Sample *sample, const char *text, const char *other) {
+    Text rows = encoded(sample, text);
+    assert_encodes_as(sample, other, rows.chars);
+    text_free(&rows);
+}
+
+TEST(a_columns_dates_settle_order_and_century) {
+    static const struct {
+        const char *training, *written, *meant;
+        DateOrder order;
+    } CASES[] = {
+        {"01.02.2021,0\n03.04.2021,1\n", "02.03.2021", "2021-02-03", DATES_MONTH_FIRST},
+        {"01.02.2021,0\n03.14.2021,1\n", "02.03.2021", "2021-02-03", DATES_AUTO},
+        {"01/02/2021,0\n03/14/2021,1\n", "02.03.2021", "2021-03-02", DATES_AUTO},
+        {"6/15/40,0\n6/15/70,1\n6/15/99,1\n", "6/15/50", "1950-06-15", DATES_AUTO},
+        {"6/15/25,0\n6/15/55,1\n", "6/15/50", "1950-06-15", DATES_AUTO},
+        {"6/15/95,0\n6/15/24,1\n", "6/15/30", "2030-06-15", DATES_AUTO},
+        {"1850-01-01,0\n1890-01-01,1\n", "6/15/60", "1860-06-15", DATES_AUTO},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        char texts[3][64];
+        (void)snprintf(texts[0], sizeof *texts, "d,y\n%s", CASES[i].training);
+        (void)snprintf(texts[1], sizeof *texts, "d\n%s\n", CASES[i].written);
+        (void)snprintf(texts[2], sizeof *texts, "d\n%s\n", CASES[i].meant);
+        Sample sample = {.source.dialect.dates = CASES[i].order};
+        assert_ok(sample_text(&sample, texts[0]));
+        assert_encode_alike(&sample, texts[1], texts[2]);
+        sample_free(&sample);
+    }
+    Text text = {0};
+    for (int year = 0; year < 100; year += 4) text_add(&text, "6/15/%02d,%d\n", year, year % 3);
+    Sample sample = {0};
+    assert_refused(sample_text(&sample, text.chars), ":1: '6/15/00' in column 1 may lie in either");
+    sample_free(&sample);
+    text_free(&text);
+}
+
+TEST(times_of_day_are_numbers_on_a_circle) {
+    Sample sample = {0};
+    assert_ok(sample_text(&sample, "t,y\n6:00,0\n12:00:00,1\n18:00,0\n"));
+    const Column *time = sample.training.encoding->feature;
+    assert_int_equal(time->type, COLUMN_TIME);
+    assert_true(time->code.center == 0.5 && time->code.waves == 1 && time->code.turns[0] == 1);
+    assert_encode_alike(&sample, "t\n18:00\n0:30\n", "t\n6:00 PM\n12:30:00 AM\n");
+    assert_refused(
+        sample_encode(NULL, sample.training.encoding, "t\n25:00\n", 8, WANT_INPUTS, NULL),
+        ":2: '25:00' in column t is not a time of day");
+    sample_free(&sample);
+    assert_ok(sample_text(&sample, "t,y\n2:1,0\n09:00-17:00,1\n10:00,0\n"));
+    assert_int_equal(sample.training.encoding->feature->type, COLUMN_CATEGORY);
+    sample_free(&sample);
+}
+
+TEST(the_decimal_mark_is_checked_beyond_the_first_rows) {
+    static const struct {
+        char delimiter;
+        const char *cells[2], *refusal, *first; /* the first cell's value */
+    } CASES[] = {
+        {';', {"1,234", "7"}, ":20002: the comma in '1,234'", NULL},
+        {';', {"1.234", "7"}, ":20002: the point in '1.234'", NULL},
+        {'\t', {"1,234", "2,5"}, ":20002: the comma in '1,234'", NULL},
+        {'\t', {"1,234", "2.5"}, NULL, "1234"},
+        {';', {"1.234", "2.5"}, NULL, "1.234"},
+        {';', {"2,5", "1.234"}, NULL, "2.5"},
+        {',', {"\"1,234\"", "7"}, NULL, "1234"},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        const char delimiter = CASES[i].delimiter;
+        Text text = {0};
+        text_add(&text, "y%cx\n", delimiter);
+        for (int row = 0; row < BEYOND_PREVIEW; row++)
+            text_add(&text, "%d%c%d\n", row % 9, delimiter, row % 7);
+        for (int k = 0; k < 2; k++) text_add(&text, "%s%c1\n", CASES[i].cells[k], delimiter);
+        Sample sample = {.options = {.target = "y", .task = TASK_REGRESS}};
+        const Status status = sample_text(&sample, text.chars);
+        if (CASES[i].refusal) {
+            assert_refused(status, CASES[i].refusal);
+        } else {
+            assert_ok(status);
+            double value = 0;
+            examples_targets(sample.training.train, BEYOND_PREVIEW, &value);
+            assert_string_equal(number_text(value).chars, CASES[i].first);
+        }
+        sample_free(&sample);
+        text_free(&text);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(labels_come_back_as_spelled),
+        cmocka_unit_test(a_code_finds_its_own_category),
+        cmocka_unit_test(a_quoted_or_listed_marker_is_a_word),
+        cmocka_unit_test(a_version_1_model_reads_as_it_did),
+        cmocka_unit_test(dates_count_days),
+        cmocka_unit_test(a_columns_dates_settle_order_and_century),
+        cmocka_unit_test(times_of_day_are_numbers_on_a_circle),
+        cmocka_unit_test(the_decimal_mark_is_checked_beyond_the_first_rows),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
