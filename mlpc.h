@@ -1,8 +1,9 @@
 /* libmlpc trains multilayer perceptrons and predicts with them. docs/library.md is its manual.
  *
  * A call that fails returns a status, leaves its message in mlpc_error() and sets the handle that
- * it was to make to NULL. Every `_free` takes NULL. Data sets and models never change, so threads
- * may share them; any other handle serves one thread at a time. Arrays are row-major. */
+ * it was to make to NULL. A negative count, or NULL where it is not said to be allowed, gives
+ * MLPC_USAGE. Calls with no status take a NULL handle. Data sets and models never change, so
+ * threads may share them; any other handle serves one thread at a time. Arrays are row-major. */
 #ifndef MLPC_H
 #define MLPC_H
 
@@ -70,8 +71,7 @@ typedef struct {
 /* Lists the settings from index 0; NULL past the last. */
 const mlpc_option *mlpc_option_at(int index);
 
-/* ---- Data sets. Where a call takes data, NULL stands for the files that its settings name. ----
- */
+/* ---- Data sets. Where a call takes data, NULL stands for the files in its settings. ---- */
 
 typedef struct mlpc_data mlpc_data;
 
@@ -143,7 +143,8 @@ typedef struct {
 /* Any status but MLPC_OK ends the call that was given the sink, which returns that status. */
 typedef mlpc_status (*mlpc_sink)(const mlpc_predictions *predictions, void *context);
 
-/* Matches columns by name. A file is streamed, in bounded memory. */
+/* Matches columns by name. A file is streamed, in bounded memory. With a NULL sink, this only
+ * checks that every row can be predicted. */
 mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
                               const mlpc_settings *settings, mlpc_sink sink, void *context);
 
@@ -172,12 +173,12 @@ typedef struct {
     int64_t train_rows, val_rows;
     int64_t skipped;        /* steps whose gradient was not finite */
     double loss;            /* the mean over the current epoch so far */
-    int64_t validated_step; /* of the next two; 0 before the first validation */
+    int64_t validated_step; /* when the next two were measured; 0 before the first validation */
     double val_loss, val_accuracy;
     int64_t kept_step; /* whose weights mlpc_run_model gives */
     bool finished;
-    int64_t rows;   /* trained on since mlpc_run_open... */
-    double seconds; /* ...and the time that this took, validation included */
+    int64_t rows;                                     /* trained on since mlpc_run_open */
+    double seconds;                                   /* spent on those rows, validation included */
     const char *device, *precision, *path, *declined; /* last as long as the run */
 } mlpc_progress;
 
@@ -219,7 +220,8 @@ typedef struct mlpc_ranks mlpc_ranks;
 typedef void (*mlpc_watch)(double seconds, const char *what);
 
 /* Joins, through MPI, the processes that mpirun or srun started; gives NULL if there are no others.
- * Both calls read "timeout". */
+ * MPI then lasts until the process exits, so a program may join again. Both calls read "timeout".
+ */
 mlpc_status mlpc_join_launcher(mlpc_ranks **ranks, const mlpc_settings *settings, mlpc_watch watch);
 /* sockets[r] is a connected stream socket to rank r, which must stay open until the ranks are
  * freed. */

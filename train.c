@@ -30,7 +30,7 @@ static Status run_steps(Run *run, Split split, int n) {
     const double full_steps = rows / (split == SPLIT_TRAIN ? plan->batch : plan->micro_batch);
     const double fitting = full_steps * CALL_SECONDS / (clock_now() - start);
     run->call_steps[split] = (int)fmax(1, fmin(fitting, MAX_RUN_STEPS));
-    /* This also shows that the steps went well on every rank, before any of it is saved. */
+    /* Ranks must make calls of one size. Meeting also passes on any failure before a save. */
     return ranks_least(run->settings->ranks, &run->call_steps[split]);
 }
 
@@ -69,7 +69,7 @@ static Status record_step(Run *run, const Step *step, const StepResult *result) 
         at->epoch_loss += bounded(result->loss) * step->rows;
         at->epoch_rows += step->rows;
     }
-    /* The yardstick for divergence. The loss of a few rows can be near zero by luck. */
+    /* Later losses are compared with this one. That of a few rows can be near zero by luck. */
     if (at->step == 1)
         at->first_loss = fmax(bounded(result->loss), step->rows < 16 ? 0.1 : FLT_MIN);
 
@@ -168,7 +168,7 @@ static bool going_wrong(const Position *at) {
     return at->skipped_in_a_row || loss_blew_up(at) || at->val_loss >= FLT_MAX;
 }
 
-/* The last step's checkpoint waits until its weights have been tried. */
+/* The last step's checkpoint waits until its weights have passed the final check. */
 static bool checkpoint_due(const Run *run) {
     const Position *at = &run->state.at;
     const int64_t every = run->settings->checkpoint_every;
@@ -210,7 +210,10 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
 
 Status run_train(Run *run, mlpc_callback callback, void *context) {
     if (run->failure) return fail(run->failure, "this run has already failed");
-    if (!run->state.at.finished)
-        run->failure = ranks_settle(run->settings->ranks, train(run, callback, context));
-    return run->failure;
+    if (run->state.at.finished) return STATUS_OK;
+    TRY(engine_check(run->backend));
+    run->failure = ranks_settle(run->settings->ranks, train(run, callback, context));
+    Text notes = {0};
+    folder_describe_pending(&run->folder, &notes);
+    return settings_say(run->settings, &notes, run->failure);
 }

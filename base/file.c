@@ -5,7 +5,6 @@
 #include <libgen.h>
 #include <limits.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 Status file_may_write(const char *path, bool overwrite) {
@@ -35,6 +34,8 @@ Status file_write(const char *path, bool overwrite, FileWriter write, const void
         return fail(STATUS_IO, "this path is too long: %s", path);
     FILE *stream = fopen(temporary, "wxe");
     if (!stream) return file_fail("write", path);
+    struct stat old;
+    if (stat(path, &old) == 0) file_copy_permissions(fileno(stream), &old);
 
     Status status = write(stream, context);
     if (!status && (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0))

@@ -68,7 +68,8 @@ static float random_normal(uint32_t key, uint32_t counter) {
     return (float)((int)((pairs & 0xffffU) + (pairs >> 16)) - 510) * (1 / 147.8F);
 }
 
-/* The teacher's output is a sum of a few inputs: a dense one would take longer than the timing. */
+/* Each target follows from a few inputs, since making it from all would take longer than the
+ * timing. */
 static void make_row(const Case *shape, size_t row, float *x, void *y) {
     const uint32_t key = random_bits(random_key(0, STREAM_DATA), (uint32_t)row);
 #pragma omp simd
@@ -131,7 +132,7 @@ static int print_timing(const Case *shape, Timing *timing, bool json) {
     return EXIT_SUCCESS;
 }
 
-/* The step that the peers are timed on. The first three yield to flags. */
+/* The recipe on which other frameworks are timed too. The user's flags override the first three. */
 static mlpc_status set_recipe(mlpc_settings *settings, const Case *shape) {
     enum { YIELDING = 3 };
     const char *optimizer = mlpc_get(settings, "optimizer");

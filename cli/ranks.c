@@ -22,6 +22,7 @@ enum {
 
 static atomic_llong ticks_left; /* ticks, unlike a clock, stand still while a job is suspended */
 static _Atomic(const char *) watched;
+static double last_limit;
 
 static void *count_down(void *unused) {
     while (atomic_fetch_sub(&ticks_left, 1) != 1) usleep(TICK_MICROSECONDS);
@@ -33,6 +34,7 @@ static void *count_down(void *unused) {
 
 static void watch(double seconds, const char *what) {
     if (what) watched = what;
+    if (what) last_limit = seconds;
     ticks_left = (long long)(seconds * TICKS_A_SECOND);
     static bool started;
     pthread_t thread;
@@ -45,6 +47,7 @@ static int run_as_rank(const Command *command, const Call *call) {
     const int code = command->run(call);
     fflush(stdout); /* once a rank has left with a failure, the others may be killed */
     mlpc_ranks_free(joined_ranks);
+    if (joined_ranks) watch(last_limit, "leaving the other ranks"); /* exit() ends MPI */
     joined_ranks = NULL;
     return code;
 }

@@ -5,6 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "cli/cli.h"
 #include "cli/report.h"
 
@@ -13,6 +14,8 @@ enum { REPORT_VALUES = 1 << 20 };
 typedef struct {
     mlpc_run *run;
     const char *folder, *gpus;
+    char report[PATH_MAX];
+    struct stat earlier_report; /* zeros if there was none */
     Display display;
     FILE *log; /* keeps the first lines for the report */
     char *details;
@@ -80,11 +83,13 @@ static void write_summary(FILE *out, const mlpc_summary *summary, const mlpc_pro
 
 typedef struct {
     Report report;
+    const struct stat *earlier;
     bool failed;
 } Page;
 
 static mlpc_status write_page(FILE *stream, void *context) {
     Page *page = context;
+    if (page->earlier->st_mode) file_copy_permissions(fileno(stream), page->earlier);
     page->failed = !report_write(stream, &page->report) && !ferror(stream);
     if (page->failed) complain(EXIT_FAILURE, "cannot make the report: %m");
     return page->failed ? MLPC_IO : MLPC_OK;
@@ -95,7 +100,7 @@ static int conclude_with(Session *session, const mlpc_progress *progress, const 
     mlpc_summary summary;
     mlpc_status status = mlpc_run_score(session->run, model, &summary, keep_sample, sample);
     if (status) return exit_code(status);
-    char lines[1024] = "", metrics[PATH_MAX], path[PATH_MAX];
+    char lines[1024] = "", metrics[PATH_MAX];
     FILE *text = fmemopen(lines, sizeof lines, "w");
     if (!text) return complain(EXIT_FAILURE, "out of memory");
     write_summary(text, &summary, progress, sample->classify);
@@ -105,7 +110,6 @@ static int conclude_with(Session *session, const mlpc_progress *progress, const 
     const int outputs = mlpc_model_shape(model).outputs;
     for (int i = 0; i < outputs; i++) names[i] = mlpc_output_name(model, i);
     snprintf(metrics, sizeof metrics, "%s/metrics.jsonl", session->folder);
-    snprintf(path, sizeof path, "%s/report.html", session->folder);
     fflush(session->log);
     Page page = {.report = {.title = session->folder,
                             .summary = lines,
@@ -117,8 +121,9 @@ static int conclude_with(Session *session, const mlpc_progress *progress, const 
                             .rows = sample->rows,
                             .held_out = summary.held_out,
                             .truth = sample->truth,
-                            .predicted = sample->predicted}};
-    status = mlpc_write_file(path, true, write_page, &page);
+                            .predicted = sample->predicted},
+                 .earlier = &session->earlier_report};
+    status = mlpc_write_file(session->report, true, write_page, &page);
     return page.failed ? EXIT_FAILURE : exit_code(status);
 }
 
@@ -189,6 +194,9 @@ int command_train(const Call *call) {
         return complain(EXIT_USAGE,
                         "train needs DATA and --out RUN, or --resume RUN; see mlpc train"
                         " --help");
+    /* An earlier report is removed before the new one is written, which is to get its mode. */
+    snprintf(session.report, sizeof session.report, "%s/report.html", session.folder);
+    stat(session.report, &session.earlier_report);
     session.log = open_memstream(&session.details, &session.details_length);
     if (!session.log) return complain(EXIT_FAILURE, "out of memory");
     mlpc_set_log(call->settings, show_and_keep, &session);

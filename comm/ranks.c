@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/grow.h"
 #include "base/text.h"
 
@@ -28,7 +29,7 @@ bool deadline_wait(Deadline *deadline) {
 }
 
 void ranks_watch(const Ranks *ranks, const char *what) {
-    /* Later than our own deadlines, which can say more. */
+    /* Later than our own deadlines, whose messages can name the rank at fault. */
     const double seconds = (ranks->lost ? 0 : ranks->timeout) + 2 * GRACE_SECONDS;
     if (ranks->watch) ranks->watch(what ? seconds : 0, what);
 }
@@ -119,9 +120,9 @@ Status ranks_meet(Ranks *ranks) {
     return ranks ? meet(ranks, STATUS_OK, ranks->timeout) : STATUS_OK;
 }
 
-/* A GPU cannot tell which rank it waits for. The ranks that miss this meeting are the answer.
- * Otherwise they are only busy, and our leaving would have them killed before they could tidy up.
- */
+/* If the others may be stuck in a GPU's collective, this waits only briefly, and those that do not
+ * come are named as the cause. Otherwise they are only busy, and get the whole timeout: if we left,
+ * the launcher would kill them before they could tidy up. */
 static Status tell_failure(Ranks *ranks, Status status) {
     char own[1024];
     snprintf(own, sizeof own, "%s", error_message());
@@ -179,21 +180,33 @@ Status ranks_launched(int *count) {
     return fail(STATUS_USAGE, "%d ranks were started, and the limit is %d", *count, MAX_RANKS);
 }
 
+/* Where a rank runs. */
+typedef struct {
+    char host[128];
+    cpu_set_t cores;
+} Seat;
+
 static Status introduce(Ranks *ranks) {
     ranks->rank = ranks->link->rank;
     ranks->count = ranks->link->count;
-    char hosts[MAX_RANKS][128] = {0};
-    gethostname(hosts[ranks->rank], sizeof *hosts - 1);
-    TRY(ranks_gather(ranks, hosts, ranks->count, sizeof *hosts));
+    Seat seats[MAX_RANKS] = {0}, *own = &seats[ranks->rank];
+    gethostname(own->host, sizeof own->host - 1);
+    if (sched_getaffinity(0, sizeof own->cores, &own->cores) != 0) /* too many cores for the set */
+        memset(&own->cores, 0xff, sizeof own->cores);
+    TRY(ranks_gather(ranks, seats, ranks->count, sizeof *seats));
     for (int rank = 0; rank < ranks->count; rank++) {
-        if (strcmp(hosts[rank], hosts[ranks->rank]) != 0) continue;
+        if (strcmp(seats[rank].host, own->host) != 0) continue;
+        cpu_set_t both;
+        CPU_AND(&both, &seats[rank].cores, &own->cores);
         ranks->local_rank += rank < ranks->rank;
         ranks->local_count++;
+        ranks->sharing_cores += CPU_COUNT(&both) > 0;
     }
     return STATUS_OK;
 }
 
 Status ranks_join_mpi(Ranks *ranks, int launched) {
+    ranks->generation = fork_generation();
     ranks_watch(ranks, "starting MPI");
     const Status status = link_mpi(&ranks->link);
     ranks_watch(ranks, NULL);
@@ -207,6 +220,7 @@ Status ranks_join_mpi(Ranks *ranks, int launched) {
 }
 
 Status ranks_join_sockets(Ranks *ranks, int rank, int count, const int *sockets) {
+    ranks->generation = fork_generation();
     TRY(link_sockets(&ranks->link, rank, count, sockets));
     return introduce(ranks);
 }
@@ -214,7 +228,9 @@ Status ranks_join_sockets(Ranks *ranks, int rank, int count, const int *sockets)
 /* A launcher ends all ranks when one exits with a failure, so none goes before all are done. */
 void ranks_leave(Ranks *ranks) {
     if (!ranks->link) return;
-    const bool together = !ranks->lost && meet(ranks, LEAVING, ranks->timeout) == STATUS_OK;
+    const bool inherited = ranks->generation != fork_generation(); /* the parent is the rank */
+    const bool together =
+        !inherited && !ranks->lost && meet(ranks, LEAVING, ranks->timeout) == STATUS_OK;
     ranks_watch(ranks, "leaving the other ranks");
     ranks->link->close(ranks->link, together);
     ranks_watch(ranks, NULL);

@@ -16,11 +16,13 @@ typedef void (*Watch)(double seconds, const char *what);
 typedef struct mlpc_ranks {
     int rank, count;
     int local_rank, local_count; /* on this machine */
+    int sharing_cores;           /* local ranks that may run on this one's cores, itself included */
+    unsigned generation;         /* of the process that joined */
     double timeout;
     Watch watch;
     Link *link;
     bool entangled; /* the others may be waiting for us in a GPU's collective, not at a meeting */
-    bool told;      /* of a failure, at a meeting that ranks_settle has yet to report */
+    bool told;      /* a meeting has passed on a failure, which ranks_settle has yet to report */
     bool lost;      /* a rank did not answer, so no more can be said */
 } Ranks;
 

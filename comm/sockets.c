@@ -43,6 +43,9 @@ Status link_sockets(Link **link, int rank, int count, const int *sockets) {
     if (count > MAX_RANKS || rank < 0 || rank >= count || !sockets)
         return fail(STATUS_USAGE, "rank %d of %d: give a socket for each of up to %d ranks", rank,
                     count, MAX_RANKS);
+    for (int peer = 0; peer < count; peer++)
+        if (peer != rank && sockets[peer] < 0)
+            return fail(STATUS_USAGE, "the socket to rank %d is %d", peer, sockets[peer]);
     Sockets *own = NULL;
     TRY(NEW(own, 1));
     own->link = (Link){rank, count, NULL, advance, close_link};

@@ -1,4 +1,5 @@
 /* Stands in for kernels/cuda in a build without the CUDA toolkit. */
+#include "kernels/gpu_check.h"
 #include "kernels/lanes.h"
 
 const char *const cuda_paths[] = {NULL};
@@ -8,10 +9,12 @@ int cuda_device_count(void) {
     return 0;
 }
 
-Status cuda_start(int gpu) {
+Status cuda_check_gpu(int gpu) {
     (void)gpu;
     return fail(STATUS_DEVICE, "this build has no CUDA back end: put nvcc on PATH and run make");
 }
+
+Status cuda_start(int gpu) { return cuda_check_gpu(gpu); }
 
 Status cuda_open(Backend **backend, const Plan *plan) {
     *backend = NULL;

@@ -2,16 +2,17 @@
 
 #include <string.h>
 
+#include "base/fork.h"
 #include "base/grow.h"
 #include "model/net.h"
 
-void loaded_free(LoadedModel *model) {
-    if (!model) return;
-    predictor_close(model->predictor);
-    if (model->gpu) model->gpu->close(model->gpu);
-    model_free(&model->model);
-    scaling_free(&model->scaling);
-    free(model);
+void loaded_free(LoadedModel *loaded) {
+    if (!loaded) return;
+    predictor_close(loaded->predictor);
+    if (loaded->gpu && !fork_lost_cuda()) loaded->gpu->close(loaded->gpu);
+    model_free(&loaded->model);
+    scaling_free(&loaded->scaling);
+    free(loaded);
 }
 
 static Status gather_scaling(LoadedModel *loaded) {

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "base/fork.h"
 #include "base/grow.h"
 #include "base/integers.h"
 
@@ -15,8 +16,8 @@ typedef struct {
     TileWork work;
     const void *context;
     atomic_size_t next;
-    _Atomic Status status; /* the first failure... */
-    char *message;         /* ...whose message is the failing thread's own */
+    _Atomic Status status; /* the first failure */
+    char *message;         /* its message, which only the failing thread has */
 } TileJob;
 
 Status tile_forward(const LoadedModel *model, const Tile *tile) {
@@ -65,10 +66,11 @@ Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradie
     const Net *net = &model->model.net;
     const size_t width = net->layer[0].in_pad + net->layer[net->layers - 1].out_pad;
     Lanes *gpu = gradient ? NULL : model->gpu;
+    if (gpu) TRY(fork_check_cuda());
     const size_t most = gpu ? (size_t)gpu->rows : min_size(TILE_ROWS, TILE_FLOATS / width + 1);
     TileJob job = {&model->model,     gpu, rows, min_size(rows, most), gradient, work,
                    .context = context};
-    /* Even a team of one costs as much as a small net's row. */
+    /* Opening a parallel region, even of one thread, costs as much as a small net's row. */
     if (rows > most) {
 #pragma omp parallel num_threads(threads)
         join_job(&job);

@@ -1,9 +1,11 @@
 #include "tests/library.h"
 
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "predict/loaded.h"
-#include "tests/unit.h"
+#include "tests/shell.h"
 
 mlpc_settings *settings_of(const char *words) {
     mlpc_settings *settings = NULL;
@@ -33,6 +35,18 @@ void assert_same_weights(mlpc_model *a, mlpc_model *b) {
     assert_true(!memcmp(a->model.params, b->model.params, a->model.net.size * sizeof(float)));
     mlpc_model_free(a);
     mlpc_model_free(b);
+}
+
+void assert_in_child(bool (*work)(void *), void *context) {
+    enum { GIVE_UP_SECONDS = 120 };
+    const pid_t child = fork();
+    if (child == 0) {
+        signal(SIGSEGV, SIG_DFL); /* cmocka's handler would go on with the tests */
+        alarm(GIVE_UP_SECONDS);
+        _exit(!work(context));
+    }
+    assert_true(child > 0);
+    assert_int_equal(shell_wait(child), 0);
 }
 
 const char *const *gpu_recipes(void) {

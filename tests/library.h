@@ -15,6 +15,9 @@ mlpc_model *trained(mlpc_data *data, const char *words, mlpc_callback callback, 
 /* Takes both. */
 void assert_same_weights(mlpc_model *a, mlpc_model *b);
 
+/* Forks, and fails unless `work` returns true in the child. A child that hangs is killed. */
+void assert_in_child(bool (*work)(void *), void *context);
+
 /* Words for each way to run a step that this machine's GPU has, ending in NULL. */
 const char *const *gpu_recipes(void);
 

@@ -1,5 +1,6 @@
 /* The rank logic, with threads for ranks and a back end whose gradients are known. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -70,6 +71,7 @@ typedef struct Member Member;
 typedef struct {
     int count, parts, widths[5];
     Status (*work)(Member *);
+    const cpu_set_t *cores; /* for each rank; or NULL */
 } Trial;
 
 struct Member {
@@ -109,6 +111,7 @@ static void *be_rank(void *context) {
     const Trial *trial = member->trial;
     Ranks *ranks = &member->ranks;
     *ranks = (Ranks){.timeout = 60};
+    if (trial->cores) sched_setaffinity(0, sizeof(cpu_set_t), &trial->cores[member->number]);
     Status status = ranks_join_sockets(ranks, member->number, trial->count, member->sockets);
     if (!status) status = open_known(member);
     if (!status) status = ranks_settle(ranks, trial->work(member));
@@ -237,6 +240,19 @@ static void a_roll_call_names_the_silent_rank(void **state) {
         assert_non_null(strstr(members[r].message, "timed out; then rank 1 did not answer"));
 }
 
+static void ranks_count_those_that_share_their_cores(void **state) {
+    (void)state;
+    cpu_set_t allowed, cores[3] = {0};
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    if (CPU_COUNT(&allowed) < 2) skip();
+    for (int core = 0, rank = 0; rank < 2; core++)
+        if (CPU_ISSET(core, &allowed)) CPU_SET(core, &cores[rank++]);
+    cores[2] = cores[1];
+    const Member *members = run_trial(
+        (Trial){.count = 3, .parts = 3, .widths = {16, 16}, .work = two_steps, .cores = cores});
+    for (int r = 0; r < 3; r++) assert_int_equal(members[r].ranks.sharing_cores, r ? 2 : 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_split_gives_the_trees_sum),
@@ -245,6 +261,7 @@ int main(void) {
         cmocka_unit_test(validation_is_shared_and_counted_once),
         cmocka_unit_test(one_ranks_failure_is_everyones),
         cmocka_unit_test(a_roll_call_names_the_silent_rank),
+        cmocka_unit_test(ranks_count_those_that_share_their_cores),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -96,6 +96,20 @@ static void test_same_bits_on_any_threads(void **state) {
     expect(1, "differ", "cmp 1/model.safetensors other/model.safetensors");
 }
 
+/* OPENBLAS_OPENMP may name the folder of that build, where it is not Debian's. */
+static void test_same_bits_with_the_openmp_build_of_openblas(void **state) {
+    (void)state;
+    const char *enter =
+        "cd ${OPENBLAS_OPENMP:-/usr/lib/*/openblas-openmp} && export LD_LIBRARY_PATH=$PWD && cd -";
+    if (!strstr(succeed("%s && echo found; true", enter), "found\n")) skip();
+    write_table("t.csv", 3000);
+    succeed(
+        "%s; for n in 1 2 3; do OMP_NUM_THREADS=$n mlpc train t.csv --hidden 300,500 --batch 700"
+        " --steps 8 --device cpu --path general --threads $n --out $n &&"
+        " cmp 1/model.safetensors $n/model.safetensors || exit; done",
+        enter);
+}
+
 /* The loader names every library that it looks for, whether or not the machine has it. */
 static void test_cpu_work_loads_no_large_library(void **state) {
     (void)state;
@@ -150,6 +164,8 @@ static void test_wrong_calls_do_no_work(void **state) {
         {"--learning-rate 3", "did you mean --lr"},
         {"-o x", "did you mean --out"},
         {"--lr", "needs a value"},
+        {"--lr --plain", "needs a value"},
+        {"--va 1", "does not take --va"},
         {"--plain=no", "takes no value"},
         {"--json", "does not take"},
         {"extra.csv", "too many"},
@@ -170,6 +186,13 @@ static void test_wrong_calls_do_no_work(void **state) {
     expect(2, "did you mean --version?", "mlpc --verison");
     expect(2, "did you mean --npy?", "mlpc predict run t.csv -n x");
     expect(2, "not a case", "mlpc bench tiny 3-4:0:mse");
+}
+
+static void test_flags_may_be_spelled_and_placed_freely(void **state) {
+    (void)state;
+    succeed("cp t.csv ./-t.csv && POSIXLY_CORRECT=1 mlpc train t.csv --steps 2 --seed 3 --out a &&"
+            " mlpc train --steps=2 --out=b --seed 1 --seed 3 -- -t.csv &&"
+            " cmp a/model.safetensors b/model.safetensors");
 }
 
 static void test_helps(void **state) {
@@ -270,11 +293,13 @@ int main(void) {
         table_test(test_many_rows_keep_their_order),
         table_test(test_class_names_stay_text),
         table_test(test_same_bits_on_any_threads),
+        table_test(test_same_bits_with_the_openmp_build_of_openblas),
         table_test(test_cpu_work_loads_no_large_library),
         table_test(test_says_why_it_runs_on_the_cpu),
         table_test(test_only_a_terminal_gets_a_bar),
         table_test(test_messages_for_a_closed_stream_reach_no_file),
         table_test(test_wrong_calls_do_no_work),
+        table_test(test_flags_may_be_spelled_and_placed_freely),
         table_test(test_helps),
         table_test(test_replaces_nothing_unasked),
         table_test(test_divergence_leaves_no_model),

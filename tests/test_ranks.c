@@ -172,6 +172,23 @@ static void a_launcher_that_mpi_cannot_join_is_refused(void **state) {
     succeed("test ! -e run");
 }
 
+#ifdef __SANITIZE_ADDRESS__
+#define SANITIZERS " -fsanitize=address,undefined"
+#else
+#define SANITIZERS ""
+#endif
+
+static void a_users_mpi_program_joins_twice(void **state) {
+    (void)state;
+    need_mpi();
+    succeed(
+        "build=$(dirname \"$(command -v mlpc)\"); mpicc" SANITIZERS " -I\"$REPO\""
+        " \"$REPO/tests/programs/mpi_host.c\" -L\"$build\" -Wl,-rpath,\"$build\" -lmlpc -o host");
+    assert_int_equal(occurrences(succeed(MPIRUN "-n 2 ./host"), "rank 1 has trained"), 2);
+    const char *said = expect(0, "has called MPI_Finalize", MPIRUN "-n 2 ./host with-own-mpi");
+    assert_int_equal(occurrences(said, "rank 1 has trained"), 2);
+}
+
 static void bench_prints_one_line(void **state) {
     (void)state;
     const char *said = expect(0, "us_per_step", "mlpc bench 8-8-2:16:mse --device cpu --gpus 2");
@@ -404,6 +421,7 @@ int main(int argc, char **argv) {
         ranks_test(a_failure_waits_for_a_rank_that_is_still_reading),
         ranks_test(wrong_calls_are_refused_once),
         ranks_test(a_launcher_that_mpi_cannot_join_is_refused),
+        ranks_test(a_users_mpi_program_joins_twice),
         ranks_test(bench_prints_one_line),
         ranks_test(a_started_rank_dies_or_stalls),
         ranks_test(an_mpi_rank_dies_stalls_or_never_starts),

@@ -29,8 +29,12 @@ static bool has_ended(pid_t child) {
     return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
 }
 
+static void await_file(pid_t child, const char *path, off_t bytes) {
+    while (size_of(path) < bytes && !has_ended(child)) usleep(100);
+}
+
 static void await_metrics(pid_t child, off_t bytes) {
-    while (size_of("run/metrics.jsonl") < bytes && !has_ended(child)) usleep(100);
+    await_file(child, "run/metrics.jsonl", bytes);
 }
 
 static void assert_same_as_unbroken(void) {
@@ -215,7 +219,7 @@ static void test_a_full_disk_damages_nothing(void **state) {
     succeed("mlpc train --resume run");
     assert_same_as_unbroken();
 
-    expect(1, "cannot write run/checkpoint",
+    expect(1, "cannot write run/mlpc-new/checkpoint",
            "ulimit -f 8; mlpc train t.csv" STOPPABLE " --out run --overwrite");
     assert_same_as_unbroken();
 }
@@ -241,6 +245,116 @@ static void test_a_damaged_checkpoint_is_refused(void **state) {
     succeed("cmp metrics run/metrics.jsonl");
 }
 
+/* ---- --overwrite ---- */
+
+#define OVERWRITE "mlpc train t.csv" STOPPABLE " --out run --overwrite"
+
+/* "run" holds a finished run, and "before" a copy of it. "whole" is the one that is to replace it.
+ */
+static int enter_earlier_run(void **state) {
+    if (shell_enter(state)) return -1;
+    write_table("t.csv", 1000);
+    succeed("mlpc train t.csv" STOPPABLE " --out whole &&"
+            " mlpc train t.csv --target side --steps 9 --device cpu --out run && cp -r run before");
+    return 0;
+}
+
+static void break_overwrite(int number) {
+    succeed("rm -f run/mlpc-new/metrics.jsonl");
+    const pid_t child = shell_start("exec " OVERWRITE " 2>stop.log");
+    await_file(child, "run/mlpc-new/metrics.jsonl", 5000);
+    kill(child, number);
+    assert_int_equal(shell_wait(child), number == SIGKILL ? 128 + SIGKILL : 1);
+}
+
+static void assert_earlier_run_is_whole(void) {
+    succeed("diff -r -x mlpc-new before run");
+    static const char *const readers[] = {
+        "predict run t.csv", "eval run/ t.csv", "info run/model.safetensors",
+        "export run --c m.c --overwrite",
+        "train t.csv --init run --steps 1 --out next --overwrite"};
+    for (size_t i = 0; i < sizeof readers / sizeof *readers; i++)
+        expect(0, "using the earlier run in run:", "mlpc %s >/dev/null", readers[i]);
+}
+
+static void test_a_broken_overwrite_keeps_the_earlier_run_and_resumes(void **state) {
+    (void)state;
+    expect(1, "Diverged", OVERWRITE " --lr 1e10");
+    assert_earlier_run_is_whole();
+    break_overwrite(SIGINT);
+    expect(0, "this one is in run/mlpc-new\nmlpc: stopped after", "cat stop.log");
+    assert_earlier_run_is_whole();
+    break_overwrite(SIGKILL);
+    assert_earlier_run_is_whole();
+
+    succeed("cp -r run both");
+    expect(1, "none.csv", "mlpc train none.csv --out run --overwrite");
+    expect(1, "holds a run", "mlpc train t.csv --out run");
+    expect(2, "--init run/mlpc-new/checkpoint.safetensors", "mlpc train --resume run --lr 1");
+    succeed("diff -r -x '*.mlpc-tmp-*' both run");
+    expect(0, "this one is in run/mlpc-new", "mlpc train --resume run --gpus 2 --device cpu");
+    assert_same_as_unbroken();
+    succeed("grep -q rmse run/report.html && ! mlpc info run 2>&1 | grep earlier");
+    /* As a kill would leave a run that had yet to store its settings. */
+    expect(0, "already finished", "rm both/mlpc-new/*.safetensors && mlpc train --resume both");
+    succeed("diff -r before both");
+}
+
+static void test_an_overwrite_killed_while_loading_resumes(void **state) {
+    (void)state;
+    succeed("mv t.csv held.csv && mkfifo t.csv");
+    const pid_t child = shell_start("exec " OVERWRITE QUIET);
+    await_file(child, "run/mlpc-new/mlpc-start.json", 0);
+    expect(1, "another run", "mlpc train --resume run");
+    kill(child, SIGKILL);
+    assert_int_equal(shell_wait(child), 128 + SIGKILL);
+    succeed("mv held.csv t.csv");
+    assert_earlier_run_is_whole();
+    succeed("mlpc train --resume run");
+    assert_same_as_unbroken();
+}
+
+/* Each of these is what a kill could leave between two of the last renames. */
+static void test_a_half_moved_run_is_finished(void **state) {
+    (void)state;
+    static const char *const moves[] = {"", "checkpoint.safetensors",
+                                        "checkpoint.safetensors metrics.jsonl",
+                                        "checkpoint.safetensors metrics.jsonl model.safetensors"};
+    for (size_t i = 0; i < sizeof moves / sizeof *moves; i++) {
+        succeed(
+            "rm -r run && cp -r before run && cp -r whole run/mlpc-new && cd run &&"
+            " rm mlpc-new/report.html && for f in %s; do rm -f report.html; mv mlpc-new/$f .; done",
+            moves[i]);
+        succeed("mlpc train --resume run && test ! -e run/report.html && cp whole/report.html run");
+        assert_same_as_unbroken();
+    }
+}
+
+static void test_replaced_files_keep_their_modes(void **state) {
+    (void)state;
+    succeed("cd run && chmod 600 model.* && chmod 640 checkpoint.* && chmod 660 metrics.* && chmod "
+            "604 report.*");
+    break_overwrite(SIGTERM);
+    expect(0, "700", "stat -c %%a run/mlpc-new");
+    expect(0, "640\n660\n600\n604\n", "mlpc train --resume run && stat -c %%a run/*");
+    expect(0, "600\n",
+           "mlpc export run --c m.c && chmod 600 m.c && mlpc export run --c m.c --overwrite && "
+           "stat -c %%a m.c");
+}
+
+static void test_no_report_outlives_its_run(void **state) {
+    (void)state;
+    mlpc_model_free(trained(NULL, "data t.csv steps 2 out run overwrite yes", NULL, NULL));
+    succeed("test ! -e run/report.html && rm -r run");
+    /* As version 0.1.0 left a stopped --overwrite. */
+    stop_early("exec " OVERWRITE QUIET, SIGINT);
+    succeed("cp before/model.safetensors before/report.html run");
+    expect(1, "cannot write", "ulimit -f 30; mlpc train --resume run");
+    succeed("test ! -e run/report.html && mlpc train --resume run");
+    assert_same_as_unbroken();
+}
+
+#define overwrite_test(test) cmocka_unit_test_setup_teardown(test, enter_earlier_run, shell_leave)
 #define stopped_test(test) cmocka_unit_test_setup_teardown(test, enter_stopped_run, shell_leave)
 
 /* Given the names of GPU paths, this runs only their kills. */
@@ -262,6 +376,11 @@ int main(int argc, const char **argv) {
         stopped_test(test_a_full_disk_damages_nothing),
         shell_test(test_an_unwritable_folder_is_found_first),
         stopped_test(test_a_damaged_checkpoint_is_refused),
+        overwrite_test(test_a_broken_overwrite_keeps_the_earlier_run_and_resumes),
+        overwrite_test(test_an_overwrite_killed_while_loading_resumes),
+        overwrite_test(test_a_half_moved_run_is_finished),
+        overwrite_test(test_replaced_files_keep_their_modes),
+        overwrite_test(test_no_report_outlives_its_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

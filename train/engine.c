@@ -1,21 +1,25 @@
 #include "train/engine.h"
 
+#include <limits.h>
 #include <omp.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/floats.h"
+#include "base/fork.h"
 #include "base/grow.h"
+#include "base/integers.h"
 #include "base/threads.h"
 #include "model/net.h"
 #include "model/walk.h"
+#include "train/gpu.h"
 
 int threads_wanted(const Settings *settings) {
     if (settings->threads) return settings->threads;
     if (!settings->ranks) return cores_allowed(omp_get_max_threads());
-    const int each =
-        cores_allowed((int)sysconf(_SC_NPROCESSORS_ONLN)) / settings->ranks->local_count;
-    return (int)fmax(1, fmin(each, omp_get_max_threads()));
+    const Ranks *ranks = settings->ranks;
+    const int of_affinity = omp_get_num_procs() / ranks->sharing_cores;
+    const int of_quota = cores_allowed(INT_MAX) / ranks->local_count;
+    return max_int(1, min_int(min_int(of_affinity, of_quota), omp_get_max_threads()));
 }
 
 static Status default_text(Settings *settings, const char *name, Text *text) {
@@ -106,14 +110,14 @@ static bool needs_a_gpu(const Settings *settings) {
            (is_path_of(cuda_paths, settings->path) && !is_path_of(cpu_paths, settings->path));
 }
 
-/* From sizes alone, for a nominal CPU: timing, or --threads, would make the bits depend on them.
- * `products` is the weights times the rows, in each step. */
+/* Judged from sizes alone, for a nominal CPU, so that neither timing nor --threads changes the
+ * bits. `products` is the weights times the rows, in each step. */
 static bool worth_a_gpu(double products, int64_t steps) {
     const double cpu_flops = 1.5e11, cpu_step_seconds = 2e-5, gpu_start_seconds = 0.5;
     return (double)steps * (cpu_step_seconds + 6 * products / cpu_flops) > gpu_start_seconds;
 }
 
-/* Counts only the first layer, and only as many values as the file would hold of doubles. */
+/* A low estimate: it counts only the first layer, and takes each value to fill eight bytes. */
 bool engine_expects_gpu(const Settings *settings, int64_t data_bytes) {
     if (settings->device != DEVICE_AUTO) return settings->device == DEVICE_CUDA;
     if (needs_a_gpu(settings)) return true;
@@ -125,31 +129,6 @@ bool engine_expects_gpu(const Settings *settings, int64_t data_bytes) {
                        settings->epochs ? settings->epochs : usual.epochs);
 }
 
-static Status choose_device(Settings *settings, const Net *net, int64_t steps, Text *notes) {
-    if (settings->device == DEVICE_AUTO) {
-        const bool wanted =
-            cuda_paths[0] && worth_a_gpu((double)net->size * settings->batch, steps);
-        const bool gpu = needs_a_gpu(settings) || (wanted && cuda_device_count() > 0);
-        if (!gpu && cuda_paths[0])
-            text_add(notes, "running on the CPU: %s\n",
-                     wanted ? error_message() : "this job would end before a GPU had started");
-        TRY(settings_set(settings, "device", gpu ? "cuda" : "cpu"));
-    }
-    return settings_default(settings, "precision",
-                            settings->device == DEVICE_CUDA ? "bf16" : "fp32");
-}
-
-/* A launcher may show each rank only its own GPU, so a rank's number need not be its device's. */
-static Status choose_gpu(Settings *settings) {
-    if (!settings->ranks || settings->device != DEVICE_CUDA || settings_has(settings, "gpu"))
-        return STATUS_OK;
-    const int count = cuda_device_count();
-    if (count && settings->gpus > count)
-        return fail(STATUS_DEVICE, "--gpus is %d, and this machine has %d", settings->gpus, count);
-    settings->gpu = count ? settings->ranks->local_rank % count : 0;
-    return STATUS_OK;
-}
-
 static void describe_shares(const Plan *plan, const Settings *settings, Text *notes) {
     const int ranks = settings->ranks->count, parts = tree_parts(plan->batch, plan->micro_batch);
     const int each = tree_share(parts, 0, ranks).end, busy = tree_parts(parts, each);
@@ -159,8 +138,46 @@ static void describe_shares(const Plan *plan, const Settings *settings, Text *no
         text_add(notes, "%d of them would be as fast: a step has too few micro-batches\n", busy);
 }
 
+/* A back end that is yet to be opened. */
+typedef struct {
+    Backend **backend;
+    Plan plan;
+} BackendRequest;
+
+static Status open_on_gpu(int gpu, void *context) {
+    BackendRequest *request = context;
+    request->plan.gpu = gpu;
+    return cuda_open(request->backend, &request->plan);
+}
+
+static Status open_device(BackendRequest request, Device device, Settings *settings, Text *notes) {
+    const bool gpu = device == DEVICE_CUDA;
+    if (gpu && !settings_has(settings, "precision")) request.plan.precision = PRECISION_BF16;
+    TRY(gpu ? gpu_open(settings, open_on_gpu, &request, notes)
+            : cpu_open(request.backend, &request.plan));
+    TRY(settings_set(settings, "device", gpu ? "cuda" : "cpu"));
+    return settings_default(settings, "precision", gpu ? "bf16" : "fp32");
+}
+
+/* `auto` falls back on the CPU whatever is wrong with the GPUs, unless a setting needs one. */
+static Status choose_device(BackendRequest request, Settings *settings, int64_t steps,
+                            Text *notes) {
+    if (settings->device != DEVICE_AUTO)
+        return open_device(request, settings->device, settings, notes);
+    if (needs_a_gpu(settings)) return open_device(request, DEVICE_CUDA, settings, notes);
+    if (cuda_paths[0]) {
+        const bool wanted = worth_a_gpu((double)request.plan.net.size * settings->batch, steps);
+        const Status status =
+            wanted ? open_device(request, DEVICE_CUDA, settings, notes) : STATUS_OK;
+        if (*request.backend) return status;
+        text_add(notes, "running on the CPU: %s\n",
+                 wanted ? error_message() : "this job would end before a GPU had started");
+    }
+    return open_device(request, DEVICE_CPU, settings, notes);
+}
+
 static Status open_backend(Backend **backend, Settings *settings, const Model *model,
-                           const float *class_weights, Text *notes) {
+                           const float *class_weights, int64_t steps, Text *notes) {
     const Ranks *ranks = settings->ranks;
     const int share = tree_share(settings->batch, 0, ranks_count(ranks)).end;
     TRY(settings_default_number(settings, "micro-batch", share));
@@ -177,11 +194,10 @@ static Status open_backend(Backend **backend, Settings *settings, const Model *m
         .slots = walk_slots(settings->batch, micro_batch),
         .precision = settings->precision,
         .threads = threads_wanted(settings),
-        .gpu = settings->gpu,
         .path = settings->path,
     };
     if (ranks) reducer_plan(&plan, ranks);
-    TRY(settings->device == DEVICE_CUDA ? cuda_open(backend, &plan) : cpu_open(backend, &plan));
+    TRY(choose_device((BackendRequest){backend, plan}, settings, steps, notes));
     const Backend *opened = *backend;
     text_add(notes, "device: %s; precision: %s; path: %s", opened->device,
              settings_get(settings, "precision"), opened->path);
@@ -193,10 +209,19 @@ static Status open_backend(Backend **backend, Settings *settings, const Model *m
 Status engine_open(Backend **backend, Settings *settings, const Model *model,
                    const float *class_weights, int64_t steps) {
     Text notes = {0};
-    Status status = choose_device(settings, &model->net, steps, &notes);
-    if (!status) status = choose_gpu(settings);
-    if (!status) status = open_backend(backend, settings, model, class_weights, &notes);
+    *backend = NULL;
+    const Status status = open_backend(backend, settings, model, class_weights, steps, &notes);
     return settings_say(settings, &notes, status);
+}
+
+bool engine_lost(const Backend *backend) { return backend && backend->stream && fork_lost_cuda(); }
+
+Status engine_check(const Backend *backend) {
+    return engine_lost(backend) ? fork_check_cuda() : STATUS_OK;
+}
+
+void engine_close(Backend *backend) {
+    if (backend && !engine_lost(backend)) backend->ops.close(backend);
 }
 
 Step engine_step(const Settings *settings, int64_t number, int rows) {
@@ -214,6 +239,7 @@ Status engine_too_many_skips(int64_t step, int64_t in_a_row) {
 }
 
 Status engine_read(Backend *backend, float *params, int64_t step) {
+    TRY(engine_check(backend));
     TRY(backend->ops.read(backend, STATE_PARAMS, params));
     if (all_finite(params, backend->plan.net.size)) return STATUS_OK;
     return fail(STATUS_DIVERGED, "Diverged at step %lld: a weight is not finite; lower --lr",

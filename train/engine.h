@@ -24,6 +24,12 @@ bool engine_expects_gpu(const Settings *settings, int64_t data_bytes);
 Status engine_open(Backend **backend, Settings *settings, const Model *model,
                    const float *class_weights, int64_t steps);
 
+/* Whether this is a GPU's back end in a child of fork, which must not use it; and the same as a
+ * failure. These three take NULL. */
+bool engine_lost(const Backend *backend);
+Status engine_check(const Backend *backend);
+void engine_close(Backend *backend);
+
 /* Step `number`, counted from 1, on the first `rows` rows in their own order. */
 Step engine_step(const Settings *settings, int64_t number, int rows);
 
@@ -33,6 +39,7 @@ Status engine_too_many_skips(int64_t step, int64_t in_a_row);
 /* Reads the parameters back, and fails if one is not finite. */
 Status engine_read(Backend *backend, float *params, int64_t step);
 
+/* --threads, or else this process's share of the cores. */
 int threads_wanted(const Settings *settings);
 
 #endif

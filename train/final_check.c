@@ -6,7 +6,8 @@
 #include "predict/tile.h"
 #include "train/run.h"
 
-/* Single rows vary, so the bound is far above that for an epoch's loss, and a few may pass it. */
+/* Single rows vary, so their bound is far above that of an epoch's loss, and a few may exceed it.
+ */
 enum { ROWS = 32, GROWTH = 1000000, OUTLIERS_ONE_IN = 4 };
 
 typedef struct {
@@ -18,7 +19,7 @@ typedef struct {
     size_t *wild;   /* the rows past the bound */
 } FinalCheck;
 
-/* A row's largest term, which is its loss within a factor that the bound dwarfs. */
+/* A row's largest term stands in for its loss, which is close enough for so loose a bound. */
 static double worst_term(const Encoding *encoding, const float *outputs, const float *target) {
     if (!all_finite(outputs, (size_t)encoding->outputs)) return INFINITY;
     int32_t label = 0;

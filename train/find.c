@@ -1,11 +1,14 @@
 #include "train/find.h"
 
+#include <libgen.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "train/checkpoint.h"
 #include "train/engine.h"
 #include "train/folder.h"
+#include "train/gpu.h"
 
 static Status load_file(Model *model, const char *path) {
     *model = (Model){0};
@@ -14,6 +17,18 @@ static Status load_file(Model *model, const char *path) {
     if (!status) status = checkpoint_read_model(model, &file);
     tensors_close(&file);
     return status;
+}
+
+/* Says so if `file` is part of a run that another has begun to replace, unless that is this one. */
+static void say_which_run(const char *file, const Settings *settings) {
+    const char *slash = strrchr(file, '/'), *name = slash ? slash + 1 : file;
+    if (strcmp(name, MODEL_FILE) != 0 && strcmp(name, CHECKPOINT_FILE) != 0) return;
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", file);
+    const char *folder = dirname(copy), *own = settings->resume ? settings->resume : settings->out;
+    Text notes = {0};
+    if (!own || strcmp(own, folder) != 0) folder_warn_of_pending(folder, &notes);
+    settings_say(settings, &notes, STATUS_OK);
 }
 
 Status model_find(Model *model, const char *path, const Settings *settings) {
@@ -29,6 +44,7 @@ Status model_find(Model *model, const char *path, const Settings *settings) {
         path = inside;
     }
     TRY(load_file(model, path));
+    say_which_run(path, settings);
     if (!model->encoding) {
         model->net.activation = settings->activation;
         return STATUS_OK;
@@ -54,11 +70,16 @@ static Status find_complete(Model *model, const char *path, const Settings *sett
                              settings->columns.task ? settings->columns.task : TASK_REGRESS);
 }
 
+static Status open_lanes(int gpu, void *context) {
+    LoadedModel *loaded = context;
+    return lanes_open(&loaded->gpu, &loaded->model.net, loaded->model.params, gpu);
+}
+
 static Status place(LoadedModel *loaded, const Settings *settings) {
-    const Model *model = &loaded->model;
     const bool on_gpu = settings->device == DEVICE_AUTO ? settings_has(settings, "gpu")
                                                         : settings->device == DEVICE_CUDA;
-    if (on_gpu) TRY(lanes_open(&loaded->gpu, &model->net, model->params, settings->gpu));
+    Text notes = {0};
+    if (on_gpu) TRY(settings_say(settings, &notes, gpu_open(settings, open_lanes, loaded, &notes)));
     /* Only on request, since these threads spin between calls. */
     return predictor_add_threads(loaded->predictor, settings->threads);
 }

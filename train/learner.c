@@ -81,7 +81,7 @@ Status learner_open(Learner **learner, int inputs, int outputs, const Settings *
 
 void learner_free(Learner *learner) {
     if (!learner) return;
-    if (learner->backend) learner->backend->ops.close(learner->backend);
+    engine_close(learner->backend);
     model_free(&learner->model);
     settings_free(learner->settings);
     free(learner);
@@ -128,6 +128,7 @@ static int skipped_in_a_row(const Outcome *outcome) {
 
 Status learner_start_step(Learner *learner, Loan batch, int rows) {
     TRY(check_batch(learner, &batch, rows));
+    TRY(engine_check(learner->backend));
     Backend *backend = learner->backend;
     learner->batch = batch;
     TRY(backend->ops.lend ? backend->ops.lend(backend, &batch)
@@ -140,6 +141,7 @@ Status learner_start_step(Learner *learner, Loan batch, int rows) {
 }
 
 Status learner_finish_steps(Learner *learner, float *loss) {
+    TRY(engine_check(learner->backend));
     Backend *backend = learner->backend;
     Outcome *outcome = &learner->outcome;
     const bool queued = learner->queued;

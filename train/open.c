@@ -8,6 +8,7 @@
 #include "base/grow.h"
 #include "base/threads.h"
 #include "train/find.h"
+#include "train/gpu.h"
 #include "train/run.h"
 
 /* What is only needed while opening. */
@@ -42,7 +43,10 @@ static Status reopen_folder(Run *run, Opening *opening) {
     if (!first) TRY(folder_peek(&run->folder, settings->resume, &state->settings));
     opening->from_checkpoint = !state->settings;
     if (opening->from_checkpoint) TRY(checkpoint_load(state, run->folder.checkpoint));
-    return settings_restore(run->settings, state->settings);
+    const Status status = settings_restore(run->settings, state->settings);
+    if (status != STATUS_USAGE) return status;
+    return fail(status, "%s: drop it, or start a new run with --init %s", error_message(),
+                run->folder.checkpoint);
 }
 
 static Status store_settings(Run *run) {
@@ -129,7 +133,7 @@ static Status encode_data(Run *run, Opening *opening) {
 }
 
 static void *start_driver(void *unused) {
-    cuda_device_count();
+    gpu_start_driver();
     return unused;
 }
 
@@ -227,6 +231,10 @@ static Status connect_ranks(Run *run) {
 static Status announce(const Run *run, Opening *opening) {
     Text *notes = &opening->notes;
     const Position *at = &run->state.at;
+    if (run->folder.cannot_lock)
+        text_add(notes, "%s is on a file system with no locks: keep other runs out of it\n",
+                 run->folder.path);
+    folder_describe_pending(&run->folder, notes);
     text_add(notes, "net: ");
     net_describe(&run->state.model.net, notes);
     text_add(notes, "\n");
@@ -283,8 +291,8 @@ void run_free(Run *run) {
     if (!run) return;
     const Ranks *ranks = run->reducer ? run->reducer->ranks : NULL;
     if (ranks) ranks_watch(ranks, "closing the device");
-    reducer_close(run->reducer);
-    if (run->backend) run->backend->ops.close(run->backend);
+    if (!engine_lost(run->backend)) reducer_close(run->reducer);
+    engine_close(run->backend);
     if (ranks) ranks_watch(ranks, NULL);
     run->training.encoding = NULL;
     training_free(&run->training);

@@ -7,7 +7,7 @@ static const Defaults TABLE = {{256, 256, 256}, 3, .batch = 256, .epochs = 60, .
     .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 2, .clip = 1, .warmup = 0.02,
     .dropout = 0.35, .relu = true};
 
-/* So many rows are their own defence against memorising. */
+/* With this many rows a net overfits less, and needs less decay and dropout. */
 static const Defaults LONG_TABLE = {{256, 256, 256}, 3, .batch = 512, .epochs = 20, .lr = 2e-3,
     .beta1 = 0.9, .beta2 = 0.95, .weight_decay = 0.2, .clip = 1, .warmup = 0.02,
     .dropout = 0.1};

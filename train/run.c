@@ -97,7 +97,9 @@ Status run_save_model(Run *run) {
     Model model;
     TRY(kept_model(run, &model));
     TRY(folder_flush(&run->folder, NULL));
-    return run->folder.path ? model_save(&model, run->folder.model, true) : STATUS_OK;
+    if (!run->folder.path) return STATUS_OK;
+    TRY(model_save(&model, run->folder.model, true));
+    return folder_publish(&run->folder);
 }
 
 Status run_model(const Run *run, LoadedModel **model) {

@@ -32,7 +32,7 @@ typedef struct mlpc_run {
     Validation validation;
     Status failure;
 
-    /* Timing sizes the calls to the back end and spaces the checkpoints. It changes no result. */
+    /* The clock decides how many steps go in a call, and when to save. Neither changes a result. */
     int call_steps[SPLITS];
     int64_t saved_step, rows_trained;
     double next_save, seconds;
@@ -64,7 +64,7 @@ Status run_log_validation(Run *run);
 Status run_try_model(Run *run);
 
 Status run_save_checkpoint(Run *run);
-/* The best weights, or else the latest. */
+/* The best weights, or else the latest. The run then replaces any earlier one in its folder. */
 Status run_save_model(Run *run);
 
 #endif

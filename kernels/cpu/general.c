@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/threads.h"
 #include "kernels/cpu/cpu.h"
 
 #define OPENBLAS_FILE "libopenblas.so.0"
@@ -17,7 +18,9 @@ static void load_openblas(void) {
     if (!library) return;
     __typeof__(openblas_set_num_threads) *set_threads = dlsym(library, "openblas_set_num_threads");
     if (!set_threads) return;
-    set_threads(1);
+    const int threads = threads_swap(1);
+    set_threads(1); /* in the OpenMP build, this sets the calling thread's OpenMP count too */
+    threads_swap(threads);
     sgemm = dlsym(library, "cblas_sgemm");
 }
 
@@ -33,10 +36,13 @@ static void blas_multiply(const Product *product) {
     const Factor b = product->b;
     const bool a_by_rows = a.depth == 1;
     const bool b_by_rows = b.outer == 1;
+    /* The OpenMP build forgets its own setting, and takes OpenMP's count in every call. */
+    const int threads = threads_swap(1);
     sgemm(CblasRowMajor, a_by_rows ? CblasNoTrans : CblasTrans,
           b_by_rows ? CblasNoTrans : CblasTrans, product->rows, product->columns, product->depth, 1,
           a.at, (int)(a_by_rows ? a.outer : a.depth), b.at, (int)(b_by_rows ? b.depth : b.outer),
           start.at ? 1 : 0, c.at, (int)c.stride);
+    threads_swap(threads);
 }
 
 static void gather(Backend *backend, Pass pass) {

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <time.h>
 
+#include "base/fork.h"
 #include "kernels/cpu/kernels.h"
 
 enum { SPINS = 1000, YIELDS = 2000, NAP_NANOSECONDS = 100000 };
@@ -94,6 +95,7 @@ static void *host_workers(void *context) {
 
 Status team_start(Team *team) {
     if (team->workers == 1) return STATUS_OK;
+    team->generation = fork_generation();
     team->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     team->news = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     team->started = pthread_create(&team->host, NULL, host_workers, team) == 0;
@@ -101,7 +103,7 @@ Status team_start(Team *team) {
 }
 
 void team_stop(Team *team) {
-    if (!team->started) return;
+    if (!team->started || team->generation != fork_generation()) return;
     atomic_store(&team->dismissed, true);
     wake_sleepers(team);
     (void)pthread_join(team->host, NULL);
@@ -109,11 +111,20 @@ void team_stop(Team *team) {
     (void)pthread_mutex_destroy(&team->lock);
 }
 
+/* A child of fork has none of the workers, and whatever state they were in. If it cannot start new
+ * ones, the leader takes every task. */
+static void restart_after_fork(Team *team) {
+    *team = (Team){.workers = team->workers, .shares = team->shares};
+    for (int worker = 0; worker < team->workers; worker++) team->shares[worker].range = 0;
+    (void)team_start(team);
+}
+
 void team_run(Team *team, int tasks, Task task, const void *context) {
     if (tasks <= 1 || team->workers == 1) {
         for (int i = 0; i < tasks; i++) task(context, i, 0);
         return;
     }
+    if (team->generation != fork_generation()) restart_after_fork(team);
     team->task = task;
     team->context = context;
     atomic_store_explicit(&team->unfinished, tasks, memory_order_relaxed);

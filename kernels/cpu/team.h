@@ -29,6 +29,7 @@ typedef struct {
 
     _Alignas(CACHE_LINE) atomic_int unfinished;
     bool started;
+    unsigned generation; /* of the process that has the workers */
     pthread_t host;
     pthread_mutex_t lock;
     pthread_cond_t news;

@@ -125,11 +125,8 @@ static Status restore_one(Settings *settings, const Option *option, const char *
     /* The first weights are in the checkpoint, however the path to them is spelled now. */
     const bool may_differ = option->role == ROLE_FREE || (option->kind == KIND_PATH && stored);
     if (given && !may_differ && !same_value(settings, option, given, stored))
-        return fail(STATUS_USAGE,
-                    "--%s cannot change on a resume (it was %s): drop it, or start a"
-                    " new run with --init %s/checkpoint.safetensors",
-                    name, stored ? stored : "not given",
-                    settings->resume ? settings->resume : "RUN");
+        return fail(STATUS_USAGE, "--%s cannot change on a resume (it was %s)", name,
+                    stored ? stored : "not given");
     if (settings_default(settings, name, stored))
         return fail(STATUS_DATA, "the stored settings are damaged: %s", error_message());
     return STATUS_OK;

@@ -1,5 +1,7 @@
 #include "kernels/cuda/runtime/device.h"
 
+#include "kernels/gpu_check.h"
+
 Status cuda_status(cudaError_t error) {
     if (error == cudaSuccess) return STATUS_OK;
     (void)cudaGetLastError(); /* or a host program would take this failure for its own */
@@ -17,7 +19,7 @@ int cuda_device_count(void) {
     return error == cudaSuccess ? count : 0;
 }
 
-Status cuda_start(int gpu) {
+Status cuda_check_gpu(int gpu) {
     const int count = cuda_device_count();
     if (count == 0) return fail(STATUS_DEVICE, "no GPU: %s", error_message());
     if (gpu >= count) return fail(STATUS_DEVICE, "no GPU %d: this machine has %d", gpu, count);
@@ -26,5 +28,10 @@ Status cuda_start(int gpu) {
     if (major < 8)
         return fail(STATUS_DEVICE, "GPU %d has compute capability %d.x, and mlpc needs 8.0", gpu,
                     major);
+    return STATUS_OK;
+}
+
+Status cuda_start(int gpu) {
+    TRY(cuda_check_gpu(gpu));
     return cuda_status(cudaSetDevice(gpu));
 }

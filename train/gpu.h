@@ -1,0 +1,17 @@
+/* Chooses a GPU that works. */
+#ifndef MLPC_TRAIN_GPU_H
+#define MLPC_TRAIN_GPU_H
+
+#include "train/settings/settings.h"
+
+/* Starts the CUDA driver, and counts the GPUs. When it returns 0, error_message() says why. */
+int gpu_start_driver(void);
+
+/* Leaves nothing open if it fails. */
+typedef Status (*GpuOpener)(int gpu, void *context);
+
+/* Opens the GPU that the settings name. Otherwise a rank opens its own, and a lone process the
+ * first that works, in CUDA's order, which by default puts the fastest first. */
+Status gpu_open(const Settings *settings, GpuOpener open, void *context, Text *notes);
+
+#endif
