@@ -9,23 +9,23 @@
 
 enum {
     TILE_ROWS = 96,
-    FEW_ROWS = 8,             /* so few are bound by reading the weights, from one core's cache */
+    FEW_ROWS = 8,             /* up to here, the time goes on reading the weights */
     TASK_COLUMNS = 64,        /* a multiple of every kernel's panel */
-    SHARED_WEIGHTS = 1 << 16, /* a smaller layer is done before a team has heard of it */
+    SHARED_WEIGHTS = 1 << 16, /* a smaller layer takes less time than waking the workers */
 };
 
 typedef struct {
     Team team;
     atomic_bool busy;
-} Helpers;
+} OwnThreads;
 
 struct Predictor {
     Net net;
     const Kernels *kernels;
     Memory memory;
     float *params, *packed;
-    size_t stride;    /* suits every hidden layer */
-    Helpers *helpers; /* or NULL */
+    size_t stride;   /* suits every hidden layer */
+    OwnThreads *own; /* or NULL */
 };
 
 Status predictor_open(Predictor **predictor, const Net *net, const float *params) {
@@ -64,18 +64,18 @@ Status predictor_add_threads(Predictor *predictor, int threads) {
         tasks = max_int(tasks, layer_tasks(&predictor->net.layer[l]));
     const int workers = min_int(threads, tasks);
     if (workers < 2) return STATUS_OK;
-    Helpers *helpers = memory_zeros(&predictor->memory, 1, sizeof *helpers);
+    OwnThreads *own = memory_zeros(&predictor->memory, 1, sizeof *own);
     Share *shares = memory_zeros(&predictor->memory, (size_t)workers, sizeof *shares);
-    if (!helpers || !shares) return fail(STATUS_MEMORY, "out of memory");
-    helpers->team.workers = workers;
-    helpers->team.shares = shares;
-    predictor->helpers = helpers;
-    return team_start(&helpers->team);
+    if (!own || !shares) return fail(STATUS_MEMORY, "out of memory");
+    own->team.workers = workers;
+    own->team.shares = shares;
+    predictor->own = own;
+    return team_start(&own->team);
 }
 
 void predictor_close(Predictor *predictor) {
     if (!predictor) return;
-    if (predictor->helpers) team_stop(&predictor->helpers->team);
+    if (predictor->own) team_stop(&predictor->own->team);
     memory_free(&predictor->memory);
     free(predictor);
 }
@@ -88,57 +88,57 @@ typedef struct {
     Matrix x, dy; /* only read; `dy` is NULL for a forward pass */
     Matrix result;
     Team *team; /* or NULL */
-} Tile;
+} RowTile;
 
 /* Matrices 0 and 1 take turns as a layer's input and output; 2 + l holds layer l's slopes. */
-static Matrix scratch_matrix(const Tile *tile, int index) {
+static Matrix scratch_matrix(const RowTile *tile, int index) {
     return matrix_from((Matrix){tile->scratch, tile->predictor->stride}, index * tile->rows, 0);
 }
 
-/* One layer of a tile, cut into tasks of `columns`. It fills one cache line for others to fetch. */
+/* One layer of a tile, cut into tasks of `columns`. It fits one cache line, which workers read. */
 typedef struct {
     _Alignas(CACHE_LINE) const Predictor *predictor;
     int16_t layer, rows;
     int columns;
     Matrix inputs, sums, slopes;
-} Stage;
+} LayerTasks;
 
 static void forward_columns(const void *context, int task, int worker) {
     (void)worker;
-    const Stage *stage = context;
-    const Predictor *self = stage->predictor;
-    const Layer *layer = &self->net.layer[stage->layer];
-    const int first = task * stage->columns;
-    const Block block = {0, stage->rows, first, min_int(stage->columns, layer->out_pad - first)};
-    const Product product = forward_product(layer, self->packed, stage->sums, stage->inputs, block);
+    const LayerTasks *work = context;
+    const Predictor *self = work->predictor;
+    const Layer *layer = &self->net.layer[work->layer];
+    const int first = task * work->columns;
+    const Block block = {0, work->rows, first, min_int(work->columns, layer->out_pad - first)};
+    const Product product = forward_product(layer, self->packed, work->sums, work->inputs, block);
     self->kernels->multiply(&product);
-    if (stage->layer == self->net.layers - 1) return;
+    if (work->layer == self->net.layers - 1) return;
     self->kernels->activate(&(Units){.rows = block.rows,
                                      .columns = block.columns,
                                      .value = product.c,
-                                     .slope = optional_from(stage->slopes, 0, first),
+                                     .slope = optional_from(work->slopes, 0, first),
                                      .activation = self->net.activation});
 }
 
-static void forward_tile(const Tile *tile) {
+static void forward_tile(const RowTile *tile) {
     const Net *net = &tile->predictor->net;
     const int last = net->layers - 1;
-    Stage stage = {tile->predictor, .rows = (int16_t)tile->rows, .sums = tile->x};
+    LayerTasks work = {tile->predictor, .rows = (int16_t)tile->rows, .sums = tile->x};
     for (int l = 0; l < (tile->dy.at ? last : last + 1); l++) {
         const int tasks = tile->team ? layer_tasks(&net->layer[l]) : 1;
-        stage.layer = (int16_t)l;
-        stage.columns = tasks > 1 ? TASK_COLUMNS : net->layer[l].out_pad;
-        stage.inputs = stage.sums;
-        stage.sums = l == last ? tile->result : scratch_matrix(tile, l % 2);
-        if (tile->dy.at) stage.slopes = scratch_matrix(tile, 2 + l);
+        work.layer = (int16_t)l;
+        work.columns = tasks > 1 ? TASK_COLUMNS : net->layer[l].out_pad;
+        work.inputs = work.sums;
+        work.sums = l == last ? tile->result : scratch_matrix(tile, l % 2);
+        if (tile->dy.at) work.slopes = scratch_matrix(tile, 2 + l);
         if (tasks > 1)
-            team_run(tile->team, tasks, forward_columns, &stage);
+            team_run(tile->team, tasks, forward_columns, &work);
         else
-            forward_columns(&stage, 0, 0);
+            forward_columns(&work, 0, 0);
     }
 }
 
-static void backward_tile(const Tile *tile) {
+static void backward_tile(const RowTile *tile) {
     const Predictor *self = tile->predictor;
     Matrix deltas = tile->dy;
     for (int l = self->net.layers - 1; l >= 0; l--) {
@@ -158,15 +158,15 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
     const size_t matrices = dy ? (size_t)net->layers + 1 : 2;
     const size_t bytes = matrices * (n < TILE_ROWS ? n : TILE_ROWS) * self->stride * sizeof(float);
     if (n == 0) return STATUS_OK;
-    Tile tile = {.predictor = self,
-                 .scratch = aligned_alloc(CACHE_LINE, bytes),
-                 .x = {(float *)x, (size_t)net->layer[0].in_pad},
-                 .dy = {(float *)dy, (size_t)net->layer[net->layers - 1].out_pad},
-                 .result = result};
+    RowTile tile = {.predictor = self,
+                    .scratch = aligned_alloc(CACHE_LINE, bytes),
+                    .x = {(float *)x, (size_t)net->layer[0].in_pad},
+                    .dy = {(float *)dy, (size_t)net->layer[net->layers - 1].out_pad},
+                    .result = result};
     if (!tile.scratch) return fail(STATUS_MEMORY, "out of memory for %zu bytes of scratch", bytes);
 
-    Helpers *helpers = n <= FEW_ROWS ? self->helpers : NULL;
-    if (helpers && !atomic_exchange(&helpers->busy, true)) tile.team = &helpers->team;
+    OwnThreads *own = n <= FEW_ROWS ? self->own : NULL;
+    if (own && !atomic_exchange(&own->busy, true)) tile.team = &own->team;
     const unsigned mode = denormals_off();
     for (; n > 0; n -= (size_t)tile.rows) {
         tile.rows = n < TILE_ROWS ? (int)n : TILE_ROWS;
@@ -177,7 +177,7 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
         tile.result = matrix_from(tile.result, tile.rows, 0);
     }
     denormals_restore(mode);
-    if (tile.team) helpers->busy = false;
+    if (tile.team) own->busy = false;
     free(tile.scratch);
     return STATUS_OK;
 }

@@ -32,7 +32,7 @@ static int claim(Share *share, bool own) {
 }
 
 /* A worker's own share comes first, because its cache holds that data from the last step. The
- * task is read after a claim, since only an unfinished task keeps the leader from replacing it. */
+ * task's function is read only after a claim, since until then the leader may replace it. */
 static void take_tasks(Team *team, int worker) {
     int finished = 0;
     for (int i = 0; i < team->workers; i++) {
@@ -79,8 +79,9 @@ static void sleep_until_dismissed(Team *team) {
     (void)pthread_mutex_unlock(&team->lock);
 }
 
-/* OpenMP makes the workers, so that they go where OMP_PLACES says. A region cannot outlast the call
- * that opens it, hence this thread, which sleeps in the leader's place. */
+/* OpenMP makes the workers, so that they go where OMP_PLACES says. A parallel region cannot
+ * outlast the call that opens it, so this extra thread holds one open, and sleeps as its thread 0.
+ */
 static void *host_workers(void *context) {
     Team *team = context;
 #pragma omp parallel for schedule(static, 1) num_threads(team->workers)

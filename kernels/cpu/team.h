@@ -1,6 +1,7 @@
-/* Threads that last as long as a back end. Whoever calls team_run leads them, as worker 0. The
- * leader waits for tasks, never for threads, so one that has lost its core while idle holds nobody
- * up. An OpenMP barrier would then cost a time slice, which is a hundred small steps. */
+/* A thread pool with work stealing, which lasts as long as a back end. The caller of team_run is
+ * the leader, and works as worker 0. It waits for tasks and never for threads, so an idle worker
+ * that the system has descheduled delays nobody. An OpenMP barrier would wait a whole time slice
+ * for it. */
 #ifndef MLPC_KERNELS_CPU_TEAM_H
 #define MLPC_KERNELS_CPU_TEAM_H
 
