@@ -61,7 +61,7 @@ TEST(the_models_decimal_mark_settles_unclear_numbers) {
     assert_refused(encode_text(&sample, "a\tc\n2,125\t3\n", WANT_INPUTS), "--decimal");
     assert_refused(encode_text(&sample, "a\n2,125\n3,250\n", WANT_INPUTS), "--decimal");
     assert_encodes_as(&sample, "a\tc\n2,125\t3.5\n", "2125\n");
-    assert_encodes_as(&sample, "a\n2,5\n3,25\n", "2.5\n3.25\n");
+    assert_encodes_as(&sample, "a\n2,5\n3,25\nNA\n", "2.5\n3.25\n0\n");
     sample_free(&sample);
 }
 

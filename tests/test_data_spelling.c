@@ -66,6 +66,12 @@ TEST(a_code_finds_its_own_category) {
     assert_encodes_as(&sample, "c\n42\n1.1\n03\n", "0 0 0 0 0\n0 0 0 0 0\n0 0 0 0 0\n");
     sample_free(&sample);
 
+    sample.options.categories = NULL;
+    assert_ok(sample_text(&sample, "c,n,y\n042,042,0\n0042,007,1\n7,1234,1\n"));
+    assert_categories(sample.training.encoding->feature, "7|0042|042");
+    assert_int_equal(sample.training.encoding->feature[1].type, COLUMN_NUMBER);
+    sample_free(&sample);
+
     /* As mlpc_category and exported C look for them. */
     static const char *const NAMES[] = {"250", "250.0", "250.00", "3", "4.0", "1.10"};
     static const char *const TEXTS[] = {"250", "250.0", "250.00", "3.00", "4", "1.10"};

@@ -74,6 +74,25 @@ static Status judge_numbers(ColumnGuess *guess, Place place, const char *name,
     return status;
 }
 
+/* A number format pads to one width, so a column with both 042 and 0042 holds codes. */
+static Status find_padded_twins(bool *found, const Text *kept) {
+    enum { MOST_COMPARED = 1 << 16 };
+    Words values = {0}; /* without the zeros; a word's `line` is its width with them */
+    Status status = STATUS_OK;
+    for (size_t at = 0; at < kept->length && values.count < MOST_COMPARED && !*found && !status;) {
+        const char *text = kept->chars + at;
+        const size_t width = strlen(text);
+        const size_t zeros = strspn(text, "0");
+        at += width + 1;
+        if (zeros == 0 || strspn(text, "0123456789") < width) continue;
+        int32_t word = 0;
+        status = words_add(&values, text + zeros, width - zeros, (int64_t)width, &word);
+        *found = !status && values.word[word].line != (int64_t)width;
+    }
+    words_free(&values);
+    return status;
+}
+
 typedef struct {
     int32_t cells, kinds; /* without the spellings of a missing number */
     int32_t first;
@@ -128,7 +147,12 @@ Status judge_column(ColumnGuess *guess, Place place, const char *name, const Pro
     if (filled == 0 && all->count == 0) guess->unusable = "empty";
     if (filled == 0 && all->count > 0) guess->type = COLUMN_CATEGORY;
     if (filled == 0) return STATUS_OK;
-    if (words.cells == 0) return judge_numbers(guess, place, name, profile);
+    if (words.cells == 0) {
+        bool codes = false;
+        TRY(find_padded_twins(&codes, &place.table->text[place.index].kept));
+        if (codes) guess->type = COLUMN_CATEGORY;
+        return judge_numbers(guess, place, name, profile);
+    }
     if (words.dates && words.cells > profile->numbers) {
         guess->type = COLUMN_DATE;
         return STATUS_OK;

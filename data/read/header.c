@@ -191,7 +191,7 @@ static HeaderGuess guess_numbered_header(const Reader *reader, const Preview *pr
     const bool odd = stands_out(preview, top);
     const HeaderCopy copy = odd ? COPY_IS_HEADER : COPY_IS_DATA;
     if (model && model->named) return (HeaderGuess){true, !odd, copy};
-    if (model) return (HeaderGuess){odd && !trains_version_1(reader), true, copy};
+    if (model) return (HeaderGuess){odd && !model->version_1, true, copy};
     /* 0,1 is too common a row of data to be a header on its own evidence. */
     return (HeaderGuess){odd || preview->width > 2 || !*cell_text(preview, top, 0), true, copy};
 }

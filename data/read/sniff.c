@@ -29,11 +29,15 @@ static bool starts_with_spaced_numbers(const Preview *preview) {
 
 static bool is_worth_trying(char delimiter, const Preview *best, const Reader *reader) {
     /* Under the lone name of a model's column, 1,5 is one number. */
-    if (delimiter == ',' && best->width == 1 && reader->model && best->records > 1)
+    if (delimiter == ',' && best->width == 1 && reader->model) {
+        const char *last = cell_text(best, best->records - 1, 0);
         return !names_a_model_column(best, 0, reader->model) ||
-               !spells_value(cell_text(best, best->records - 1, 0));
+               !(spells_value(last) || spells_no_number(last));
+    }
     if (delimiter != ' ' || best->width <= 1) return true;
-    return best->delimiter == '\t' && starts_with_spaced_numbers(best) && !trains_version_1(reader);
+    if (reader->model && reader->model->version_1)
+        return false; /* it took such a cell for a word */
+    return best->delimiter == '\t' && starts_with_spaced_numbers(best);
 }
 
 /* The delimiter that gives the most lines one width. The comma loses a tie, because it also occurs

@@ -92,7 +92,7 @@ const char *scan_number_form(const char *text, const char *limit, char decimal, 
     end = scan_exponent(end, &exponent);
     if (end != fraction + places || (point - start) + places > DBL_DIG)
         *form = fraction > point ? FORM_FLOAT : FORM_KEPT;
-    else if (*text == '+' || end[-1] == decimal)
+    else if (*text == '+' || end[-1] == decimal || (point - start > 2 && *start == '0'))
         *form = FORM_KEPT;
     else
         *form = (CellForm)((point - start) << 4 | places);

@@ -9,7 +9,7 @@
 /* Larger values count as not finite, so that no difference of two overflows. */
 #define MAX_MAGNITUDE 1e300
 
-/* How a cell was written, in one byte. For a plain number of up to 15 digits, such as -042.50, the
+/* How a cell was written, in one byte. For a plain number of up to 15 digits, such as -02.50, the
  * high four bits count the digits before the decimal mark and the low four those after it. With the
  * value, that gives the text back. */
 typedef uint8_t CellForm;
@@ -18,7 +18,7 @@ enum {
     FORM_PLACES = 0x0f, /* the low bits */
     FORM_FLOAT = 0xfc,  /* a fraction with an exponent or over 15 digits; only its value is kept */
     /* The text of a cell with one of these forms has to be kept. */
-    FORM_KEPT,          /* any other number, such as +5, 5-, 12E3 or a long code */
+    FORM_KEPT,          /* any other number, such as 042, +5, 5-, 12E3 or a long code */
     FORM_QUOTED_MARKER, /* such as "NA", which is a word among words */
     FORM_BARE_MARKER,
 };
