@@ -75,6 +75,10 @@ static const char *scan_exponent(const char *at, int *exponent) {
     return digit;
 }
 
+static double with_sign(double size, const char *text) {
+    return size * (1 - 2 * (*text == '-')) + 0.0; /* the sum turns -0 into 0 */
+}
+
 const char *scan_number_form(const char *text, const char *limit, char decimal, double *value,
                              CellForm *form) {
     const char *start = text + ((*text == '-') | (*text == '+'));
@@ -82,26 +86,29 @@ const char *scan_number_form(const char *text, const char *limit, char decimal, 
     const char *point = scan_digits(start, &digits);
     const char *fraction = point + (*point == decimal);
     const char *end = scan_digits(scan_eights(fraction, limit, &digits), &digits);
+    const ptrdiff_t whole = point - start;
     const ptrdiff_t places = end - fraction;
-    ptrdiff_t significant = (point - start) + places;
+    ptrdiff_t significant = whole + places;
     if (significant == 0) return NULL;
+    int exponent = 0;
+    const char *last = scan_exponent(end, &exponent);
+    if (significant <= DBL_DIG && last == end) { /* most numbers */
+        /* Joined with | and &, because a branch on each would often be mispredicted. */
+        const bool odd = (*text == '+') | (end[-1] == decimal) | ((whole > 2) & (*start == '0'));
+        *value = with_sign((double)(int64_t)digits / POWERS[places], text);
+        *form = odd ? FORM_KEPT : (CellForm)(whole << 4 | places);
+        return end;
+    }
+    *form = fraction > point ? FORM_FLOAT : FORM_KEPT;
     if (significant > 19)
         for (const char *at = start; at < end && (*at == '0' || at == point); at++)
             significant -= *at == '0';
-    int exponent = 0;
-    end = scan_exponent(end, &exponent);
-    if (end != fraction + places || (point - start) + places > DBL_DIG)
-        *form = fraction > point ? FORM_FLOAT : FORM_KEPT;
-    else if (*text == '+' || end[-1] == decimal || (point - start > 2 && *start == '0'))
-        *form = FORM_KEPT;
-    else
-        *form = (CellForm)((point - start) << 4 | places);
-    if (end - start > MAX_NUMBER_CHARS) return NULL;
+    if (last - start > MAX_NUMBER_CHARS) return NULL;
     double size = 0;
     if (significant > 19 || !scale_exactly(digits, significant, exponent - (int)places, &size))
-        size = scale_slowly(start, (size_t)(end - start), decimal);
-    *value = size * (1 - 2 * (*text == '-')) + 0.0; /* the sum turns -0 into 0 */
-    return size <= MAX_MAGNITUDE ? end : NULL;
+        size = scale_slowly(start, (size_t)(last - start), decimal);
+    *value = with_sign(size, text);
+    return size <= MAX_MAGNITUDE ? last : NULL;
 }
 
 static bool skip_any(const char **at, const char *const *options, size_t count) {
