@@ -122,8 +122,8 @@ const char *mlpc_target_name(const mlpc_model *model, int target); /* a classifi
 /* The value that stands for a category in mlpc_predict's rows; -1 if the model never saw it. */
 int mlpc_category(const mlpc_model *model, int input, const char *name);
 
-/* Rows hold numbers as they were in training, dates as days since 1970, and NaN where missing.
- * Outputs are class probabilities, or targets in their own units. */
+/* Rows hold numbers as they were in training, dates as days since 1970, times of day as days since
+ * midnight, and NaN where missing. Outputs are class probabilities, or targets in their units. */
 mlpc_status mlpc_predict(const mlpc_model *model, float *y /* [rows, outputs] */,
                          const float *x /* [rows, inputs] */, size_t rows);
 mlpc_status mlpc_predict_double(const mlpc_model *model, double *y, const double *x, size_t rows);
