@@ -1,6 +1,6 @@
 /* Stands in for kernels/cuda in a build without the CUDA toolkit. */
 #include "kernels/gpu_check.h"
-#include "kernels/lanes.h"
+#include "kernels/gpu_predict.h"
 
 const char *const cuda_paths[] = {NULL};
 
@@ -21,8 +21,8 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     return cuda_start(plan->gpu);
 }
 
-Status lanes_open(Lanes **lanes, const Net *net, const float *params, int gpu) {
+Status gpu_predictor_open(GpuPredictor **predictor, const Net *net, const float *params, int gpu) {
     (void)net, (void)params;
-    *lanes = NULL;
+    *predictor = NULL;
     return cuda_start(gpu);
 }

@@ -4,16 +4,16 @@
 
 #include "data/encode/scaling.h"
 #include "kernels/cpu/predict.h"
-#include "kernels/lanes.h"
+#include "kernels/gpu_predict.h"
 #include "mlpc.h"
 #include "model/model.h"
 
 typedef struct mlpc_model {
     Model model;
     Predictor *predictor;
-    Lanes *gpu;      /* or NULL; it serves all but gradients */
-    int threads;     /* the most that share the caller's arrays */
-    Scaling scaling; /* empty unless every column only scales; it speeds up images by a third */
+    GpuPredictor *gpu; /* or NULL; it serves all but gradients */
+    int threads;       /* the most that share the caller's arrays */
+    Scaling scaling;   /* empty unless every column only scales; it speeds up images by a third */
 } LoadedModel;
 
 /* Moves what `model` holds into a new model on the CPU. Free `model` even if this succeeds. */

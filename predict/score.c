@@ -48,7 +48,7 @@ static Status scan_tile(const Tile *tile, const void *context) {
     const Scan *scan = context;
     const Encoding *encoding = scan->model->model.encoding;
     const Rows rows = examples_rows(scan->examples);
-    int32_t picked[MAX_LANE_ROWS];
+    int32_t picked[MAX_WORKSPACE_ROWS];
     for (size_t r = 0; r < tile->rows; r++)
         picked[r] = (int32_t)((scan->first + tile->first + r) * rows.count / scan->count);
     rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);

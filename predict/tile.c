@@ -10,7 +10,7 @@ enum { TILE_ROWS = 96, TILE_FLOATS = 1 << 20 };
 
 typedef struct {
     const Model *model;
-    Lanes *gpu;
+    GpuPredictor *gpu;
     size_t rows, tile_rows;
     bool gradient;
     TileWork work;
@@ -21,16 +21,16 @@ typedef struct {
 } TileJob;
 
 Status tile_forward(const LoadedModel *model, const Tile *tile) {
-    return tile->lane ? model->gpu->forward(tile->lane, (int)tile->rows)
-                      : predictor_forward(model->predictor, tile->y, tile->x, tile->rows);
+    return tile->workspace ? model->gpu->forward(tile->workspace, (int)tile->rows)
+                           : predictor_forward(model->predictor, tile->y, tile->x, tile->rows);
 }
 
-static Status work_in_lane(const TileJob *job, Tile tile) {
-    TRY(job->gpu->borrow(&tile.lane, job->gpu));
-    tile.x = tile.lane->x;
-    tile.y = tile.lane->y;
+static Status work_on_gpu(const TileJob *job, Tile tile) {
+    TRY(job->gpu->acquire(&tile.workspace, job->gpu));
+    tile.x = tile.workspace->x;
+    tile.y = tile.workspace->y;
     const Status status = job->work(&tile, job->context);
-    job->gpu->give_back(tile.lane);
+    job->gpu->release(tile.workspace);
     return status;
 }
 
@@ -45,7 +45,7 @@ static Status take_tiles(TileJob *job, Tile *tile) {
     while (!job->status &&
            (tile->first = atomic_fetch_add(&job->next, job->tile_rows)) < job->rows) {
         tile->rows = min_size(job->tile_rows, job->rows - tile->first);
-        TRY(job->gpu ? work_in_lane(job, *tile) : job->work(tile, job->context));
+        TRY(job->gpu ? work_on_gpu(job, *tile) : job->work(tile, job->context));
     }
     return STATUS_OK;
 }
@@ -65,7 +65,7 @@ Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradie
                  const void *context) {
     const Net *net = &model->model.net;
     const size_t width = net->layer[0].in_pad + net->layer[net->layers - 1].out_pad;
-    Lanes *gpu = gradient ? NULL : model->gpu;
+    GpuPredictor *gpu = gradient ? NULL : model->gpu;
     if (gpu) TRY(fork_check_cuda());
     const size_t most = gpu ? (size_t)gpu->rows : min_size(TILE_ROWS, TILE_FLOATS / width + 1);
     TileJob job = {&model->model,     gpu, rows, min_size(rows, most), gradient, work,

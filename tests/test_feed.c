@@ -177,7 +177,7 @@ static void *predict_single(void *context) {
     return NULL;
 }
 
-/* More threads than the GPU has lanes. */
+/* More threads than the GPU has workspaces. */
 static void assert_rows_alone_give(const mlpc_model *model, float (*together)[OUTPUTS]) {
     enum { THREADS = 24 };
     Single singles[THREADS];

@@ -10,7 +10,7 @@
 
 #include "base/threads.h"
 #include "kernels/gpu_check.h"
-#include "kernels/lanes.h"
+#include "kernels/gpu_predict.h"
 #include "tests/library.h"
 #include "tests/shell.h"
 #include "train/engine.h"
@@ -29,9 +29,9 @@ static void close_backend(Backend *backend) {
     close_cpu(backend);
 }
 
-static void close_lanes(Lanes *lanes) {
+static void close_predictor(GpuPredictor *predictor) {
     gpus_closed++;
-    free(lanes);
+    free(predictor);
 }
 
 const char *const cuda_paths[] = {"general", NULL};
@@ -66,11 +66,11 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     return STATUS_OK;
 }
 
-Status lanes_open(Lanes **lanes, const Net *net, const float *params, int gpu) {
+Status gpu_predictor_open(GpuPredictor **predictor, const Net *net, const float *params, int gpu) {
     (void)net, (void)params;
     TRY(start_gpu(gpu));
-    *lanes = calloc(1, sizeof **lanes);
-    if (*lanes) **lanes = (Lanes){.rows = 1, .close = close_lanes};
+    *predictor = calloc(1, sizeof **predictor);
+    if (*predictor) **predictor = (GpuPredictor){.rows = 1, .close = close_predictor};
     return STATUS_OK;
 }
 

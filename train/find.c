@@ -72,7 +72,7 @@ static Status find_complete(Model *model, const char *path, const Settings *sett
 
 static Status open_lanes(int gpu, void *context) {
     LoadedModel *loaded = context;
-    return lanes_open(&loaded->gpu, &loaded->model.net, loaded->model.params, gpu);
+    return gpu_predictor_open(&loaded->gpu, &loaded->model.net, loaded->model.params, gpu);
 }
 
 static Status place(LoadedModel *loaded, const Settings *settings) {
