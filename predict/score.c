@@ -169,8 +169,7 @@ static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text 
     if (!dataset) {
         if (!source.path) return fail(STATUS_USAGE, "no data was given");
         if (scan->want != WANT_TARGETS) source.labels = NULL;
-        source.model = encoding;
-        return examples_stream(&source, scan->want, scan_all, scan, notes);
+        return examples_stream(&source, encoding, scan->want, scan_all, scan, notes);
     }
     Examples *examples = NULL;
     TRY(examples_bind(&examples, dataset, encoding, scan->want, notes));

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/grow.h"
+#include "data/encode/match.h"
 
 enum { MOST_CHECKED_INPUTS = 1 << 12 };
 
@@ -33,11 +34,11 @@ Status sample_prepare(Sample *sample, const void *bytes, size_t size, const char
     source.path = file.path;
     source.labels = labels ? label_file.path : NULL;
     text_add(&sample->notes, "%s", "");
-    const Status status = dataset_load(&sample->dataset, &source, &sample->notes);
+    const Status status = dataset_load_for(&sample->dataset, &source, sample->kept, &sample->notes);
     close(file.descriptor);
     close(label_file.descriptor);
     TRY(status);
-    return training_prepare(&sample->training, sample->dataset, NULL, source.model,
+    return training_prepare(&sample->training, sample->dataset, NULL, sample->kept,
                             &sample->options, &sample->notes);
 }
 
@@ -75,9 +76,9 @@ static Status print_rows(const Examples *piece, void *context) {
 Status sample_encode(Text *rows, const Encoding *encoding, const void *bytes, size_t size,
                      Want want, Text *notes) {
     const MemoryFile file = memory_file(bytes, size);
-    const Source source = {.path = file.path, .model = encoding};
+    const Source source = {.path = file.path};
     Printer printer = {rows, encoding};
-    const Status status = examples_stream(&source, want, print_rows, &printer, notes);
+    const Status status = examples_stream(&source, encoding, want, print_rows, &printer, notes);
     close(file.descriptor);
     return status;
 }

@@ -15,9 +15,10 @@ MemoryFile memory_file(const void *bytes, size_t size);
 void add_npy_header(Text *file, const char *dict);
 void add_bytes(Text *file, const void *bytes, size_t size);
 
-/* Set `source` and `options` as wanted, then load. */
+/* Set `source`, `kept` and `options` as wanted, then load. */
 typedef struct {
     Source source;
+    const Encoding *kept;
     DataOptions options;
     Dataset *dataset;
     Training training;

@@ -145,8 +145,8 @@ TEST(a_large_array_is_mapped_whole_or_in_pieces) {
     assert_ok(encoding_identity(&identity, COLUMNS, 1, TASK_REGRESS));
     const MemoryFile stored = memory_file(file.chars, file.length);
     int32_t counts[2] = {0};
-    assert_ok(examples_stream(&(Source){stored.path, .model = identity}, WANT_INPUTS,
-                              count_in_order, counts, NULL));
+    assert_ok(examples_stream(&(Source){.path = stored.path}, identity, WANT_INPUTS, count_in_order,
+                              counts, NULL));
     assert_int_equal(counts[0], ROWS);
     assert_true(counts[1] > 1);
     close(stored.descriptor);
@@ -202,7 +202,7 @@ TEST(libsvm_inputs_are_the_indices_that_occur) {
     Encoding *wide = NULL;
     assert_ok(encoding_identity(&wide, 5000, 2, TASK_CLASSIFY));
     sample_free(&sample);
-    sample.source.model = wide;
+    sample.kept = wide;
     assert_ok(sample_text(&sample, "1 1:2\n0 5000:6\n"));
     static float x[5000 + PAD];
     const Rows rows = examples_rows(sample.training.train);

@@ -146,7 +146,7 @@ TEST(a_row_of_totals_is_not_scored) {
 TEST(labels_keep_their_header_beside_data_without_one) {
     Sample first = {0};
     assert_ok(sample_prepare(&first, "1\n5\n2\n", 6, "kind\ncat\ndog\ncat\n"));
-    Sample again = {.source.model = first.training.encoding};
+    Sample again = {.kept = first.training.encoding};
     assert_ok(sample_prepare(&again, "1\n5\n2\n", 6, "KIND\ncat\ndog\ncat\n"));
     assert_int_equal(examples_label(again.training.train, 1), 1);
     sample_free(&again);
@@ -286,7 +286,7 @@ TEST(class_weights_average_one) {
 TEST(a_kept_encoding_refuses_data_that_does_not_fit) {
     Sample first = {0};
     assert_ok(sample_text(&first, "a,b,y\n1,2,p\n3,4,q\n"));
-    Sample next = {.source.model = first.training.encoding};
+    Sample next = {.kept = first.training.encoding};
     assert_ok(sample_text(&next, "b,y,a\n20,q,10\n"));
     assert_true(next.training.encoding->feature->code.center == 3);
     assert_int_equal(examples_label(next.training.train, 0), 1);

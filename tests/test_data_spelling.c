@@ -104,8 +104,7 @@ TEST(a_version_1_model_reads_as_it_did) {
     Sample sample = {.training.encoding = version_1_model()};
     assert_encodes_as(&sample, "c,d\n0042,02.01.1970\n1.10,1/3/70\n\"NA\",1/1/68\n",
                       "0 1 0 1\n0 0 1 2\n1 0 0 35794\n");
-    Sample resumed = {
-        .source = {.model = sample.training.encoding, .dialect.dates = DATES_MONTH_FIRST}};
+    Sample resumed = {.kept = sample.training.encoding, .source.dialect.dates = DATES_MONTH_FIRST};
     assert_ok(sample_text(&resumed, "c\td\ty\n1,234\t13.01.1970\t1\n"));
     sample_free(&resumed);
     sample_free(&sample);

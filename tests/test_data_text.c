@@ -205,9 +205,10 @@ TEST(a_large_file_reads_alike_on_any_threads_and_in_pieces) {
     for (int i = 0; i < 2; i++) assert_ok(sample_text(&samples[i], text.chars));
     assert_true(dataset_fingerprint(samples[0].dataset) == dataset_fingerprint(samples[1].dataset));
     const MemoryFile file = memory_file(text.chars, text.length);
-    const Source source = {file.path, .model = samples[0].training.encoding};
+    const Source source = {.path = file.path};
     int64_t counts[2] = {0};
-    assert_ok(examples_stream(&source, WANT_TARGETS, count_rows, counts, NULL));
+    assert_ok(examples_stream(&source, samples[0].training.encoding, WANT_TARGETS, count_rows,
+                              counts, NULL));
     assert_int_equal(counts[0], ROWS);
     assert_true(counts[1] > 1);
     for (int i = 0; i < 2; i++) sample_free(&samples[i]);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/grow.h"
 #include "base/threads.h"
+#include "data/encode/match.h"
 #include "train/find.h"
 #include "train/gpu.h"
 #include "train/run.h"
@@ -70,13 +71,11 @@ static Status load_split(Run *run, Opening *opening, Split split, const char *pa
     if (run->settings->ranks && (!strcmp(path, "-") || (labels && !strcmp(labels, "-"))))
         return fail(STATUS_USAGE, "ranks cannot share standard input: give them a file");
     const bool piped_again = run->settings->resume && !strcmp(path, "-");
-    const Source source = {.path = path,
-                           .labels = labels,
-                           .dialect = run->settings->dialect,
-                           .model = run->state.model.encoding};
+    const Source source = {.path = path, .labels = labels, .dialect = run->settings->dialect};
     const Status status = piped_again && isatty(STDIN_FILENO)
                               ? fail(STATUS_DATA, "nothing is piped in")
-                              : dataset_load(&run->loaded[split], &source, &opening->notes);
+                              : dataset_load_for(&run->loaded[split], &source,
+                                                 run->state.model.encoding, &opening->notes);
     opening->data[split] = run->loaded[split];
     if (!status || !piped_again) return status;
     return fail(status, "this run's data came from standard input and must be supplied again (%s)",

@@ -31,7 +31,7 @@ typedef struct {
     char **categories; /* [code.categories], sorted; "" stands for a missing cell */
 } Column;
 
-struct Encoding {
+typedef struct {
     Task task;
     int inputs, outputs; /* of the net */
     int features, targets;
@@ -42,7 +42,7 @@ struct Encoding {
     char decimal;     /* its decimal mark */
     char *missing;    /* its own spellings of a missing cell, or NULL */
     bool version_1;   /* learned by the first release, whose reader had fewer rules */
-};
+} Encoding;
 
 /* The features, then the targets. */
 static inline const Column *encoding_column(const Encoding *encoding, int index) {

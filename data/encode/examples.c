@@ -6,7 +6,6 @@
 #include "data/encode/scaling.h"
 #include "data/encode/sparse.h"
 #include "data/encode/typing.h"
-#include "data/read/reader.h"
 
 enum { MAX_RUN = 512, ROWS_AHEAD = 8, BYTES_AHEAD = 8192, MAX_FEATURE_NOTES = 20 };
 
@@ -382,12 +381,12 @@ static Status visit_piece(const Dataset *piece, void *context) {
     return dataset_check(piece, status);
 }
 
-Status examples_stream(const Source *source, Want want, ExamplesVisit visit, void *context,
-                       Text *notes) {
-    Streaming stream = {source->model, want, visit, .context = context};
+Status examples_stream(const Source *source, const Encoding *encoding, Want want,
+                       ExamplesVisit visit, void *context, Text *notes) {
+    Streaming stream = {encoding, want, visit, .context = context};
     Source streamed = *source;
     streamed.dialect.purpose = want == WANT_INPUTS ? PURPOSE_PREDICT : PURPOSE_SCORE;
-    Status status = dataset_stream(&streamed, visit_piece, &stream, notes);
+    Status status = dataset_stream_for(&streamed, encoding, visit_piece, &stream, notes);
     if (!status && !stream.visited) status = no_targets(stream.tally.file);
-    return tally_finish(&stream.tally, source->model, status, notes);
+    return tally_finish(&stream.tally, encoding, status, notes);
 }

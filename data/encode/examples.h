@@ -31,10 +31,10 @@ Status examples_check(const Examples *examples, Status status);
 int examples_label(const Examples *examples, int32_t row);
 void examples_targets(const Examples *examples, int32_t row, double *targets /* [outputs] */);
 
-/* Binds a file to `source->model` piece by piece, so that memory stays bounded. Each piece has a
+/* Binds a file to the encoding piece by piece, so that memory stays bounded. Each piece has a
  * row or more and lives until `visit` returns; a failure from `visit` ends the stream. */
 typedef Status (*ExamplesVisit)(const Examples *piece, void *context);
-Status examples_stream(const Source *source, Want want, ExamplesVisit visit, void *context,
-                       Text *notes);
+Status examples_stream(const Source *source, const Encoding *encoding, Want want,
+                       ExamplesVisit visit, void *context, Text *notes);
 
 #endif

@@ -1,6 +1,47 @@
 #include "data/encode/match.h"
 
 #include "base/grow.h"
+#include "data/read/reader.h"
+
+/* Points the source at the schema, whose columns the caller frees. */
+static Status tell_reader(Source *source, Schema *schema, const Encoding *encoding) {
+    if (!encoding) return STATUS_OK;
+    *schema = (Schema){.features = encoding->features,
+                       .targets = encoding->targets,
+                       .file_columns = encoding->file_columns,
+                       .named = encoding->named,
+                       .decimal = encoding->decimal,
+                       .missing = encoding->missing,
+                       .version_1 = encoding->version_1};
+    TRY(NEW(schema->column, schema->features + schema->targets));
+    for (int i = 0; i < schema->features + schema->targets; i++) {
+        const Column *column = encoding_column(encoding, i);
+        schema->column[i] = (SchemaColumn){column->name, column->position};
+    }
+    source->model = schema;
+    return STATUS_OK;
+}
+
+Status dataset_load_for(Dataset **dataset, const Source *source, const Encoding *encoding,
+                        Text *notes) {
+    Source told = *source;
+    Schema schema = {0};
+    *dataset = NULL;
+    Status status = tell_reader(&told, &schema, encoding);
+    if (!status) status = dataset_load(dataset, &told, notes);
+    free(schema.column);
+    return status;
+}
+
+Status dataset_stream_for(const Source *source, const Encoding *encoding,
+                          Status (*visit)(const Dataset *, void *), void *context, Text *notes) {
+    Source told = *source;
+    Schema schema = {0};
+    Status status = tell_reader(&told, &schema, encoding);
+    if (!status) status = dataset_stream(&told, visit, context, notes);
+    free(schema.column);
+    return status;
+}
 
 /* The targets that were in the training file itself, and not in its labels file. */
 static int targets_in_file(const Encoding *encoding) {

@@ -4,6 +4,12 @@
 
 #include "data/encode/lookup.h"
 
+/* dataset_load and dataset_stream, for a file that is meant for `encoding`, which may be NULL. */
+Status dataset_load_for(Dataset **dataset, const Source *source, const Encoding *encoding,
+                        Text *notes);
+Status dataset_stream_for(const Source *source, const Encoding *encoding,
+                          Status (*visit)(const Dataset *, void *), void *context, Text *notes);
+
 /* Each gives an array with a place for every feature, or target. The caller frees it, also after a
  * failure. */
 Status match_features(Place **places, const Dataset *dataset, const Encoding *encoding);

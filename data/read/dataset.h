@@ -6,19 +6,18 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/options.h"
+#include "data/read/schema.h"
 
 enum { MAX_ROWS = INT32_MAX, MAX_COLUMNS = 1 << 20 };
 
 typedef struct Dataset Dataset;
-typedef struct Encoding Encoding;
 
 typedef struct {
     const char *path;   /* IDX, NPY, CSV, TSV or LIBSVM, plain or gzip; "-" is standard input */
     const char *labels; /* a file of targets, one row for each of `path`; or NULL */
     Dialect dialect;
-    const Encoding *model; /* the one that the data is meant for, which settles what a short file
-                              leaves open, such as whether it has a header; or NULL */
-    int threads;           /* the most that read a large table; 0 is OpenMP's default */
+    const Schema *model; /* of the model that the data is meant for, or NULL */
+    int threads;         /* the most that read a large table; 0 is OpenMP's default */
 } Source;
 
 Status dataset_load(Dataset **dataset, const Source *source, Text *notes);

@@ -1,7 +1,6 @@
 /* CSV and its relatives, in one pass: numbers are parsed as they come, and every other cell becomes
  * a word of its column. What a column is gets decided later, from all of its cells. */
 #include "base/grow.h"
-#include "data/encode/encoding.h"
 #include "data/read/skim.h"
 #include "data/read/sniff.h"
 #include "data/read/splitter.h"

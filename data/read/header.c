@@ -1,7 +1,6 @@
 #include "data/read/header.h"
 
 #include "base/grow.h"
-#include "data/encode/encoding.h"
 #include "data/read/dates.h"
 
 enum { BODY_ROWS = 100 };
@@ -18,7 +17,7 @@ bool trains_version_1(const Reader *reader) {
     return reader->model && reader->model->version_1 && reader->dialect.purpose == PURPOSE_TRAIN;
 }
 
-static bool holds_name(const Preview *preview, int record, const Column *column) {
+static bool holds_name(const Preview *preview, int record, const SchemaColumn *column) {
     const Record *held = &preview->record[record];
     const int32_t word = words_find(&preview->texts, column->name);
     for (int i = 0; word >= 0 && i < held->cells; i++)
@@ -26,11 +25,12 @@ static bool holds_name(const Preview *preview, int record, const Column *column)
     return false;
 }
 
-bool names_a_model_column(const Preview *preview, int record, const Encoding *model) {
+bool names_a_model_column(const Preview *preview, int record, const Schema *model) {
     const char *first = cell_text(preview, record, 0);
-    if (is_word(first) && strcasecmp_l(first, model->target->name, c_locale()) == 0) return true;
+    if (is_word(first) && strcasecmp_l(first, model->column[model->features].name, c_locale()) == 0)
+        return true;
     for (int i = 0; i < model->features + model->targets; i++) {
-        const Column *column = encoding_column(model, i);
+        const SchemaColumn *column = &model->column[i];
         if (holds_name(preview, record, column) && !spells_value(column->name)) return true;
     }
     return false;
@@ -159,9 +159,9 @@ static bool stands_out(const Preview *preview, int top) {
     return false;
 }
 
-static bool holds_all_inputs(const Preview *preview, int record, const Encoding *model) {
+static bool holds_all_inputs(const Preview *preview, int record, const Schema *model) {
     for (int i = 0; i < model->features; i++)
-        if (!holds_name(preview, record, &model->feature[i])) return false;
+        if (!holds_name(preview, record, &model->column[i])) return false;
     return true;
 }
 
@@ -187,7 +187,7 @@ static bool recurs_below(const Preview *preview, int top, bool words_only) {
 
 /* A first row of numbers that could be the columns' names. */
 static HeaderGuess guess_numbered_header(const Reader *reader, const Preview *preview, int top) {
-    const Encoding *model = reader->model;
+    const Schema *model = reader->model;
     const bool odd = stands_out(preview, top);
     const HeaderCopy copy = odd ? COPY_IS_HEADER : COPY_IS_DATA;
     if (model && model->named) return (HeaderGuess){true, !odd, copy};
@@ -198,7 +198,7 @@ static HeaderGuess guess_numbered_header(const Reader *reader, const Preview *pr
 
 static HeaderGuess guess_header(const Reader *reader, const Preview *preview, int top,
                                 const bool *holds_values) {
-    const Encoding *model = reader->model;
+    const Schema *model = reader->model;
     int value_columns = 0;
     for (int column = 0; column < preview->width; column++) value_columns += holds_values[column];
     const int words = words_among_values(preview, top, holds_values);

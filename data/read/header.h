@@ -20,7 +20,7 @@ Status find_header(HeaderGuess *guess, int *top, Preview *preview, const Reader 
 /* A number, a date or a time, in any dialect. */
 bool spells_value(const char *text);
 
-bool names_a_model_column(const Preview *preview, int record, const Encoding *model);
+bool names_a_model_column(const Preview *preview, int record, const Schema *model);
 
 /* A resumed run must find the very rows that it started with, so a run from a version 1 model does
  * without the rules that came later. */

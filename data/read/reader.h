@@ -9,7 +9,7 @@ typedef struct Reader Reader;
 struct Reader {
     Input input;
     Dialect dialect;
-    const Encoding *model;
+    const Schema *model;
     Text *notes;
     int threads;
     int64_t rows_read;

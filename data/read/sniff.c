@@ -1,7 +1,6 @@
 #include "data/read/sniff.h"
 
 #include "base/grow.h"
-#include "data/encode/encoding.h"
 #include "data/read/spelling.h"
 
 /* Spaces also occur inside cells, so they separate only a row that is mostly plain numbers, starts
@@ -116,11 +115,11 @@ static Status take_names(Heading *heading, const Preview *preview, int top, Text
 }
 
 /* All columns count as used unless it is plain which ones a model reads. */
-static Status find_used(Heading *heading, const Encoding *model) {
+static Status find_used(Heading *heading, const Schema *model) {
     TRY(NEW(heading->used, heading->columns));
     bool found = false;
     for (int i = 0; model && i < model->features + model->targets; i++) {
-        const Column *column = encoding_column(model, i);
+        const SchemaColumn *column = &model->column[i];
         int index = heading->columns == model->file_columns ? column->position : -1;
         if (heading->names.count && model->named) index = words_find(&heading->names, column->name);
         if (index >= 0 && index < heading->columns) found = heading->used[index] = true;
