@@ -19,7 +19,7 @@ SONAME := libmlpc.so.$(basename $(VERSION))
 CFLAGS ?= -O2 -g
 NVCCFLAGS ?= -O3
 C_FLAGS = -std=c11 -D_GNU_SOURCE -I. -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -fopenmp \
-          -fno-math-errno -MMD -MP $(shell pkg-config --cflags openblas jansson) $(CFLAGS)
+          -fno-math-errno -fno-trapping-math -MMD -MP $(shell pkg-config --cflags openblas jansson) $(CFLAGS)
 NVCC_FLAGS = -std=c++17 -I. -MMD -MP -Xcompiler -Wall,-Wextra,-fPIC,-fvisibility=hidden \
              -Xcompiler -fno-exceptions,-fno-threadsafe-statics \
              $(if $(WERROR),-Werror all-warnings -Xcompiler -Werror) $(NVCCFLAGS)

@@ -58,7 +58,8 @@ mlpc_status mlpc_learner_queue(Learner *learner, const float *x, const void *y, 
     REQUIRE(learner);
     REQUIRE(x);
     REQUIRE(y);
-    return (mlpc_status)learner_start_step(learner, (Loan){x, y, true, stream}, rows);
+    return (mlpc_status)learner_start_step(learner,
+                                           (Loan){x, y, .on_device = true, .stream = stream}, rows);
 }
 
 mlpc_status mlpc_learner_wait(Learner *learner, float *loss) {

@@ -19,13 +19,11 @@ FORMULA size_t slot_size(const Net *net) { return net->size + PAD; }
 
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } Precision;
 
-/* All that stays the same through a run. A back end keeps its own copy, class weights included. */
+/* All that stays the same through a run. A back end keeps its own copy, quantiles included. */
 typedef struct {
     Net net;
-    Loss loss;
-    float smoothing;            /* training only, like the class weights and dropout */
-    const float *class_weights; /* [classes], a factor on each row's loss; or NULL */
-    Dropout dropout;
+    Objective objective;
+    Dropout dropout; /* training only, like the smoothing */
     Rule rule;
     int batch;                     /* the most rows in a step, over all ranks */
     int micro_batch;               /* the most rows in a pass; at most `batch` */
@@ -50,8 +48,8 @@ typedef struct {
 } ByteRows;
 
 /* Rows as the net takes them. The back end pulls the ones it wants, from many threads at once, so
- * the owner may keep them in any form. `x` is [n, in_pad]. `y` is int32 labels [n] under
- * cross-entropy, else floats [n, out_pad]. `fill` writes the padding too, as zeros. */
+ * the owner may keep them in any form. `x` is [n, in_pad]. `y` is [n, target_stride], as
+ * model/objective.h draws it. `fill` writes the padding too, as zeros. */
 typedef struct {
     int32_t count;
     const void *source;
@@ -63,9 +61,19 @@ typedef struct {
 typedef struct {
     const float *x;
     const void *y;
+    int targets;          /* in a row of `y`; each serves outputs / targets outputs in turn */
+    const float *weights; /* if the objective is weighted */
     bool on_device;
     void *stream; /* if so, the cudaStream_t that the step joins */
 } Loan;
+
+/* A word of a lent row's target record. A class is not a float, and is copied instead. */
+FORMULA float loan_target(const Loan *loan, const Objective *objective, size_t row, int word) {
+    if (word >= target_words(objective)) return 0;
+    if (word == target_weight_at(objective)) return loan->weights[row];
+    return (
+        (const float *)loan->y)[row * loan->targets + word / (objective->outputs / loan->targets)];
+}
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATE, SPLITS } Split;
 
@@ -78,16 +86,16 @@ typedef struct {
 } Step;
 
 typedef struct {
-    double norm;  /* training: before clipping; when not finite, the update was skipped */
-    float loss;   /* the mean over the step's rows */
-    int32_t hits; /* validation: rows whose first largest output is their label; 0 under MSE */
+    double norm; /* training: before clipping; when not finite, the update was skipped */
+    float loss;  /* the mean over the step's rows */
+    float hits;  /* validation: the weight of the rows whose first largest output is their label */
 } StepResult;
 
 /* What became of the steps on lent rows. */
 typedef struct {
     StepResult last;
     int32_t skipped_before; /* how many steps in a row were skipped just before the last */
-    int32_t strays;         /* labels out of range since the last report; each skips its step */
+    int32_t strays;         /* targets out of range since the last report; each skips its step */
 } Outcome;
 
 /* The row at `position` of a step's batch, in a split of `count` rows. */

@@ -1,4 +1,5 @@
-/* What a hidden unit does to its input: its value, and the slope of that value. */
+/* What a hidden unit does to its input. Every back end, the option, the model file and exported C
+ * follow the one list below. Exported C carries a copy of this file, so it is plain C99. */
 #ifndef MLPC_MODEL_ACTIVATION_H
 #define MLPC_MODEL_ACTIVATION_H
 
@@ -6,16 +7,24 @@
 
 #include "base/portable.h"
 
-typedef enum { ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_RELU } Activation;
+/* X(constant, name for users, formula). A formula must give 0 at 0, since layers are padded with
+ * units that have to stay silent. Shift one that does not: the next bias makes up for it. */
+#define EACH_ACTIVATION(X)                                                                         \
+    X(ACTIVATION_GELU, "gelu", gelu_erf)                                                           \
+    X(ACTIVATION_GELU_TANH, "gelu-tanh", gelu_tanh)                                                \
+    X(ACTIVATION_RELU, "relu", relu)                                                               \
+    X(ACTIVATION_SILU, "silu", silu)                                                               \
+    X(ACTIVATION_TANH, "tanh", plain_tanh)
 
+typedef enum { EACH_ACTIVATION(LIST_CONSTANT) } Activation;
+enum { ACTIVATIONS = EACH_ACTIVATION(LIST_COUNT) 0 };
+
+/* f(x), and f'(x) for the backward pass. */
 typedef struct {
     float value, slope;
 } Activated;
 
-/* GELU's tanh form is x (1 + tanh(x (LINEAR + CUBIC x^2))) / 2. */
-#define GELU_TANH_LINEAR 0.7978845608F
-#define GELU_TANH_CUBIC (GELU_TANH_LINEAR * 0.044715F)
-
+/* x Phi(x), where Phi is the normal distribution's share below x. */
 FORMULA Activated gelu_erf(float x) {
     const float below = 0.5F + 0.5F * erff(x * 0.7071067812F);
     const float density = 0.3989422804F * expf(-0.5F * x * x);
@@ -31,6 +40,10 @@ FORMULA Activated tanh_gate(float x, float t, float du) {
     return unit;
 }
 
+/* GELU's tanh form is the gate with u = x (LINEAR + CUBIC x^2). */
+#define GELU_TANH_LINEAR 0.7978845608F
+#define GELU_TANH_CUBIC (GELU_TANH_LINEAR * 0.044715F)
+
 FORMULA Activated gelu_tanh(float x) {
     const float square = x * x;
     return tanh_gate(x, tanhf(x * (GELU_TANH_LINEAR + GELU_TANH_CUBIC * square)),
@@ -43,9 +56,30 @@ FORMULA Activated relu(float x) {
     return unit;
 }
 
+/* x sigmoid(x), which is the gate with u = x / 2. */
+FORMULA Activated silu(float x) { return tanh_gate(x, tanhf(0.5F * x), 0.5F); }
+
+/* Given t = tanh(x). */
+FORMULA Activated tanh_unit(float t) {
+    const Activated unit = {t, 1 - t * t};
+    return unit;
+}
+
+FORMULA Activated plain_tanh(float x) { return tanh_unit(tanhf(x)); }
+
 FORMULA Activated activate(Activation activation, float x) {
-    if (activation == ACTIVATION_GELU) return gelu_erf(x);
-    return activation == ACTIVATION_GELU_TANH ? gelu_tanh(x) : relu(x);
+    const Activated unlisted = {NAN, NAN};
+    switch (activation) {
+#define APPLY_FORMULA(constant, name, formula)                                                     \
+    case constant: return formula(x);
+        EACH_ACTIVATION(APPLY_FORMULA)
+    }
+    return unlisted;
+}
+
+static inline const char *activation_name(Activation activation) {
+    static const char *const names[] = {EACH_ACTIVATION(LIST_NAME)};
+    return names[activation];
 }
 
 #endif

@@ -12,6 +12,10 @@ Status net_layout(Net *net, const int *widths, int layers, Activation activation
         if (widths[l] < 1 || widths[l] > MAX_WIDTH)
             return fail(STATUS_USAGE, "a layer is 1 to %d wide, not %d", MAX_WIDTH, widths[l]);
 
+    if (activate(activation, 0).value != 0)
+        return fail(STATUS_USAGE, "%s must give 0 at 0: see model/activation.h",
+                    activation_name(activation));
+
     *net = (Net){.layers = layers, .activation = activation};
     for (int l = 0; l < layers; l++) {
         Layer *layer = &net->layer[l];

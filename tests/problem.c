@@ -6,25 +6,37 @@
 #include "model/net.h"
 #include "model/walk.h"
 
+/* Shapes that between them reach each GPU kernel that works out a loss or an activation. */
+/* clang-format off */
+#define LOSS_CASES(loss, name, ...)                                                                \
+    {name "-few", {20, 48, 40, 5}, 300, WITH_LOSS(loss) | WITH_WEIGHTS | QUICK, 0},                \
+    {name "-some", {20, 100, 48}, 200, WITH_LOSS(loss) | WITH_WEIGHTS | WITH_SGD, 0},              \
+    {name "-many", {20, 290}, 3500, WITH_LOSS(loss) | HEAVY, 0},                                   \
+    {name "-joined", {4273, 16}, 70, WITH_LOSS(loss) | WITH_WEIGHTS | HEAVY, 0},
+#define ACTIVATION_CASES(activation, name, ...)                                                    \
+    {name "-small", {20, 48, 40, 5}, 300, WITH_ACTIVATION(activation) | WITH_DROPOUT | QUICK, 0},  \
+    {name "-large", {30, 700, 800, 3}, 130, WITH_ACTIVATION(activation) | HEAVY, 0},
+/* clang-format on */
+
 const Case problem_cases[] = {
     {"one-row", {3, 33, 1}, 1, WITH_MSE | QUICK, 0},
-    {"odd", {3, 33, 1}, 257, WITH_MSE | WITH_TANH | WITH_CLIP | QUICK, 0},
+    {"odd", {3, 33, 1}, 257, WITH_MSE | WITH_GELU_TANH | WITH_CLIP | QUICK, 0},
     {"linear", {7, 3}, 33, WITH_MSE | WITH_SGD | WITHOUT_SHUFFLE | QUICK, 0},
     {"softmax", {130, 67}, 50, WITH_SMOOTHING | WITH_BIAS_DECAY, 0},
-    {"two-class", {1, 16, 2}, 64, WITH_CLASS_WEIGHTS | WITH_SGD | WITH_CLIP, 0},
+    {"two-class", {1, 16, 2}, 64, WITH_WEIGHTS | WITH_SGD | WITH_CLIP, 0},
     {"relu", {20, 48, 31, 5}, 100, WITH_RELU | WITH_DROPOUT | WITH_SGD | WITH_BIAS_DECAY, 0},
     {"deep", {9, 40, 17, 64, 33, 16, 50, 6}, 130, REGULARISED | WITH_CLIP | QUICK, 0},
     {"micro", {11, 40, 24, 3}, 100, REGULARISED | WITH_CLIP | QUICK, 16},
     {"micro-mse", {32, 64, 64, 20}, 700, WITH_MSE | WITH_DROPOUT | WITH_SGD, 300},
 
     {"tiny", {32, 64, 64, 16}, 256, WITH_MSE | WITH_CLIP | QUICK, 0},
-    {"tiny-classes", {50, 128, 96, 10}, 500, REGULARISED | WITH_TANH, 0},
+    {"tiny-classes", {50, 128, 96, 10}, 500, REGULARISED | WITH_GELU_TANH, 0},
     {"tiny-long", {32, 64, 64, 20}, 1000, WITH_DROPOUT, 0},
     {"tiny-outputs", {20, 100, 40}, 300, WITH_MSE, 0},
 
     {"mnist", {784, 256, 128, 10}, 256, WITH_SMOOTHING | WITH_CLIP, 0},
     {"table", {128, 512, 512, 512, 16}, 1024, WITH_CLIP | HEAVY, 0},
-    {"ragged", {1000, 300, 17, 500, 37}, 100, REGULARISED | WITH_TANH | HEAVY | QUICK, 0},
+    {"ragged", {1000, 300, 17, 500, 37}, 100, REGULARISED | WITH_GELU_TANH | HEAVY | QUICK, 0},
     {"middle-mse", {200, 256, 256, 256, 1}, 300, WITH_MSE | WITH_RELU | WITH_SGD | QUICK, 0},
     {"middle-micro", {300, 400, 200, 150}, 200, WITH_MSE | WITH_DROPOUT | WITH_CLIP | QUICK, 72},
     {"middle-long", {40, 300, 260, 7}, 2500, WITH_DROPOUT | HEAVY, 0},
@@ -47,42 +59,65 @@ const Case problem_cases[] = {
 
     {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},
     {"field128", {32, 128, 128, 128, 128, 4}, 20000, WITH_MSE | HEAVY, 0},
-    {"field-odd", {5, 100, 40, 3}, 20011, REGULARISED | WITH_TANH | WITH_SGD | HEAVY | QUICK, 0},
+    {"field-odd",
+     {5, 100, 40, 3},
+     20011,
+     REGULARISED | WITH_GELU_TANH | WITH_SGD | HEAVY | QUICK,
+     0},
     {"field-inputs", {200, 128, 100, 5}, 9001, WITH_DROPOUT | HEAVY, 0},
     {"field-deep", {32, 64, 64, 64, 64, 64, 64, 4}, 20000, WITH_MSE | HEAVY, 0},
     {"field-micro", {2, 48, 48, 3}, 40000, WITH_MSE | WITH_RELU | WITH_DROPOUT | HEAVY, 17000},
 
     {"wide-odd", {300, 1536, 1280, 1100}, 700, REGULARISED | WITH_CLIP | HEAVY, 0},
+
+    /* clang-format off */
+    EACH_ELEMENTWISE_LOSS(LOSS_CASES)
+    EACH_ACTIVATION(ACTIVATION_CASES)
     {0},
+    /* clang-format on */
 };
 
 static const Layer *last_layer(const Plan *plan) { return &plan->net.layer[plan->net.layers - 1]; }
 
 /* Targets are sixteenths, which every precision holds exactly. */
 static void fill_targets(const Synthetic *source, uint32_t key, const float *x, float *targets) {
-    const Layer *last = last_layer(source->plan);
-    for (int j = 0; j < last->out_pad; j++) {
+    const Objective *objective = &source->plan->objective;
+    memset(targets, 0, target_stride(objective) * sizeof *targets);
+    for (int j = 0; j < objective->outputs; j++) {
         const float target = 2 + x[j % source->plan->net.layer[0].in] + random_unit(key, j);
-        targets[j] = j < last->out ? source->target_scale * roundf(16 * target) / 16 : 0;
+        const float scaled = source->target_scale * roundf(16 * target) / 16;
+        targets[j] = loss_link(objective->loss) == LINK_LOGIT ? target > 2 : scaled;
+        /* The other losses bend where output meets target, so some targets lie on each side. */
+        if (loss_scaling(objective->loss) == SCALING_ROBUST) targets[j] -= 1.75F;
     }
+}
+
+/* Eighths, so that their sums are exact. */
+float synthetic_weight(const Synthetic *source, int32_t row) {
+    if (!source->plan->objective.weighted) return 1;
+    return source->weight_scale * (float)(1 + random_bits(~source->key, (uint32_t)row) % 20) / 8;
 }
 
 /* Inputs, labels and targets are all lopsided, so that no tensor's gradient cancels to nothing. */
 static void fill(const void *opaque, const int32_t *rows, int n, float *x, void *y) {
     const Synthetic *source = opaque;
     const Layer *first = &source->plan->net.layer[0];
-    const Layer *last = last_layer(source->plan);
+    const Objective *objective = &source->plan->objective;
     for (size_t r = 0; r < (size_t)n; r++, x += first->in_pad) {
         if (rows[r] < 0 || rows[r] >= source->count) abort();
         const uint32_t key = random_bits(source->key, (uint32_t)rows[r]);
         for (int i = 0; i < first->in_pad; i++)
             x[i] = i < first->in ? 3 * random_unit(key, (uint32_t)i) - 1.25F : 0;
+        float *target = (float *)y + r * target_stride(objective);
         const float u = random_unit(~key, 0);
-        if (source->plan->loss == LOSS_MSE)
-            fill_targets(source, ~key, x, (float *)y + r * last->out_pad);
+        const int32_t label = source->labels ? source->labels[rows[r]]
+                                             : (int32_t)(u * u * u * (float)objective->outputs);
+        if (target_is_label(objective))
+            memcpy(target, &label, sizeof label);
         else
-            ((int32_t *)y)[r] =
-                source->labels ? source->labels[rows[r]] : (int32_t)(u * u * u * (float)last->out);
+            fill_targets(source, ~key, x, target);
+        if (objective->weighted)
+            target[target_weight_at(objective)] = synthetic_weight(source, rows[r]);
         if (rows[r] == source->bad_row) x[first->in - 1] = source->bad_value;
     }
 }
@@ -104,23 +139,26 @@ double *doubles_from(const float *values, size_t n) {
 static Plan plan_of(const Case *spec) {
     const int flags = spec->flags;
     const int micro_batch = spec->micro_batch ? spec->micro_batch : spec->batch;
-    Plan plan = {.loss = flags & WITH_MSE ? LOSS_MSE : LOSS_CROSS_ENTROPY,
-                 .smoothing = flags & WITH_SMOOTHING ? 0.25F : 0,
-                 .dropout = dropout_of(flags & WITH_DROPOUT ? 0.2 : 0),
-                 .rule = {.optimizer = flags & WITH_SGD ? OPTIMIZER_SGD : OPTIMIZER_ADAMW,
-                          .momentum = 0.6F,
-                          .mean_rate = 0.375F,
-                          .square_rate = 0.25F,
-                          .decay_biases = flags & WITH_BIAS_DECAY},
-                 .batch = spec->batch,
-                 .micro_batch = micro_batch,
-                 .slots = walk_slots(spec->batch, micro_batch),
-                 .threads = 2};
+    const int loss = flags >> 16 & 0xff;
     int layers = 0;
     while (spec->widths[layers + 1]) layers++;
-    const Activation gelu = flags & WITH_TANH ? ACTIVATION_GELU_TANH : ACTIVATION_GELU;
-    if (net_layout(&plan.net, spec->widths, layers, flags & WITH_RELU ? ACTIVATION_RELU : gelu))
-        abort();
+    const int outputs = spec->widths[layers];
+    Plan plan = {
+        .objective = {.loss = loss ? loss - 1 : LOSS_CROSS_ENTROPY,
+                      .outputs = outputs,
+                      .weighted = flags & WITH_WEIGHTS,
+                      .smoothing = smoothing_of(flags & WITH_SMOOTHING ? 0.25F : 0, outputs)},
+        .dropout = dropout_of(flags & WITH_DROPOUT ? 0.2 : 0),
+        .rule = {.optimizer = flags & WITH_SGD ? OPTIMIZER_SGD : OPTIMIZER_ADAMW,
+                 .momentum = 0.6F,
+                 .mean_rate = 0.375F,
+                 .square_rate = 0.25F,
+                 .decay_biases = flags & WITH_BIAS_DECAY},
+        .batch = spec->batch,
+        .micro_batch = micro_batch,
+        .slots = walk_slots(spec->batch, micro_batch),
+        .threads = 2};
+    if (net_layout(&plan.net, spec->widths, layers, flags >> 24)) abort();
     return plan;
 }
 
@@ -143,6 +181,7 @@ static void lay_out_steps(Problem *problem) {
                                              .count = counts[split],
                                              .key = random_bits(7, split),
                                              .target_scale = 1,
+                                             .weight_scale = 1,
                                              .bad_row = -1};
 }
 
@@ -155,10 +194,11 @@ void problem_open(Problem *problem, const Case *spec) {
     /* The default weights shrink the signal, which would leave deep layers nearly linear. */
     for (size_t i = 0; i < net->first_bias; i++) problem->start[STATE_PARAMS][i] *= 2.25F;
 
-    const int classes = last_layer(&problem->plan)->out;
-    problem->class_weights = reference_zeros(classes, sizeof(float));
-    for (int i = 0; i < classes; i++) problem->class_weights[i] = 0.5F + 2 * random_unit(8, i);
-    if (spec->flags & WITH_CLASS_WEIGHTS) problem->plan.class_weights = problem->class_weights;
+    const int outputs = last_layer(&problem->plan)->out_pad;
+    problem->quantiles = reference_zeros(outputs, sizeof(float));
+    for (int i = 0; i < outputs; i++) problem->quantiles[i] = 0.4F + 0.5F * random_unit(8, i);
+    if (problem->plan.objective.loss == LOSS_PINBALL)
+        problem->plan.objective.quantiles = problem->quantiles;
     lay_out_steps(problem);
 }
 
@@ -208,7 +248,7 @@ static void solve_validation(Problem *problem, const double *params) {
     problem->validation_outputs = outputs;
     problem->validation_labels = labels;
 
-    if (problem->plan.loss == LOSS_CROSS_ENTROPY) {
+    if (target_is_label(&problem->plan.objective)) {
         /* Two rows in three are labelled as the net predicts, so that there are hits to count. */
         reference_pass(&problem->plan, params, &rows, SPLIT_VALIDATE, &(Step){.rows = rows.count},
                        (ReferenceWants){.outputs = outputs});
@@ -256,7 +296,7 @@ void problem_close(Problem *problem) {
         free(problem->start[state]);
         free(problem->end[state]);
     }
-    free(problem->class_weights);
+    free(problem->quantiles);
     free(problem->gradient);
     free(problem->validation_outputs);
     free(problem->validation_labels);

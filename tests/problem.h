@@ -4,20 +4,23 @@
 
 #include "tests/reference.h"
 
+/* The defaults are cross-entropy, erf GELU and AdamW. */
+#define WITH_LOSS(loss) (((loss) + 1) << 16)
+#define WITH_ACTIVATION(activation) ((activation) << 24)
 enum {
-    WITH_MSE = 1 << 0, /* the defaults are cross-entropy, erf GELU and AdamW */
-    WITH_RELU = 1 << 1,
-    WITH_TANH = 1 << 2,
-    WITH_SGD = 1 << 3,
-    WITH_DROPOUT = 1 << 4,
-    WITH_SMOOTHING = 1 << 5,
-    WITH_CLASS_WEIGHTS = 1 << 6,
-    WITH_CLIP = 1 << 7,
-    WITH_BIAS_DECAY = 1 << 8,
-    WITHOUT_SHUFFLE = 1 << 9,
-    QUICK = 1 << 10, /* in the subset for sanitizers */
-    HEAVY = 1 << 11, /* takes fewer steps */
-    REGULARISED = WITH_DROPOUT | WITH_SMOOTHING | WITH_CLASS_WEIGHTS,
+    WITH_MSE = WITH_LOSS(LOSS_MSE),
+    WITH_RELU = WITH_ACTIVATION(ACTIVATION_RELU),
+    WITH_GELU_TANH = WITH_ACTIVATION(ACTIVATION_GELU_TANH),
+    WITH_SGD = 1 << 0,
+    WITH_DROPOUT = 1 << 1,
+    WITH_SMOOTHING = 1 << 2,
+    WITH_WEIGHTS = 1 << 3,
+    WITH_CLIP = 1 << 4,
+    WITH_BIAS_DECAY = 1 << 5,
+    WITHOUT_SHUFFLE = 1 << 6,
+    QUICK = 1 << 7, /* in the subset for sanitizers */
+    HEAVY = 1 << 8, /* takes fewer steps */
+    REGULARISED = WITH_DROPOUT | WITH_SMOOTHING | WITH_WEIGHTS,
 };
 
 typedef struct {
@@ -37,12 +40,13 @@ typedef struct {
     int32_t count;
     uint32_t key;
     const int32_t *labels; /* or NULL for random ones */
-    float target_scale;
+    float target_scale, weight_scale;
     int32_t bad_row; /* -1, or a row whose last input is `bad_value` */
     float bad_value;
 } Synthetic;
 
 Rows synthetic_rows(const Synthetic *source);
+float synthetic_weight(const Synthetic *source, int32_t row);
 
 enum { PROBLEM_STEPS = 10, SOLVED_STEPS = 3, VALIDATION_STEPS = 2 };
 
@@ -50,7 +54,7 @@ typedef struct {
     const Case *spec;
     Plan plan;
     Synthetic source[SPLITS];
-    float *class_weights;
+    float *quantiles;
     float *start[STATES];
     Step steps[PROBLEM_STEPS]; /* an epoch is a whole batch, the short last one, then a whole one */
     Step validation[VALIDATION_STEPS];

@@ -10,6 +10,9 @@ typedef struct {
     double *gradient;       /* [net.size] */
     double *outputs;        /* [step.rows, out_pad] */
     double *input_gradient; /* [step.rows, in_pad]; needs `gradient` */
+    /* Rounds inputs, weights and hidden values as the plan's path does in bf16. The two then agree
+     * on which side of a kink each unit lies, and differ only by rounding on the way back. */
+    bool bf16;
 } ReferenceWants;
 
 /* Returns the mean loss of a step's rows. */

@@ -12,7 +12,7 @@
 #include "tests/gpu.h"
 #include "tests/trial.h"
 
-enum { DEVICES = 2, PRECISIONS = 3, MOST_PATHS = 16, MOST_CASES = 64, MOST_WORDS = 64 };
+enum { DEVICES = 2, PRECISIONS = 3, MOST_PATHS = 16, MOST_CASES = 128, MOST_WORDS = 128 };
 
 typedef struct {
     const char *name;

@@ -16,7 +16,7 @@ static const char *const vector_kinds[] = {"avx512", "avx2", "portable"};
 
 static const Case specs[] = {
     {"parts", {19, 70, 33, 37}, 261, REGULARISED | WITH_CLIP | HEAVY, 0},
-    {"chunks", {7, 300, 460, 2}, 53, WITH_MSE | WITH_TANH | WITH_SGD | HEAVY, 0},
+    {"chunks", {7, 300, 460, 2}, 53, WITH_MSE | WITH_GELU_TANH | WITH_SGD | HEAVY, 0},
     {"relu", {270, 81, 5}, 211, WITH_RELU | HEAVY, 100},
     {"linear", {5, 3}, 200, WITH_MSE | HEAVY, 0},
 };
@@ -78,7 +78,8 @@ static void test_softmax_survives_huge_logits(void **state) {
         float slopes[4 * PAD];
         for (int j = 0; j < CLASSES; j++) logits[j] = j == top ? -1000 : -3000;
         const int label = (top + 1) % CLASSES;
-        assert_true(choose_kernels()->cross_entropy(slopes, logits, CLASSES, label, 0, 1) == 2000);
+        assert_true(choose_kernels()->cross_entropy(slopes, logits, CLASSES, label,
+                                                    smoothing_of(0, CLASSES), 1) == 2000);
         for (int j = 0; j < 4 * PAD; j++)
             assert_true(slopes[j] == (float)((j == top) - (j == label)));
     }
@@ -105,7 +106,7 @@ static Sample sample_of(const Problem *problem) {
     double *params = doubles_from(problem->start[STATE_PARAMS], net->size);
     double *gradient = reference_zeros(net->size, sizeof(double));
     reference_pass(&problem->plan, params, &rows, SPLIT_VALIDATE, &step,
-                   (ReferenceWants){gradient, sample.outputs, sample.input_gradient});
+                   (ReferenceWants){gradient, sample.outputs, sample.input_gradient, false});
     for (int32_t r = 0; r < step.rows; r++)
         rows.fill(rows.source, &r, 1, sample.x + r * sample.in, sample.dy + r * sample.out);
     for (size_t i = 0; i < sample.rows * sample.out; i++)

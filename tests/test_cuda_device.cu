@@ -1,8 +1,11 @@
 // Device code that no training step can show by itself.
-#include "kernels/cuda/common/fast_gelu.cuh"
+#include <initializer_list>
+
+#include "kernels/cuda/common/activation.cuh"
 #include "kernels/cuda/sm90/mbarrier.cuh"
 
 extern "C" {
+#include "tests/reference.h"
 #include "tests/unit.h"
 }
 
@@ -20,25 +23,31 @@ constexpr int BF16_VALUES = 1 << 16;
 
 static __global__ void every_bf16(Activated *units, Activation activation) {
     const unsigned bits = blockIdx.x * BLOCK + threadIdx.x;
-    units[bits] = fast_gelu(gelu_curve(activation), __uint_as_float(bits << 16));
+    with_activation(activation, [&](auto fast) {
+        units[bits] = fast.of(gate_curve(activation), __uint_as_float(bits << 16));
+    });
 }
 
-static void test_fast_gelu_on_every_finite_bf16(void **) {
+static void test_fast_activations_on_every_finite_bf16(void **) {
     need_gpu();
     Activated *units = shared_with_gpu<Activated>(BF16_VALUES);
-    every_bf16<<<BF16_VALUES / BLOCK, BLOCK>>>(units, ACTIVATION_GELU);
-    assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
-    double worst_value = 0, worst_slope = 0;
-    for (int bits = 0; bits < BF16_VALUES; bits++) {
-        const double x = float(bf16(__nv_bfloat16_raw{uint16_t(bits)}));
-        if (!isfinite(x)) continue;
-        const double below = 0.5 * erfc(-x / sqrt(2.0));
-        const double value = fabs(units[bits].value - x * below) / fmax(1, fabs(x));
-        const double slope = fabs(units[bits].slope - below - x * exp(-x * x / 2) / sqrt(2 * M_PI));
-        assert_true(value <= 1e-3 && slope <= 4e-3);
-        worst_value = fmax(worst_value, value), worst_slope = fmax(worst_slope, slope);
+    for (Activation activation : {EACH_ACTIVATION(LIST_CONSTANT)}) {
+        every_bf16<<<BF16_VALUES / BLOCK, BLOCK>>>(units, activation);
+        assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
+        double worst_value = 0, worst_slope = 0;
+        for (int bits = 0; bits < BF16_VALUES; bits++) {
+            const double x = float(bf16(__nv_bfloat16_raw{uint16_t(bits)}));
+            if (!isfinite(x)) continue;
+            double exact_slope = 0;
+            const double exact = reference_activation(activation, x, &exact_slope);
+            const double value = fabs(units[bits].value - exact) / fmax(1, fabs(x));
+            const double slope = fabs(units[bits].slope - exact_slope);
+            assert_true(value <= 1e-3 && slope <= 4e-3);
+            worst_value = fmax(worst_value, value), worst_slope = fmax(worst_slope, slope);
+        }
+        printf("%s: worst errors: value %.2e, slope %.2e\n", activation_name(activation),
+               worst_value, worst_slope);
     }
-    printf("worst errors: value %.2e, slope %.2e\n", worst_value, worst_slope);
     cudaFreeHost(units);
 }
 
@@ -90,7 +99,7 @@ static void test_stuck_barrier_says_where(void **) {
 
 int main() {
     const CMUnitTest tests[] = {
-        cmocka_unit_test(test_fast_gelu_on_every_finite_bf16),
+        cmocka_unit_test(test_fast_activations_on_every_finite_bf16),
         cmocka_unit_test(test_norm_ignores_the_number_of_sms),
         cmocka_unit_test(test_stuck_barrier_says_where),
     };

@@ -33,7 +33,7 @@ static void test_cases_reach_every_kind_of_plan(void **) {
 }
 
 static void test_cases_reach_every_split_k_and_wide_loss(void **) {
-    bool split[GEMM_GRADIENT] = {}, split_loss[2] = {}, wide_loss[2] = {};
+    bool split[GEMM_GRADIENT] = {}, split_loss[LOSSES] = {}, wide_loss[LOSSES] = {};
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
@@ -48,8 +48,8 @@ static void test_cases_reach_every_split_k_and_wide_loss(void **) {
         problem_close(&problem);
     }
     assert_true(split[GEMM_FORWARD] && split[GEMM_BACKWARD]);
-    for (Loss loss : {LOSS_MSE, LOSS_CROSS_ENTROPY})
-        assert_true(split_loss[loss] && wide_loss[loss]);
+    for (int loss = 0; loss < LOSSES; loss++)
+        assert_true(split_loss[loss] && wide_loss[loss] == (set_of(Loss(loss)) == USUAL_LOSSES));
 }
 
 // Only a block's second work tile relies on the weights that its first one left in the pipeline.

@@ -12,35 +12,40 @@ static double loss_at(const Problem *problem, const double *params, double *grad
                           (ReferenceWants){.gradient = gradient});
 }
 
+static void expect_slopes(int flags, int batch) {
+    const double nudge = 1e-6;
+    Problem problem;
+    problem_open(&problem, &(Case){"", {3, 5, 4, 3}, batch, flags, 0});
+    const size_t size = problem.plan.net.size;
+    double *params = doubles_from(problem.start[STATE_PARAMS], size);
+    double *gradient = reference_zeros(size, sizeof(double));
+    loss_at(&problem, params, gradient);
+    assert_true(reference_norm(gradient, size) > 0.1);
+    for (size_t i = 0; i < size; i++) {
+        const double value = params[i];
+        if (value == 0) continue;
+        params[i] = value + nudge;
+        const double above = loss_at(&problem, params, NULL);
+        params[i] = value - nudge;
+        const double below = loss_at(&problem, params, NULL);
+        params[i] = value;
+        assert_true(fabs((above - below) / (2 * nudge) - gradient[i]) <= 1e-7);
+    }
+    free(params);
+    free(gradient);
+    problem_close(&problem);
+}
+
 static void test_gradient_is_the_slope_of_the_loss(void **state) {
     (void)state;
-    const Case specs[] = {{"", {3, 5, 4, 3}, 7, REGULARISED, 0},
-                          {"", {3, 5, 4, 2}, 7, WITH_MSE | WITH_TANH | WITH_DROPOUT, 0},
-                          {"", {3, 5, 4, 3}, 7, WITH_RELU, 0},
-                          {"", {2, 2}, 1030, WITH_MSE, 0}};
-    const double nudge = 1e-6;
-    for (size_t c = 0; c < sizeof specs / sizeof *specs; c++) {
-        Problem problem;
-        problem_open(&problem, &specs[c]);
-        const size_t size = problem.plan.net.size;
-        double *params = doubles_from(problem.start[STATE_PARAMS], size);
-        double *gradient = reference_zeros(size, sizeof(double));
-        loss_at(&problem, params, gradient);
-        assert_true(reference_norm(gradient, size) > 0.1);
-        for (size_t i = 0; i < size; i++) {
-            const double value = params[i];
-            if (value == 0) continue;
-            params[i] = value + nudge;
-            const double above = loss_at(&problem, params, NULL);
-            params[i] = value - nudge;
-            const double below = loss_at(&problem, params, NULL);
-            params[i] = value;
-            assert_true(fabs((above - below) / (2 * nudge) - gradient[i]) <= 1e-7);
-        }
-        free(params);
-        free(gradient);
-        problem_close(&problem);
-    }
+    for (int loss = 0; loss < LOSSES; loss++) expect_slopes(WITH_LOSS(loss) | REGULARISED, 7);
+    for (int kind = 0; kind < ACTIVATIONS; kind++) expect_slopes(WITH_ACTIVATION(kind), 7);
+    expect_slopes(WITH_MSE, 130); /* more rows than the reference takes at once */
+}
+
+static void test_activations_keep_the_padding_silent(void **state) {
+    (void)state;
+    for (int kind = 0; kind < ACTIVATIONS; kind++) assert_true(activate(kind, 0).value == 0);
 }
 
 /* AdamW's first step, with its corrections, is the rate times the gradient's sign. */
@@ -128,6 +133,7 @@ static void test_one_bit_or_a_nan_is_caught(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_gradient_is_the_slope_of_the_loss),
+        cmocka_unit_test(test_activations_keep_the_padding_silent),
         cmocka_unit_test(test_first_steps_by_hand),
         cmocka_unit_test(test_a_planted_fault_is_caught),
         cmocka_unit_test(test_one_bit_or_a_nan_is_caught),

@@ -13,11 +13,18 @@ static double smooth_bound(const Plan *plan) {
     return FP32_BOUND + roundoff[plan->precision] * sqrt(8.0 * plan->net.layers);
 }
 
-/* Rounding also carries a share of ReLU's units, about as large, over the kink. Each of those is
- * wholly wrong, so the error is the share's root. */
+static bool has_kinks(const Plan *plan) {
+    const Loss loss = plan->objective.loss;
+    return plan->net.activation == ACTIVATION_RELU || loss == LOSS_MAE || loss == LOSS_PINBALL;
+}
+
+/* Rounding also carries a share of the values, about as large, over a kink. Each of those slopes
+ * is wholly wrong, so the error is the share's root. Under bf16 the reference rounds as the back
+ * end does, which spares that term. cuBLAS does not say where it rounds to tf32. */
 static double gradient_bound(const Plan *plan) {
     const double smooth = smooth_bound(plan);
-    return smooth + (plan->net.activation == ACTIVATION_RELU ? sqrt(smooth - FP32_BOUND) : 0);
+    const bool unmatched = has_kinks(plan) && plan->precision != PRECISION_BF16;
+    return smooth + (unmatched ? sqrt(smooth - FP32_BOUND) : 0);
 }
 
 /* A back end in use. After a failure `backend` is NULL, and the functions below do nothing. */
@@ -88,15 +95,21 @@ static void release(Run *run) {
     for (int i = 0; i < STATES; i++) free(run->state[i]);
 }
 
-static void expect_results(const Run *run) {
-    const Trial *trial = run->trial;
-    for (int i = 0; i < run->steps; i++) {
-        const StepResult want = trial->problem->results[i];
-        verdict_number(trial->verdict, "loss", i, run->results[i].loss, want.loss,
-                       smooth_bound(&trial->plan));
-        verdict_number(trial->verdict, "norm", i, run->results[i].norm, want.norm,
-                       gradient_bound(&trial->plan));
-    }
+static void expect_result(const Trial *trial, int step, StepResult got, StepResult want) {
+    verdict_number(trial->verdict, "loss", step, got.loss, want.loss, smooth_bound(&trial->plan));
+    verdict_number(trial->verdict, "norm", step, got.norm, want.norm, gradient_bound(&trial->plan));
+}
+
+/* The reference's gradient for one of the problem's steps, rounded as the trial's precision is. */
+static StepResult solve_step(const Trial *trial, double *gradient, const float *from, int step) {
+    const Plan *plan = &trial->plan;
+    const Rows rows = synthetic_rows(&trial->problem->source[SPLIT_TRAIN]);
+    double *params = doubles_from(from, plan->net.size);
+    const ReferenceWants wants = {gradient, .bf16 = plan->precision == PRECISION_BF16};
+    const double loss =
+        reference_pass(plan, params, &rows, SPLIT_TRAIN, &trial->problem->steps[step], wants);
+    free(params);
+    return (StepResult){.norm = reference_norm(gradient, plan->net.size), .loss = (float)loss};
 }
 
 /* Finishes and releases `run`, whose state and last `steps` results must be those of `want`. */
@@ -133,34 +146,75 @@ static Run take_gradient(const Trial *trial, Plan plan, float clip, const Synthe
 }
 
 static void check_gradient(const Trial *trial) {
+    const Problem *problem = trial->problem;
+    const bool bf16 = trial->plan.precision == PRECISION_BF16;
+    double *rounded = bf16 ? reference_zeros(trial->plan.net.size, sizeof *rounded) : NULL;
     Run run = take_gradient(trial, trial->plan, 1e6F, NULL);
     if (finish(&run)) {
-        expect_results(&run);
+        expect_result(trial, 0, run.results[0],
+                      bf16 ? solve_step(trial, rounded, problem->start[STATE_PARAMS], 0)
+                           : problem->results[0]);
         verdict_tensors(trial->verdict, "gradient", &trial->plan.net, run.state[STATE_MEAN],
-                        trial->problem->gradient, NULL, gradient_bound(&trial->plan));
+                        bf16 ? rounded : problem->gradient, NULL, gradient_bound(&trial->plan));
     }
     release(&run);
+    free(rounded);
 }
 
-static void expect_state(const Run *run, double *const want[STATES], double bound) {
+static void expect_state(const Run *run, double *const want[STATES], const float *from,
+                         double bound) {
     const Trial *trial = run->trial;
     const Net *net = &trial->plan.net;
     verdict_tensors(trial->verdict, "update", net, run->state[STATE_PARAMS], want[STATE_PARAMS],
-                    trial->problem->start[STATE_PARAMS], bound);
+                    from, bound);
     verdict_tensors(trial->verdict, "mean", net, run->state[STATE_MEAN], want[STATE_MEAN], NULL,
                     bound);
     verdict_tensors(trial->verdict, "square", net, run->state[STATE_SQUARE], want[STATE_SQUARE],
                     NULL, 2 * bound);
 }
 
+/* The least difference in a weight may round it otherwise, so each step starts both sides from the
+ * back end's own state. check_bits shows that steps taken together give the same. */
+static void check_rounded_steps(const Trial *trial) {
+    const Problem *problem = trial->problem;
+    const size_t size = trial->plan.net.size;
+    double *gradient = reference_zeros(size, sizeof *gradient);
+    Run last = {0};
+    bool going = true;
+    for (int i = 0; i < problem->solved_steps && going; i++) {
+        float *const *from = i ? last.state : problem->start;
+        Run run = begin(trial, &trial->plan, from);
+        train(&run, &problem->steps[i], 1);
+        if ((going = finish(&run))) {
+            double *want[STATES];
+            for (int k = 0; k < STATES; k++) want[k] = doubles_from(from[k], size);
+            expect_result(trial, i, run.results[0],
+                          solve_step(trial, gradient, from[STATE_PARAMS], i));
+            reference_update(&trial->plan, want, gradient, problem->steps[i].coefs);
+            expect_state(&run, want, from[STATE_PARAMS], gradient_bound(&trial->plan));
+            for (int k = 0; k < STATES; k++) free(want[k]);
+        }
+        release(&last);
+        last = run;
+    }
+    release(&last);
+    free(gradient);
+}
+
 /* Later steps start from parameters that already differ, hence twice the bound. */
 static void check_steps(const Trial *trial) {
+    if (trial->plan.precision == PRECISION_BF16) {
+        check_rounded_steps(trial);
+        return;
+    }
     const Problem *problem = trial->problem;
     Run run = begin(trial, &trial->plan, problem->start);
     train(&run, problem->steps, problem->solved_steps);
     if (finish(&run)) {
-        expect_results(&run);
-        expect_state(&run, problem->end, 2 * gradient_bound(&trial->plan));
+        for (int i = 0; i < run.steps; i++)
+            expect_result(trial, i, run.results[i], problem->results[i]);
+        expect_state(&run, problem->end, problem->start[STATE_PARAMS],
+                     2 * gradient_bound(&trial->plan));
     }
     release(&run);
 }
@@ -182,18 +236,18 @@ static void check_adamw(const Trial *trial) {
                                 reference_zeros(size, sizeof(double))};
         plan.rule.clip = 0;
         reference_update(&plan, want, gradient, problem->steps[0].coefs);
-        expect_state(&run, want, FP32_BOUND);
+        expect_state(&run, want, problem->start[STATE_PARAMS], FP32_BOUND);
         for (int i = 0; i < STATES; i++) free(want[i]);
         free(gradient);
     }
     release(&run);
 }
 
-/* Counts the rows of a validation step whose label leads every other output by more than `lead`
+/* Weighs the rows of a validation step whose label leads every other output by more than `lead`
  * times the larger of 1 and the largest output's size. */
-static int count_leads(const Problem *problem, const Step *step, double lead) {
+static float weigh_leads(const Problem *problem, const Step *step, double lead) {
     const Layer *last = &problem->plan.net.layer[problem->plan.net.layers - 1];
-    int count = 0;
+    float total = 0;
     for (int r = step->first; r < step->first + step->rows; r++) {
         const double *outputs = problem->validation_outputs + (size_t)r * last->out_pad;
         const int label = problem->validation_labels[r];
@@ -203,9 +257,10 @@ static int count_leads(const Problem *problem, const Step *step, double lead) {
             if (j != label) rival = fmax(rival, outputs[j]);
             size = fmax(size, fabs(outputs[j]));
         }
-        count += outputs[label] - rival > lead * size;
+        if (outputs[label] - rival > lead * size)
+            total += synthetic_weight(&problem->source[SPLIT_VALIDATE], r);
     }
-    return problem->plan.loss == LOSS_MSE ? 0 : count;
+    return target_is_label(&problem->plan.objective) ? total : 0;
 }
 
 static void check_validation(const Trial *trial) {
@@ -217,10 +272,10 @@ static void check_validation(const Trial *trial) {
     for (int i = 0; i < VALIDATION_STEPS && run.backend; i++) {
         verdict_number(trial->verdict, "validation loss", i, results[i].loss,
                        problem->validation_loss[i], bound);
-        const int fewest = count_leads(problem, &problem->validation[i], bound);
-        const int most = count_leads(problem, &problem->validation[i], -bound);
+        const float fewest = weigh_leads(problem, &problem->validation[i], bound);
+        const float most = weigh_leads(problem, &problem->validation[i], -bound);
         if (results[i].hits < fewest || results[i].hits > most)
-            verdict_fail(trial->verdict, "step %d has %d hits, not %d to %d", i, results[i].hits,
+            verdict_fail(trial->verdict, "step %d has %g hits, not %g to %g", i, results[i].hits,
                          fewest, most);
     }
     Run untouched = {0};
@@ -238,9 +293,10 @@ static void check_rows(const Trial *trial) {
         abort();
     double *zeros = reference_zeros(flat.net.size, sizeof(double));
     const Step *steps[SPLITS] = {problem->steps, problem->validation};
-    int firsts = 0;
-    for (int r = 0; r < problem->validation[0].rows && flat.loss != LOSS_MSE; r++)
-        firsts += problem->validation_labels[r] == 0;
+    float firsts = 0;
+    for (int r = 0; r < problem->validation[0].rows && target_is_label(&flat.objective); r++)
+        if (problem->validation_labels[r] == 0)
+            firsts += synthetic_weight(&problem->source[SPLIT_VALIDATE], r);
 
     Run run = begin(trial, &trial->plan, (float *[STATES]){NULL});
     for (int split = SPLIT_VALIDATE; split >= SPLIT_TRAIN; split--) {
@@ -253,7 +309,7 @@ static void check_rows(const Trial *trial) {
             reference_pass(&flat, zeros, &rows, split, steps[split], (ReferenceWants){0}),
             FP32_BOUND);
         if (split == SPLIT_VALIDATE && result.hits != firsts)
-            verdict_fail(trial->verdict, "tied outputs give %d hits, not %d", result.hits, firsts);
+            verdict_fail(trial->verdict, "tied outputs give %g hits, not %g", result.hits, firsts);
     }
     finish(&run);
     release(&run);
@@ -319,12 +375,12 @@ static void check_skip(const Trial *trial) {
 static void check_overflow(const Trial *trial) {
     const float huge = 0x1p74F;
     Plan plan = trial->plan;
-    const int classes = plan.net.layer[plan.net.layers - 1].out;
-    float *weights = reference_zeros(classes, sizeof *weights);
-    for (int i = 0; i < classes; i++) weights[i] = huge;
-    if (plan.loss == LOSS_CROSS_ENTROPY) plan.class_weights = weights;
     Synthetic source = trial->problem->source[SPLIT_TRAIN];
-    source.target_scale = huge;
+    source.plan = &plan;
+    if (plan.objective.loss == LOSS_MSE)
+        source.target_scale = huge;
+    else
+        plan.objective.weighted = true, source.weight_scale = huge;
 
     Run run = take_gradient(trial, plan, 1, &source);
     if (finish(&run)) {
@@ -336,7 +392,6 @@ static void check_overflow(const Trial *trial) {
         free(clipped);
     }
     release(&run);
-    free(weights);
 }
 
 /* Steps on other rows, fewer and then more, must leave no trace once the state is written back. */

@@ -10,7 +10,6 @@ static Matrix allocate_matrix(Cpu *cpu, int rows, size_t stride) {
 void allocate_spaces(Cpu *cpu, int count, int rows) {
     const Plan *plan = &cpu->backend.plan;
     const Net *net = &plan->net;
-    const int targets = plan->loss == LOSS_MSE ? net->layer[net->layers - 1].out_pad : 1;
     cpu->space_rows = rows;
     cpu->spaces = memory_zeros(&cpu->memory, (size_t)count, sizeof(Workspace));
     for (int i = 0; i < count && cpu->spaces; i++) {
@@ -20,7 +19,7 @@ void allocate_spaces(Cpu *cpu, int count, int rows) {
             space->value[l + 1] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
             space->delta[l] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
         }
-        space->target = allocate_matrix(cpu, rows, (size_t)targets);
+        space->target = allocate_matrix(cpu, rows, (size_t)target_stride(&plan->objective));
         space->score = memory_scratch(&cpu->memory, (size_t)rows, sizeof(Score));
     }
 }
@@ -73,27 +72,27 @@ void score_rows(const Work *work, int row, int rows) {
     const Kernels *kernels = work->cpu->kernels;
     const Workspace *space = work->space;
     const int last = plan->net.layers - 1;
-    const int outputs = plan->net.layer[last].out;
-    const float scale = loss_scale(plan->loss, work->cpu->step->rows, outputs);
     const bool training = work->split == SPLIT_TRAIN;
+    const Objective objective = training ? plan->objective : without_smoothing(plan->objective);
+    const float row_share = loss_scale(&objective, work->cpu->step->rows);
 
     for (int r = row; r < row + rows; r++) {
         float *delta = matrix_from(space->delta[last], r, 0).at;
         const float *output = matrix_from(space->value[last + 1], r, 0).at;
         const float *target = matrix_from(space->target, r, 0).at;
-        if (plan->loss == LOSS_MSE) {
-            const float loss = kernels->squared_error(delta, output, target, outputs, scale);
+        const float weight = objective.weighted ? target[target_weight_at(&objective)] : 1;
+        const float scale = row_share * weight;
+        if (!target_is_label(&objective)) {
+            const float loss = kernels->elementwise_loss(delta, output, target, &objective, scale);
             space->score[r] = (Score){.loss = (double)scale * loss};
             continue;
         }
         int32_t label = 0;
         memcpy(&label, target, sizeof label);
-        const float weight =
-            training && plan->class_weights ? scale * plan->class_weights[label] : scale;
-        const float loss = kernels->cross_entropy(delta, output, outputs, label,
-                                                  training ? plan->smoothing : 0, weight);
-        space->score[r] =
-            (Score){(double)weight * loss, !training && first_largest(output, outputs) == label};
+        const float loss = kernels->cross_entropy(delta, output, objective.outputs, label,
+                                                  objective.smoothing, scale);
+        const bool hit = !training && first_largest(output, objective.outputs) == label;
+        space->score[r] = (Score){(double)scale * loss, hit ? weight : 0};
     }
 }
 

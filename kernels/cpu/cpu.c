@@ -73,10 +73,11 @@ static void allocate(Cpu *cpu) {
     cpu->slots = memory_zeros(memory, (size_t)plan->slots, sizeof(float *));
     for (int slot = 0; slot < plan->slots && cpu->slots; slot++)
         cpu->slots[slot] = memory_scratch(memory, slot_size(net), sizeof(float));
-    if (!plan->class_weights) return;
-    const size_t classes = (size_t)net->layer[net->layers - 1].out;
-    float *copy = memory_scratch(memory, classes, sizeof(float));
-    plan->class_weights = copy ? memcpy(copy, plan->class_weights, classes * sizeof(float)) : NULL;
+    const float **quantiles = &plan->objective.quantiles;
+    if (!*quantiles) return;
+    const size_t outputs = (size_t)net->layer[net->layers - 1].out_pad;
+    float *copy = memory_scratch(memory, outputs, sizeof(float));
+    *quantiles = copy ? memcpy(copy, *quantiles, outputs * sizeof(float)) : NULL;
 }
 
 static int count_workers(const Plan *plan) {

@@ -12,8 +12,7 @@ enum {
 };
 
 typedef struct {
-    double loss;
-    int32_t hits;
+    double loss, hits;
 } Score;
 
 /* Some rows' values in every layer. */

@@ -8,7 +8,7 @@
 
 /* glibc's libmvec has vector forms of these, which its headers declare only under -ffast-math. */
 #if defined(__x86_64__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35 && !defined(__clang__)
-__attribute__((simd("notinbranch"), const)) float expf(float), tanhf(float);
+__attribute__((simd("notinbranch"), const)) float expf(float), logf(float), tanhf(float);
 #endif
 
 INLINE float lane_sum(const float lanes[PAD]) {
@@ -53,9 +53,9 @@ TARGET static void activate_units(const Units *units) {
         float *value = matrix_from(units->value, row, 0).at;
         float *slope = optional_from(units->slope, row, 0).at;
         switch (units->activation) {
-        case ACTIVATION_GELU: activate_row(ACTIVATION_GELU, value, slope, units->columns); break;
-        case ACTIVATION_RELU: activate_row(ACTIVATION_RELU, value, slope, units->columns); break;
-        default: activate_row(ACTIVATION_GELU_TANH, value, slope, units->columns);
+#define ACTIVATE_ROW(constant, ...)                                                                \
+    case constant: activate_row(constant, value, slope, units->columns); break;
+            EACH_ACTIVATION(ACTIVATE_ROW)
         }
         if (slope && units->dropout.threshold) drop_row(units, value, slope, row);
     }
@@ -86,7 +86,7 @@ INLINE float largest_of(const float *values, int n) {
 }
 
 TARGET static float cross_entropy_row(float *slopes, const float *logits, int classes, int label,
-                                      float smoothing, float scale) {
+                                      Smoothing wanted, float scale) {
     const float largest = largest_of(logits, classes);
     /* A column less `classes` is negative unless it is padding. */
     float sums[PAD] = {0};
@@ -100,7 +100,6 @@ TARGET static float cross_entropy_row(float *slopes, const float *logits, int cl
     const float log_sum = logf(lane_sum(sums));
 
     /* Every class as if it were not the label, and then the label put right. */
-    const Smoothing wanted = smoothing_of(smoothing, classes);
     float losses[PAD] = {0};
     for (int j = 0; j < classes; j += PAD) {
         const float *logit = logits + j;
@@ -118,14 +117,36 @@ TARGET static float cross_entropy_row(float *slopes, const float *logits, int cl
     return lane_sum(losses) - cross_entropy(log_p, false, wanted).loss + term.loss;
 }
 
-TARGET static float squared_error_row(float *slopes, const float *outputs, const float *targets,
-                                      int columns, float scale) {
+INLINE LossTerm term_at(Loss loss, const float *outputs, const float *targets,
+                        const float *quantiles, size_t i) {
+    return loss_term(loss, outputs[i], targets[i], loss == LOSS_PINBALL ? quantiles[i] : 0);
+}
+
+/* The padding is masked, because a loss may have a slope where output and target are both 0. */
+INLINE float terms_of_row(Loss loss, float *slopes, const float *outputs, const float *targets,
+                          const Objective *objective, float scale) {
+    const float *quantiles = objective->quantiles;
+    const int columns = objective->outputs;
     float losses[PAD] = {0};
     for (size_t j = 0; j < (size_t)columns; j += PAD) {
-        EACH_SUM(i) losses[i] += squared_error(outputs[j + i], targets[j + i]).loss;
-        EACH_LANE(i) slopes[j + i] = scale * squared_error(outputs[j + i], targets[j + i]).slope;
+        EACH_LANE(i) {
+            const int real = (int)(j + i) - columns;
+            const float term = term_at(loss, outputs, targets, quantiles, j + i).loss;
+            const float slope = term_at(loss, outputs, targets, quantiles, j + i).slope;
+            losses[i] += if_negative(real, term);
+            slopes[j + i] = if_negative(real, scale * slope);
+        }
     }
     return lane_sum(losses);
+}
+
+TARGET static float elementwise_loss_row(float *slopes, const float *outputs, const float *targets,
+                                         const Objective *objective, float scale) {
+#define TERMS_OF_ROW(constant, ...)                                                                \
+    if (objective->loss == (constant))                                                             \
+        return terms_of_row(constant, slopes, outputs, targets, objective, scale);
+    EACH_ELEMENTWISE_LOSS(TERMS_OF_ROW)
+    return NAN;
 }
 
 TARGET static void add(float *into, const float *from, size_t n) {

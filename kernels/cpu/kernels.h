@@ -48,10 +48,10 @@ typedef struct {
     void (*activate)(const Units *);
     void (*scale)(Matrix values, Matrix factors, int rows, int columns);
     /* These two return one row's loss, and write its slopes times `scale`, padding included. */
-    float (*cross_entropy)(float *slopes, const float *logits, int classes, int label,
-                           float smoothing, float scale);
-    float (*squared_error)(float *slopes, const float *outputs, const float *targets, int columns,
+    float (*cross_entropy)(float *slopes, const float *logits, int classes, int label, Smoothing,
                            float scale);
+    float (*elementwise_loss)(float *slopes, const float *outputs, const float *targets,
+                              const Objective *, float scale);
 
     /* Each n is a multiple of PAD. */
     void (*add)(float *into, const float *from, size_t n);

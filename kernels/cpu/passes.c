@@ -117,7 +117,7 @@ void team_gradients(const Work *work) {
 
 void finish_pass(const Work *pass, Score score) {
     if (pass->split == SPLIT_VALIDATE) {
-        *pass->cpu->result = (StepResult){.loss = (float)score.loss, .hits = score.hits};
+        *pass->cpu->result = (StepResult){.loss = (float)score.loss, .hits = (float)score.hits};
         return;
     }
     const size_t size = pass->cpu->backend.plan.net.size;

@@ -107,10 +107,18 @@ static Status choose_path(Cuda *cuda) {
                 forced);
 }
 
+/* From here on, the plan's pointer is to the device's copy. */
+static Status send_quantiles(Cuda *cuda) {
+    Objective *objective = &cuda->backend.plan.objective;
+    const float *given = objective->quantiles;
+    float *on_device = given ? cuda_scratch(cuda, objective->outputs * sizeof *given) : NULL;
+    objective->quantiles = on_device;
+    return on_device ? copy(cuda, on_device, given, objective->outputs) : STATUS_OK;
+}
+
 static Status open_buffers(Cuda *cuda) {
     const Plan *plan = &cuda->backend.plan;
     const size_t size = plan->net.size;
-    const size_t classes = (size_t)cuda_objective(cuda, SPLIT_TRAIN).outputs;
     TRY(cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking)));
     TRY(cuda_check(cuda, cudaMallocHost((void **)&cuda->pinned, sizeof *cuda->pinned)));
     cuda->pinned->stalled = 0;
@@ -125,8 +133,7 @@ static Status open_buffers(Cuda *cuda) {
     cuda->step = (StepRef){.steps = cuda_scratch(cuda, sizeof cuda->pinned->steps),
                            .results = cuda_scratch(cuda, sizeof cuda->pinned->results),
                            .cursor = cuda->cursor};
-    if (plan->class_weights) cuda->class_weights = cuda_scratch(cuda, classes * sizeof(float));
-    if (cuda->class_weights) TRY(copy(cuda, cuda->class_weights, plan->class_weights, classes));
+    TRY(send_quantiles(cuda));
 
     cuda->own = calloc(1, cuda->path->own_bytes);
     if (!cuda->own) return fail(STATUS_MEMORY, "out of memory");
@@ -159,7 +166,6 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     }
     if (cuda->whole_step && plan->micro_batch == plan->batch && !cuda->backend.ops.fused_steps)
         cuda->backend.ops.fused_steps = cuda_whole_steps;
-    cuda->backend.plan.class_weights = NULL; /* the caller's, and now on the device */
     *backend = &cuda->backend;
     return STATUS_OK;
 }

@@ -87,7 +87,8 @@ struct ClusterWorker {
         }
     }
 
-    __device__ __forceinline__ void run_rows(RowConsumer<WIDTH> consumer) const {
+    template <class Consumer>
+    __device__ __forceinline__ void run_rows(Consumer consumer) const {
         if (consumer.number >= args.row_consumers) return;
         const bool counts_weights = consumer.number == 0 && threadIdx.x % WARPGROUP == 0;
         for (int s = 0; s < cluster.steps; s++) {
@@ -287,7 +288,7 @@ static __device__ __forceinline__ void own_params(const RowsArgs &args, const Up
         if (piece.flat >= 0) piece.store(u);
 }
 
-template <int WIDTH>
+template <int WIDTH, class Fast, LossSet SET>
 static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     cluster_kernel(const __grid_constant__ RowsArgs args, const __grid_constant__ Update update,
                    int steps, int *stalled) {
@@ -327,7 +328,7 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
             worker.send_gradient({block, number}), cluster_sync();
         },
         [&](int number) {
-            worker.run_rows({block, number}), cluster_sync();
+            worker.run_rows(RowConsumer<WIDTH, Fast, SET>(block, number)), cluster_sync();
         });
 }
 
@@ -337,21 +338,23 @@ static LaunchShape cluster_grid(const RowsNet &net, const Segment &segment, int 
             int(sizeof(ClusterHeader)) + max_int(segment.shared_bytes, inbox), blocks};
 }
 
-static auto kernel_for(const RowsNet &net) {
-    return net.width == TILE ? cluster_kernel<TILE> : cluster_kernel<2 * TILE>;
-}
+template <int WIDTH, class Fast, LossSet SET>
+struct ClusterInstances {
+    static constexpr auto KERNEL = cluster_kernel<WIDTH, Fast, SET>;
+};
 
 cudaError_t launch_cluster(Queue queue, const RowsArgs *args, Update update, int workers, int steps,
                            int *stalled) {
-    return launch(queue, cluster_grid(args->net, args->segment, workers), kernel_for(args->net),
-                  *args, update, steps, stalled);
+    return launch(queue, cluster_grid(args->net, args->segment, workers),
+                  rows_instance<ClusterInstances>(*args), *args, update, steps, stalled);
 }
 
-bool cluster_fits(const RowsPlan *plan, int workers) {
-    const LaunchShape grid = cluster_grid(plan->net, plan->segment[0], workers);
+bool cluster_fits(const RowsArgs *args, int workers) {
+    const LaunchShape grid = cluster_grid(args->net, args->segment, workers);
     if (grid.shared_bytes > MAX_SHARED_BYTES) return false;
-    const Launch attempt({}, grid, kernel_for(plan->net));
+    const auto kernel = rows_instance<ClusterInstances>(*args);
+    const Launch attempt({}, grid, kernel);
     int clusters = 0;
-    cudaOccupancyMaxActiveClusters(&clusters, kernel_for(plan->net), &attempt.config);
+    cudaOccupancyMaxActiveClusters(&clusters, kernel, &attempt.config);
     return clusters > 0;
 }

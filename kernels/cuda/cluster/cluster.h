@@ -10,6 +10,6 @@ enum { CLUSTER_OWNERS = 8, CLUSTER_WORKERS = 8, CLUSTER_STEPS = 256 };
 C_API cudaError_t launch_cluster(Queue, const RowsArgs *, Update, int workers, int steps,
                                  int *stalled);
 /* Whether this card can start such a cluster. */
-C_API bool cluster_fits(const RowsPlan *, int workers);
+C_API bool cluster_fits(const RowsArgs *, int workers);
 
 #endif

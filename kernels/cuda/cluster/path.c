@@ -42,7 +42,8 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     if (!forced && plan.net.width > TILE) return "a layer is wider than 64";
     if (!forced && rows_tiles(cuda) > plan.row_consumers * CLUSTER_WORKERS)
         return "over 512 rows, and no room for two row consumers";
-    return cluster_fits(&plan, rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS))
+    const RowsArgs args = rows_args(cuda, &plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
+    return cluster_fits(&args, rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS))
                ? NULL
                : "shared memory or the card has no room for the cluster";
 }

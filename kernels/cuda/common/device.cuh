@@ -84,6 +84,19 @@ __device__ inline int source_row(const Batch &batch, const Step &step, int row) 
 // then keep it in the warp's uniform registers.
 __device__ inline int warp_uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 
+// Hides where `value` came from. Otherwise the compiler hoists all that follows from it out of a
+// loop, and those dozens of constants take the registers that the loop needs.
+__device__ inline int opaque(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+// Tests `choice == constant`, for a chain of such tests. ptxas would make a jump table of plain
+// comparisons, and a small step would then wait for the table's entry to load.
+__device__ inline bool is_chosen(int choice, int constant) {
+    return opaque(1 << choice) & 1 << constant;
+}
+
 __device__ inline uint32_t shared_address(const void *pointer) {
     return __cvta_generic_to_shared(pointer);
 }

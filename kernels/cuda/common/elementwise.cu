@@ -1,5 +1,5 @@
 // The element-wise kernels between cuBLASLt's GEMMs. Each reads and writes its matrix once.
-#include "kernels/cuda/common/fast_gelu.cuh"
+#include "kernels/cuda/common/activation.cuh"
 #include "kernels/cuda/common/gather.cuh"
 
 template <class T>
@@ -14,12 +14,6 @@ cudaError_t launch_gather(Queue queue, DeviceMatrix x, Batch batch) {
 }
 
 template <class T>
-static __device__ Activated activate_for(Activation activation, float x) {
-    if (sizeof(T) == sizeof(float)) return activate(activation, x);
-    return activation == ACTIVATION_RELU ? relu(x) : fast_gelu(gelu_curve(activation), x);
-}
-
-template <class T>
 static __global__ void activate_kernel(DeviceMatrix out, void *z, const float *bias,
                                        UnitOptions units, int layer, Batch batch) {
     pdl_wait();
@@ -29,11 +23,19 @@ static __global__ void activate_kernel(DeviceMatrix out, void *z, const float *b
     T *sums = static_cast<T *>(z) + item * 8;
     const Eight sum = load_eight(sums), shift = load_eight(bias + column);
     Eight value, slope;
-    for (int i = 0; i < 8; i++) {
-        const Activated unit = activate_for<T>(units.activation, sum.at[i] + shift.at[i]);
-        value.at[i] = unit.value;
-        slope.at[i] = unit.slope;
-    }
+    const auto apply = [&](auto formula) {
+        for (int i = 0; i < 8; i++) {
+            const Activated unit = formula(sum.at[i] + shift.at[i]);
+            value.at[i] = unit.value;
+            slope.at[i] = unit.slope;
+        }
+    };
+    if constexpr (sizeof(T) == sizeof(float))
+        apply([&](float x) { return activate(units.activation, x); });
+    else
+        with_activation(units.activation, [&](auto fast) {
+            apply([&](float x) { return fast.of(gate_curve(units.activation), x); });
+        });
     if (units.dropout.threshold) {
         const uint32_t key =
             dropout_row_key(current_step(batch.step).dropout_key, layer, batch.offset + row);

@@ -59,18 +59,17 @@ typedef struct {
     Dropout dropout;
 } UnitOptions;
 
-typedef struct {
-    Loss loss;
-    int outputs, out_pad;
-    Smoothing smoothing;
-    const float *class_weights;
-} Objective;
+/* A kernel that is short of registers is compiled for the two usual losses apart from the others,
+ * so that a new loss never slows them. */
+typedef enum { USUAL_LOSSES, OTHER_LOSSES, ANY_LOSS } LossSet;
+CONSTANT_FORMULA LossSet set_of(Loss loss) {
+    return loss == LOSS_MSE || loss == LOSS_CROSS_ENTROPY ? USUAL_LOSSES : OTHER_LOSSES;
+}
 
 /* A sum across blocks is left as one partial sum, or part, from each. The next kernel adds the
  * parts in a fixed order. */
 typedef struct {
-    float loss;
-    int32_t hits;
+    float loss, hits;
 } LossPart;
 typedef struct {
     LossPart *part;

@@ -9,26 +9,27 @@ struct Target {
     int label;
     float weight;
 
-    __device__ float value(int column) const { return values[column]; }
+    __device__ float value(Loss, int column) const { return values[column]; }
 };
 
-// For outputs from which the target's values have been taken already.
+// For outputs from which the target has been taken already, if the loss allows that.
 struct SubtractedTarget : Target {
-    __device__ float value(int) const { return 0; }
+    __device__ float value(Loss loss, int column) const {
+        return loss_is_of_error(loss) ? 0 : values[column];
+    }
 };
 
-// `y` is the row's label or values.
+// `y` is the row's target record.
 __device__ inline Target read_target(const Objective &objective, const void *y, bool live) {
-    const bool labelled = live && objective.loss == LOSS_CROSS_ENTROPY;
-    const int label = labelled ? *static_cast<const int32_t *>(y) : 0;
-    return {live, static_cast<const float *>(y), label,
-            labelled && objective.class_weights ? objective.class_weights[label] : 1};
+    const float *values = static_cast<const float *>(y);
+    return {live, values, live && target_is_label(&objective) ? __float_as_int(values[0]) : 0,
+            live && objective.weighted ? values[target_weight_at(&objective)] : 1};
 }
 
 // `source` comes from source_row.
 __device__ inline Target find_target(const Objective &objective, const DeviceRows &data,
                                      int source) {
-    const size_t stride = objective.loss == LOSS_MSE ? objective.out_pad : 1;
+    const size_t stride = target_stride(&objective);
     return read_target(objective, static_cast<const float *>(data.y) + max(source, 0) * stride,
                        source >= 0);
 }
@@ -45,17 +46,25 @@ struct RowInWarp {
 
 // `row.each(f)` calls f(column, output) on this lane's columns, and `row.replace(f)` also stores
 // what f returns as the delta. Both include padding. `row.across` combines its lanes' values.
-template <class Row, class AnyTarget>
-__device__ inline LossPart row_squared_error(const Row &row, const Objective &objective,
-                                             const AnyTarget &target, float scale) {
+template <Loss LOSS, class Row, class AnyTarget>
+__device__ inline float row_elementwise(const Row &row, const Objective &objective,
+                                        const AnyTarget &target, float scale) {
     float loss = 0;
+    scale *= target.weight;
     row.replace([&](int column, float output) {
         const bool counts = target.live && column < objective.outputs;
-        const LossTerm term = squared_error(counts ? output : 0, counts ? target.value(column) : 0);
-        loss += term.loss;
-        return term.slope * scale;
+        // Padding reads a real column. That spares a branch around each load.
+        const int real = min(column, objective.outputs - 1);
+        const float quantile = LOSS == LOSS_PINBALL ? __ldg(objective.quantiles + real) : 0;
+        // Most losses are flat at zero error. Masking the output is then enough, and is cheaper.
+        const LossTerm at_zero = loss_term(LOSS, 0, 0, quantile);
+        const bool flat = at_zero.loss == 0 && at_zero.slope == 0, keeps = counts || flat;
+        const float wanted = target.value(LOSS, real);
+        const LossTerm term = loss_term(LOSS, counts ? output : 0, counts ? wanted : 0, quantile);
+        loss += keeps ? term.loss : 0;
+        return keeps ? term.slope * scale : 0;
     });
-    return {loss * scale, 0};
+    return loss * scale;
 }
 
 template <class Row>
@@ -82,33 +91,48 @@ __device__ inline LossPart row_cross_entropy(const Row &row, const Objective &ob
         loss += counts ? term.loss : 0;
         return counts ? term.slope * scale : 0;
     });
-    return {loss * scale, target.live && guess == target.label && row.lane() == 0};
+    const bool hit = target.live && guess == target.label && row.lane() == 0;
+    return {loss * scale, hit ? target.weight : 0};
 }
 
-// Calls work(take), where take(part, row, target) adds this lane's share of a row's loss to `part`.
-// The branch on the loss is taken once, out here, so the compiler can interleave several rows.
-template <class Work>
-__device__ __forceinline__ void with_loss(const Objective &objective, int batch_rows, Work work) {
-    const float scale = loss_scale(objective.loss, batch_rows, objective.outputs);
-    if (objective.loss == LOSS_MSE)
-        work([&](LossPart &part, const auto &row, const auto &target) {
-            part.loss += row_squared_error(row, objective, target, scale).loss;
-        });
-    else
-        work([&](LossPart &part, const auto &row, const Target &target) {
+// Each is called as take(part, row, target), and adds this lane's share of a row's loss to `part`.
+template <Loss LOSS>
+struct TakeLoss {
+    const Objective &objective;
+    float scale;
+
+    template <class Row, class AnyTarget>
+    __device__ __forceinline__ void operator()(LossPart &part, const Row &row,
+                                               const AnyTarget &target) const {
+        if constexpr (LOSS == LOSS_CROSS_ENTROPY) {
             const LossPart share = row_cross_entropy(row, objective, target, scale);
             part.loss += share.loss, part.hits += share.hits;
-        });
+        } else {
+            part.loss += row_elementwise<LOSS>(row, objective, target, scale);
+        }
+    }
+};
+
+// Calls work(take) for the objective's loss, which must be in the set. With the branch out here,
+// the work on several rows can overlap.
+template <LossSet SET = ANY_LOSS, class Work>
+__device__ __forceinline__ void with_loss(const Objective &objective, int batch_rows, Work work) {
+    const float scale = loss_scale(&objective, batch_rows);
+#define WITH_LOSS_IF_CHOSEN(constant, ...)                                                         \
+    if constexpr (SET == ANY_LOSS || SET == set_of(constant))                                      \
+        if (is_chosen(objective.loss, constant)) return work(TakeLoss<constant>{objective, scale});
+    WITH_LOSS_IF_CHOSEN(LOSS_CROSS_ENTROPY)
+    EACH_ELEMENTWISE_LOSS(WITH_LOSS_IF_CHOSEN)
+    __builtin_unreachable();
 }
 
 // Every thread of the block gets the total.
 __device__ inline LossPart total_loss(const LossParts &parts) {
-    double loss = 0;
-    int hits = 0;
+    double loss = 0, hits = 0;
 #pragma unroll 4
     for (int i = threadIdx.x; i < parts.count; i += BLOCK) {
         loss += parts.part[i].loss;
         hits += parts.part[i].hits;
     }
-    return {float(block_sum(loss)), block_sum(hits)};
+    return {float(block_sum(loss)), float(block_sum(hits))};
 }

@@ -2,7 +2,7 @@
 // accumulator fragments, in the registers where the tensor cores left them.
 #pragma once
 
-#include "kernels/cuda/common/fast_gelu.cuh"
+#include "kernels/cuda/common/activation.cuh"
 #include "kernels/cuda/common/loss.cuh"
 #include "kernels/cuda/sm90/bf16x2.cuh"
 #include "kernels/cuda/sm90/wgmma.cuh"
@@ -49,46 +49,38 @@ __device__ inline void subtract_row(float (&sum)[COUNT], int half, const float *
     }
 }
 
-// Hides where `value` came from. Otherwise the compiler hoists all that follows from it out of a
-// loop, and those dozens of constants take the registers that the loop needs.
-__device__ inline int opaque(int value) {
-    asm volatile("" : "+r"(value));
-    return value;
-}
-
 // Calls work(kind), where `kind` has the activation and dropout as compile-time constants. That
 // keeps branches out of the arithmetic.
-template <bool IS_RELU, bool HAS_DROPOUT>
-struct UnitKind {};
+template <class Fast, bool HAS_DROPOUT>
+struct UnitKind {
+    static __device__ __forceinline__ Activated unit(GateCurve curve, Dropout dropout,
+                                                     uint32_t row_key, int unit, float sum) {
+        const Activated whole = Fast::of(curve, sum);
+        const float factor = HAS_DROPOUT ? dropout_factor(dropout, row_key, unit) : 1;
+        return {whole.value * factor, whole.slope * factor};
+    }
+};
+template <class Fast, class Work>
+__device__ __forceinline__ void with_dropout(const UnitOptions &units, Work work) {
+    units.dropout.threshold ? work(UnitKind<Fast, true>{}) : work(UnitKind<Fast, false>{});
+}
 template <class Work>
 __device__ __forceinline__ void with_kind(const UnitOptions &units, Work work) {
-    if (units.activation != ACTIVATION_RELU)
-        units.dropout.threshold ? work(UnitKind<false, true>{}) : work(UnitKind<false, false>{});
-    else
-        units.dropout.threshold ? work(UnitKind<true, true>{}) : work(UnitKind<true, false>{});
-}
-
-template <bool IS_RELU, bool HAS_DROPOUT>
-__device__ __forceinline__ Activated hidden_unit(UnitKind<IS_RELU, HAS_DROPOUT>, GeluCurve curve,
-                                                 Dropout dropout, uint32_t row_key, int unit,
-                                                 float sum) {
-    const Activated whole = IS_RELU ? relu(sum) : fast_gelu(curve, sum);
-    const float factor = HAS_DROPOUT ? dropout_factor(dropout, row_key, unit) : 1;
-    return {whole.value * factor, whole.slope * factor};
+    with_activation(units.activation,
+                    [&](auto fast) { with_dropout<decltype(fast)>(units, work); });
 }
 
 // Activation and dropout for one layer and one tile of rows. `position` is where the tile's first
 // row is in the batch.
-template <bool IS_RELU, bool HAS_DROPOUT>
+template <class Kind>
 struct Activator {
-    GeluCurve curve;
+    GateCurve curve;
     Dropout dropout;
     uint32_t row_key[2];
     int first_column = opaque(fragment_column());
 
-    __device__ Activator(UnitKind<IS_RELU, HAS_DROPOUT>, const UnitOptions &units, uint32_t key,
-                         int layer, int position)
-        : curve(gelu_curve(units.activation)),
+    __device__ Activator(Kind, const UnitOptions &units, uint32_t key, int layer, int position)
+        : curve(gate_curve(units.activation)),
           dropout(units.dropout), row_key{
                                       dropout_row_key(key, layer, position + fragment_row()),
                                       dropout_row_key(key, layer, position + fragment_row() + 8)} {}
@@ -99,8 +91,8 @@ struct Activator {
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             const int pair = unsigned(first_column) / 2 + column / 2 + i / 4 * 4;
-            const Activated unit = hidden_unit(UnitKind<IS_RELU, HAS_DROPOUT>{}, curve, dropout,
-                                               row_key[i / 2 % 2], 2 * pair + i % 2, sum[i]);
+            const Activated unit =
+                Kind::unit(curve, dropout, row_key[i / 2 % 2], 2 * pair + i % 2, sum[i]);
             sum[i] = unit.value, slope[i] = unit.slope;
         }
         return pack_fragment(slope);
@@ -125,20 +117,37 @@ struct FragmentRow : RowInWarp<4> {
     }
 };
 
+template <int COUNT, int BY>
+__device__ __forceinline__ void rotate_left(float *values) {
+    float rotated[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) rotated[i] = values[(i + BY) % COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) values[i] = rotated[i];
+}
+
 // Turns the first COUNT values of `sum` into deltas, and adds their share of the loss to `part`.
-template <int COUNT, class AnyTarget>
+// OTHER_LOSSES loop over groups of columns: with five branches that each take a whole tile, ptxas
+// serializes every wgmma in the kernel. Registers cannot be indexed, so each group in turn is
+// rotated to the front.
+template <int COUNT, LossSet SET, class AnyTarget>
 __device__ __forceinline__ void
 fragment_loss(LossPart &part, float *sum, const Objective &objective, const AnyTarget (&target)[2],
               int batch_rows, int first_column = 0) {
-    const int column = opaque(first_column + fragment_column());
-    with_loss(objective, batch_rows, [&](auto take) {
-        take(part, FragmentRow<COUNT, 0>{{}, sum, column}, target[0]);
-        take(part, FragmentRow<COUNT, 1>{{}, sum, column}, target[1]);
-    });
+    constexpr int PIECE = SET == OTHER_LOSSES ? PAD / 2 : COUNT;
+#pragma unroll 1
+    for (int first = 0; first < COUNT; first += PIECE) {
+        with_loss<SET>(objective, batch_rows, [&](auto take) {
+            const int column = opaque(first_column + 2 * first + fragment_column());
+            take(part, FragmentRow<PIECE, 0>{{}, sum, column}, target[0]);
+            take(part, FragmentRow<PIECE, 1>{{}, sum, column}, target[1]);
+        });
+        rotate_left<COUNT, PIECE>(sum);
+    }
 }
 
 __device__ inline LossPart warp_total(LossPart part) {
-    return {warp_sum(part.loss), __reduce_add_sync(ALL_LANES, part.hits)};
+    return {warp_sum(part.loss), warp_sum(part.hits)};
 }
 
 constexpr int CHUNK_BYTES = TILE * 16;

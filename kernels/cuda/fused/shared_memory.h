@@ -11,8 +11,9 @@ static inline int take(int *end, int size) {
 }
 
 /* What copy_target writes for one row. */
-static inline int target_bytes(const Layer *last, Loss loss) {
-    return loss == LOSS_MSE ? ceil_div(last->out, 4) * 16 : 4;
+static inline int target_bytes(const Objective *objective) {
+    const int bytes = 4 * target_words(objective);
+    return target_is_label(objective) ? bytes : round_up(bytes, 16);
 }
 
 #endif

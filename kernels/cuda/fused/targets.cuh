@@ -3,19 +3,20 @@
 
 #include "kernels/cuda/sm80/cp_async.cuh"
 
-// Starts copying a row's label or values. SHARE neighbouring threads call this for the same row,
+// Starts copying a row's target record. SHARE neighbouring threads call this for the same row,
 // and divide the work. `source` comes from source_row.
 template <int SHARE>
 __device__ inline void copy_target(uint32_t to, const Objective &objective, const DeviceRows &data,
                                    int source) {
-    const float *targets = static_cast<const float *>(data.y);
-    const size_t row = max(source, 0);
+    const float *from =
+        static_cast<const float *>(data.y) + size_t(max(source, 0)) * target_stride(&objective);
     const int part = threadIdx.x % SHARE;
-    if (objective.loss == LOSS_CROSS_ENTROPY) {
-        if (part == 0) cp_async<4>(to, targets + row, source >= 0);
+    if (target_is_label(&objective)) {
+        if (part == 0) cp_async<4>(to, from, source >= 0);
+        if (part == 0 && objective.weighted) cp_async<4>(to + 4, from + 1, source >= 0);
         return;
     }
 #pragma unroll 1
-    for (int column = part * 4; column < objective.outputs; column += SHARE * 4)
-        cp_async<16>(to + 4 * column, targets + row * objective.out_pad + column, source >= 0);
+    for (int word = part * 4; word < target_words(&objective); word += SHARE * 4)
+        cp_async<16>(to + 4 * word, from + word, source >= 0);
 }

@@ -126,10 +126,11 @@ struct Epilogue<GEMM_BACKWARD, COUNT> {
     }
 };
 
-// For squared error the accumulator starts at the bias less the target. All targets then load at
-// once, and take no further registers.
+// Where only the error matters, the accumulator starts at the bias less the target. All targets
+// then load at once, and take no further registers. Other losses prefetch theirs.
 template <int COUNT>
 struct Epilogue<GEMM_LOSS, COUNT> {
+    static constexpr LossSet SET = COUNT == TILE / 2 ? ANY_LOSS : USUAL_LOSSES;
     SubtractedTarget target[2];
     int batch_rows;
 
@@ -137,20 +138,25 @@ struct Epilogue<GEMM_LOSS, COUNT> {
                         const Step &step)
         : batch_rows(step.rows) {
         part.start_first_split_at(sum, p.bias);
-        const int subtracted = p.objective.loss == LOSS_MSE && part.split == 0 ? part.columns() : 0;
+        const int columns = target_is_label(&p.objective) || part.split ? 0 : part.columns();
+        const bool subtracts = loss_is_of_error(p.objective.loss);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int row = part.down * TILE + fragment_row() + 8 * half;
             target[half] = {find_target(p.objective, p.batch.data, source_row(p.batch, step, row))};
-            subtract_row(sum, half, target[half].values + part.across * TILE, subtracted);
+            const float *values = target[half].values + part.across * TILE;
+            subtract_row(sum, half, values, subtracts ? columns : 0);
+            if (SET == ANY_LOSS && !subtracts && columns && fragment_column() == 0)
+                tma_prefetch_to_l2(values, 4 * min(columns, 2 * COUNT));
         }
     }
     __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
         LossPart loss = {};
-        if (COUNT == TILE / 2 && p.objective.out_pad == PAD)
-            fragment_loss<PAD / 2>(loss, sum, p.objective, target, batch_rows);
+        if (COUNT == TILE / 2 && p.objective.outputs <= PAD)
+            fragment_loss<PAD / 2, SET>(loss, sum, p.objective, target, batch_rows);
         else
-            fragment_loss<COUNT>(loss, sum, p.objective, target, batch_rows, part.across * TILE);
+            fragment_loss<COUNT, SET>(loss, sum, p.objective, target, batch_rows,
+                                      part.across * TILE);
         if (p.delta)
             each_group<COUNT>(part.columns(), [&](int column) {
                 store_fragment(part.tiles_in(p.delta), column, pack_fragment(sum + column / 2));

@@ -42,11 +42,14 @@ static int64_t kernel_cycles(const GemmArgs *p) {
 }
 
 /* Picks the block shape, and the split-K that the kernel reduces itself. Cross-entropy needs whole
- * rows in a block, and if no shape holds one the result has a `count` of 0. */
+ * rows in a block, and if no shape holds one the result has a `count` of 0. Only small blocks have
+ * registers for OTHER_LOSSES. */
 static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem problem) {
     const bool whole_rows = launch.op == GEMM_LOSS && plan->loss == LOSS_CROSS_ENTROPY;
+    const bool small_only = launch.op == GEMM_LOSS && set_of(plan->loss) == OTHER_LOSSES;
+    const BlockShape largest = small_only ? BLOCK_SMALL : largest_block(problem.gathers);
     GemmArgs best = {0};
-    for (BlockShape shape = 0; shape <= largest_block(problem.gathers); shape++) {
+    for (BlockShape shape = 0; shape <= largest; shape++) {
         GemmArgs p = launch;
         p.shape = shape;
         add_problem(&p, problem);
@@ -193,7 +196,7 @@ static void choose_gradient(LayersPlan *best) {
 
 static LayersPlan best_plan(const Plan *run, bool gathers) {
     LayersPlan plan = {.net = &run->net,
-                       .loss = run->loss,
+                       .loss = run->objective.loss,
                        .rows = ceil_div(run->micro_batch, TILE) * TILE,
                        .gathers = gathers,
                        .strips = {.lowest = run->net.layers}};

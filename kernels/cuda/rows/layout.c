@@ -12,7 +12,7 @@ static void place_net(RowsNet *net) {
     net->selectors = take(&net->end, MAX_WGRAD_TILES * SELECTOR_CELLS);
 }
 
-static void place_buffers(Segment *segment, const RowsPlan *plan, Loss loss) {
+static void place_buffers(Segment *segment, const RowsPlan *plan, int target_bytes) {
     const RowsNet *net = &plan->net;
     const int last = net->layers - 1;
     const int hidden = bf16_cells(TILE, net->width);
@@ -21,8 +21,7 @@ static void place_buffers(Segment *segment, const RowsPlan *plan, Loss loss) {
      * results from there are dropped. */
     segment->x_cells = bf16_cells(TILE, net->layer[0].in_pad);
     segment->x = take(&end, 2 * segment->x_cells);
-    segment->y_cells =
-        segment->top == last ? TILE * target_bytes(&net->layer[last], loss) / CELL : hidden;
+    segment->y_cells = segment->top == last ? TILE * target_bytes / CELL : hidden;
     segment->y = take(&end, 2 * segment->y_cells);
     segment->last_delta = take(&end, segment->top == last ? bf16_cells(TILE, net->last_units) : 0);
     segment->saved = end - (2 * max_int(segment->lowest, 1) - 1) * hidden;
@@ -50,13 +49,13 @@ static bool list_wgrad_tiles(Segment *segment, const RowsNet *net) {
 }
 
 /* Each segment takes as many layers as fit. */
-static bool cut_segments(RowsPlan *plan, Loss loss) {
+static bool cut_segments(RowsPlan *plan, int target_bytes) {
     for (int top = plan->net.layers - 1; top >= 0;
          top = plan->segment[plan->segments++].lowest - 1) {
         Segment *fitting = &plan->segment[plan->segments];
         for (int lowest = top; lowest >= 0; lowest--) {
             Segment segment = {.lowest = lowest, .top = top};
-            place_buffers(&segment, plan, loss);
+            place_buffers(&segment, plan, target_bytes);
             if (segment.shared_bytes <= MAX_SHARED_BYTES && list_wgrad_tiles(&segment, &plan->net))
                 *fitting = segment;
         }
@@ -84,5 +83,7 @@ const char *plan_rows(RowsPlan *plan, const Plan *run, int row_consumers) {
                        .row_consumers = row_consumers};
     for (int l = 0; l < net->layers; l++) plan->net.layer[l] = net->layer[l];
     place_net(&plan->net);
-    return cut_segments(plan, run->loss) ? NULL : "the net does not fit in shared memory";
+    return cut_segments(plan, target_bytes(&run->objective))
+               ? NULL
+               : "the net does not fit in shared memory";
 }

@@ -25,7 +25,6 @@ RowsArgs rows_args(const Cuda *cuda, const RowsPlan *plan, Pass pass, int segmen
     RowsArgs args = {.net = plan->net,
                      .segment = plan->segment[segment],
                      .row_consumers = plan->row_consumers,
-                     .boundary_delta = ((const RowsPath *)cuda->own)->boundary_delta,
                      .batch = cuda_batch(cuda, pass),
                      .units = cuda_units(cuda, pass.split),
                      .objective = cuda_objective(cuda, pass.split),
@@ -42,7 +41,8 @@ static SquareParts queue_segments(Cuda *cuda, Pass pass) {
     const int blocks = own->blocks;
     const bool training = pass.split == SPLIT_TRAIN;
     for (int segment = 0; segment < (training ? own->plan.segments : 1); segment++) {
-        const RowsArgs args = rows_args(cuda, &own->plan, pass, segment);
+        RowsArgs args = rows_args(cuda, &own->plan, pass, segment);
+args.boundary_delta = own->boundary_delta;
         cuda_check(cuda, launch_rows(cuda->queue, &args, blocks, own->partials, own->losses.part));
     }
     if (training)

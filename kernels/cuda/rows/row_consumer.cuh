@@ -5,7 +5,7 @@
 #include "kernels/cuda/rows/block.cuh"
 #include "kernels/cuda/sm90/stmatrix.cuh"
 
-template <int WIDTH>
+template <int WIDTH, class Fast, LossSet SET>
 struct RowConsumer : RowsBlock<WIDTH> {
     using Base = RowsBlock<WIDTH>;
     using Base::buffer, Base::net, Base::origin, Base::shared, Base::segment, Base::args;
@@ -125,7 +125,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
                 args.objective, this->y(number, buffer) + row * this->y_row_bytes(), row < rows);
         }
         mma_finish(outputs);
-        fragment_loss<UNITS / 2>(loss, outputs, args.objective, target, step.rows);
+        fragment_loss<UNITS / 2, SET>(loss, outputs, args.objective, target, step.rows);
         Bf16Fragment deltas[UNITS / 16];
 #pragma unroll
         for (int i = 0; i < UNITS / 16; i++) deltas[i] = pack_fragment(outputs + 8 * i);
@@ -157,7 +157,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
         if (segment.top == 0)
             Base::wait(number, BUFFERS_EMPTY);
         else
-            with_kind(args.units, [&](auto kind) {
+            with_dropout<Fast>(args.units, [&](auto kind) {
                 forward(values, kind, step.dropout_key, args.batch.offset + first_row);
             });
         if (!this->takes_loss()) {
@@ -171,3 +171,21 @@ struct RowConsumer : RowsBlock<WIDTH> {
         buffer ^= 1;
     }
 };
+
+// Picks the instance of a kernel for these arguments. Instances<WIDTH, Fast, SET>::KERNEL names
+// each. One kernel with every activation and loss would spill registers.
+template <template <int, class, LossSet> class Instances>
+auto rows_instance(const RowsArgs &args) {
+    const auto with = [&](auto fast) {
+        using Fast = decltype(fast);
+        const bool usual = set_of(args.objective.loss) == USUAL_LOSSES;
+        if (args.net.width == TILE)
+            return usual ? Instances<TILE, Fast, USUAL_LOSSES>::KERNEL
+                         : Instances<TILE, Fast, OTHER_LOSSES>::KERNEL;
+        return usual ? Instances<2 * TILE, Fast, USUAL_LOSSES>::KERNEL
+                     : Instances<2 * TILE, Fast, OTHER_LOSSES>::KERNEL;
+    };
+#define INSTANCE_WITH(constant, ...) with(FastForm<constant>{}),
+    const decltype(with(FastForm<ACTIVATION_GELU>{})) kernels[] = {EACH_ACTIVATION(INSTANCE_WITH)};
+    return kernels[args.units.activation];
+}

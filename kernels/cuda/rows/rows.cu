@@ -23,7 +23,7 @@ static __device__ __forceinline__ void store_gradient(float *flat,
     }
 }
 
-template <int WIDTH>
+template <int WIDTH, class Fast, LossSet SET>
 static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     rows_kernel(const __grid_constant__ RowsArgs args, float *partials, LossPart *losses) {
     using ThisBlock = RowsBlock<WIDTH>;
@@ -57,7 +57,7 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
         store_gradient(partials + size_t(blockIdx.x) * args.net.size, wgrad_consumer);
     };
     const auto consume = [&](int number) {
-        RowConsumer<WIDTH> consumer(block, number);
+        RowConsumer<WIDTH, Fast, SET> consumer(block, number);
         for (int row = first; row < rows; row += stride) consumer.run(step, row);
         const LossPart loss = warp_total(consumer.loss);
         if (block.takes_loss() && threadIdx.x % WARP == 0)
@@ -66,9 +66,13 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     ThisBlock::specialize(warpgroup, produce, wgrad, consume);
 }
 
+template <int WIDTH, class Fast, LossSet SET>
+struct RowsInstances {
+    static constexpr auto KERNEL = rows_kernel<WIDTH, Fast, SET>;
+};
+
 cudaError_t launch_rows(Queue queue, const RowsArgs *args, int blocks, float *partials,
                         LossPart *losses) {
     return launch(queue, {blocks, block_threads(args->row_consumers), args->segment.shared_bytes},
-                  args->net.width == TILE ? rows_kernel<TILE> : rows_kernel<2 * TILE>, *args,
-                  partials, losses);
+                  rows_instance<RowsInstances>(*args), *args, partials, losses);
 }

@@ -7,11 +7,6 @@
 
 static size_t x_floats(const Cuda *cuda) { return (size_t)cuda->backend.plan.net.layer[0].in; }
 
-static size_t y_floats(const Cuda *cuda) {
-    const Objective objective = cuda_objective(cuda, SPLIT_TRAIN);
-    return objective.loss == LOSS_MSE ? (size_t)objective.outputs : 1;
-}
-
 static Status open_caller_steps(Cuda *cuda) {
     CallerSteps *caller = &cuda->caller;
     const size_t batch = (size_t)cuda->backend.plan.batch;
@@ -37,6 +32,7 @@ static Status check_memory(Cuda *cuda, const void *values, const char *name) {
 static Status check_device_rows(Cuda *cuda, const Loan *given) {
     TRY(check_memory(cuda, given->x, "x"));
     TRY(check_memory(cuda, given->y, "y"));
+    if (given->weights) TRY(check_memory(cuda, given->weights, "weights"));
     enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     TRY(cuda_status(cudaStreamIsCapturing(given->stream, &capture)));
     if (capture == cudaStreamCaptureStatusNone) return STATUS_OK;
@@ -46,7 +42,8 @@ static Status check_device_rows(Cuda *cuda, const Loan *given) {
 static Status allocate_host_copy(Cuda *cuda) {
     CallerSteps *caller = &cuda->caller;
     const size_t batch = (size_t)cuda->backend.plan.batch;
-    caller->x = cuda_scratch(cuda, batch * (x_floats(cuda) + y_floats(cuda)) * sizeof(float));
+    const size_t floats = x_floats(cuda) + target_words(&cuda->backend.plan.objective);
+    caller->x = cuda_scratch(cuda, batch * floats * sizeof(float));
     return cuda_allocated(cuda);
 }
 
@@ -61,12 +58,13 @@ Status cuda_set_rows(Backend *backend, const Loan *given) {
 }
 
 static Loan copy_to_device(Cuda *cuda, const Loan *given, size_t rows) {
-    float *x = cuda->caller.x, *y = x + rows * x_floats(cuda);
-    cuda_check(cuda, cudaMemcpyAsync(x, given->x, rows * x_floats(cuda) * sizeof *x,
-                                     cudaMemcpyHostToDevice, cuda->queue.stream));
-    cuda_check(cuda, cudaMemcpyAsync(y, given->y, rows * y_floats(cuda) * sizeof *y,
-                                     cudaMemcpyHostToDevice, cuda->queue.stream));
-    return (Loan){x, y, true, cuda->queue.stream};
+    float *end = cuda->caller.x, *copies[3] = {0};
+    const void *arrays[] = {given->x, given->y, given->weights};
+    const size_t widths[] = {x_floats(cuda), given->targets, 1};
+    for (int i = 0; i < 3 && arrays[i]; end += rows * widths[i++])
+        cuda_check(cuda, cudaMemcpyAsync(copies[i] = end, arrays[i], rows * widths[i] * sizeof *end,
+                                         cudaMemcpyHostToDevice, cuda->queue.stream));
+    return (Loan){copies[0], copies[1], given->targets, copies[2], true, cuda->queue.stream};
 }
 
 Status cuda_queue_caller_step(Cuda *cuda, const Step *step, QueueSteps queue_steps,
@@ -76,8 +74,7 @@ Status cuda_queue_caller_step(Cuda *cuda, const Step *step, QueueSteps queue_ste
         caller->given.on_device ? caller->given : copy_to_device(cuda, &caller->given, step->rows);
     const DeviceRows *data = &cuda->feed[SPLIT_TRAIN].data;
     const Layer *first = &cuda->backend.plan.net.layer[0];
-    const RowImport import = {.x = given.x,
-                              .y = given.y,
+    const RowImport import = {.given = given,
                               .inputs = first->in,
                               .objective = cuda_objective(cuda, SPLIT_TRAIN),
                               .step = *step,

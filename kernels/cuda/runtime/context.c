@@ -31,12 +31,8 @@ UnitOptions cuda_units(const Cuda *cuda, Split split) {
 }
 
 Objective cuda_objective(const Cuda *cuda, Split split) {
-    const Plan *plan = &cuda->backend.plan;
-    const Layer *last = &plan->net.layer[plan->net.layers - 1];
-    const bool training = split == SPLIT_TRAIN;
-    return (Objective){plan->loss, last->out, last->out_pad,
-                       smoothing_of(training ? plan->smoothing : 0, last->out),
-                       training ? cuda->class_weights : NULL};
+    const Objective objective = cuda->backend.plan.objective;
+    return split == SPLIT_TRAIN ? objective : without_smoothing(objective);
 }
 
 Update cuda_update(const Cuda *cuda, SquareParts squares, LossParts losses) {

@@ -71,7 +71,6 @@ struct Cuda {
     void *bf16_params; /* NULL unless the precision is bf16 */
     float *slots;
     double *squares; /* [MAX_SQUARE_PARTS] */
-    float *class_weights;
 
     Feed feed[SPLITS];
     Staging staging;

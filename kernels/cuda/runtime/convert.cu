@@ -40,39 +40,50 @@ cudaError_t launch_widen(Queue queue, DeviceMatrix x, const uint8_t *bytes, cons
                                    : as(static_cast<bf16 *>(x.data));
 }
 
-// Calls finish(row, column, values) on every eight values of the padded rows, and stores them.
-template <class T, class Finish>
-static __device__ void pad_rows(const DeviceMatrix &to, const float *from, int width,
-                                Finish finish) {
+// Fills a matrix with read(row, column).
+template <class T, class Read>
+static __device__ void fill_matrix(const DeviceMatrix &to, Read read) {
     const size_t across = to.width / 8, stride = size_t(gridDim.x) * BLOCK;
     for (size_t item = blockIdx.x * BLOCK + threadIdx.x; item < to.rows * across; item += stride) {
         const int row = item / across, column = item % across * 8;
         Eight values;
-        for (int i = 0; i < 8; i++)
-            values.at[i] = column + i < width ? from[size_t(row) * width + column + i] : 0;
-        finish(row, column, values);
+        for (int i = 0; i < 8; i++) values.at[i] = read(row, column + i);
         store_eight(eight_at<T>(to, row, column), values);
     }
 }
 
-// The host cannot see the labels. One that is out of range makes its row NaN, which skips the step.
+// The host cannot see these values. One that is out of range becomes a NaN, which skips the step.
+static __device__ float checked_word(const RowImport &in, size_t row, int word) {
+    const float value = loan_target(&in.given, &in.objective, row, word);
+    if (!target_word_is_wrong(&in.objective, word, value)) return value;
+    atomicAdd(&in.outcome->strays, 1);
+    return NAN;
+}
+
+// Returns whether the label is a class.
+static __device__ bool import_label(const RowImport &in, size_t row) {
+    const int32_t label = static_cast<const int32_t *>(in.given.y)[row];
+    const bool is_class = label >= 0 && label < in.objective.outputs;
+    float *record = static_cast<float *>(in.padded_y) + row * target_stride(&in.objective);
+    record[0] = __int_as_float(is_class ? label : 0);
+    if (in.objective.weighted) record[1] = checked_word(in, row, 1);
+    if (!is_class) atomicAdd(&in.outcome->strays, 1);
+    return is_class;
+}
+
 template <class T>
 static __global__ void import_kernel(const __grid_constant__ RowImport in) {
 #if __CUDA_ARCH__ >= 900
     cudaGridDependencySynchronize();
 #endif
-    const Objective &objective = in.objective;
-    pad_rows<T>(in.padded_x, in.x, in.inputs, [&](int row, int column, Eight &values) {
-        if (column > 0 || objective.loss == LOSS_MSE) return;
-        const int32_t label = static_cast<const int32_t *>(in.y)[row];
-        const bool is_bad = label < 0 || label >= objective.outputs;
-        static_cast<int32_t *>(in.padded_y)[row] = is_bad ? 0 : label;
-        if (is_bad) values.at[0] = NAN, atomicAdd(&in.outcome->strays, 1);
+    const bool labels = target_is_label(&in.objective);
+    fill_matrix<T>(in.padded_x, [&](size_t row, int column) {
+        if (labels && column == 0 && !import_label(in, row)) return NAN;
+        return column < in.inputs ? in.given.x[row * in.inputs + column] : 0;
     });
-    if (objective.loss == LOSS_MSE)
-        pad_rows<float>({in.padded_y, in.step.rows, objective.out_pad, FORMAT_FP32},
-                        static_cast<const float *>(in.y), objective.outputs,
-                        [](int, int, Eight &) {});
+    if (!labels)
+        fill_matrix<float>({in.padded_y, in.step.rows, target_stride(&in.objective), FORMAT_FP32},
+                           [&](size_t row, int word) { return checked_word(in, row, word); });
     if (blockIdx.x == gridDim.x - 1 && threadIdx.x == BLOCK - 1) {
         *in.first_step = in.step;
         *in.cursor = 0;
@@ -84,7 +95,7 @@ static __global__ void import_kernel(const __grid_constant__ RowImport in) {
 
 cudaError_t launch_import(Queue queue, const RowImport *import) {
     const DeviceMatrix &x = import->padded_x;
-    const size_t items = size_t(x.rows) * max_int(x.width, import->objective.out_pad) / 8;
+    const size_t items = size_t(x.rows) * max_int(x.width, target_stride(&import->objective)) / 8;
     return launch(queue, {striding_blocks(queue, items + 1)},
                   x.format == FORMAT_FP32 ? import_kernel<float> : import_kernel<bf16>, *import);
 }

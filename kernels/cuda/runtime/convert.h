@@ -18,8 +18,7 @@ C_API cudaError_t launch_widen(Queue, DeviceMatrix x, const uint8_t *bytes, cons
 /* What a step on the caller's rows needs first: the rows are padded and rounded, and the step is
  * written as step 0, with the cursor on it. */
 typedef struct {
-    const float *x;
-    const void *y;
+    Loan given;
     int inputs;
     Objective objective;
     Step step;

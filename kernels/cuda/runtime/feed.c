@@ -42,8 +42,7 @@ static size_t x_bytes(const Cuda *cuda) {
 }
 
 static size_t y_bytes(const Cuda *cuda) {
-    const Objective objective = cuda_objective(cuda, SPLIT_TRAIN);
-    return 4 * (size_t)(objective.loss == LOSS_MSE ? objective.out_pad : 1);
+    return 4 * (size_t)target_stride(&cuda->backend.plan.objective);
 }
 
 static size_t row_bytes(const Cuda *cuda) { return x_bytes(cuda) + y_bytes(cuda); }

@@ -43,7 +43,7 @@ struct StripConsumer : StripBlock<ROWS> {
 
     const int group = warpgroup_index();
     const Step step = current_step(args.batch.step);
-    const GeluCurve curve = gelu_curve(args.units.activation);
+    const GateCurve curve = gate_curve(args.units.activation);
     // The address that this lane gives ldmatrix and stmatrix, for the first eight rows of the first
     // tile of a buffer at offset 0.
     const uint32_t lane_row =
@@ -121,10 +121,10 @@ struct StripConsumer : StripBlock<ROWS> {
         Activated u[4];
 #pragma unroll
         for (int e = 0; e < 4; e++)
-            u[e] = hidden_unit(
-                kind, curve, args.units.dropout,
-                dropout_row_key(step.dropout_key, plan.lowest + i, position + where(e).x),
-                where(e).y, sum[e]);
+            u[e] =
+                kind.unit(curve, args.units.dropout,
+                          dropout_row_key(step.dropout_key, plan.lowest + i, position + where(e).x),
+                          where(e).y, sum[e]);
         return {{pack_bf16(u[0].value, u[1].value), pack_bf16(u[2].value, u[3].value)},
                 {pack_bf16(u[0].slope, u[1].slope), pack_bf16(u[2].slope, u[3].slope)}};
     }
@@ -223,7 +223,7 @@ struct StripConsumer : StripBlock<ROWS> {
         bf16 *deltas = reinterpret_cast<bf16 *>(shared + layer.delta) + row * 8;
         with_loss(args.objective, step.rows, [&](auto take) {
             __syncthreads();
-            if (args.objective.out_pad == PAD)
+            if (args.objective.outputs <= PAD)
                 take(part, StripRow<ROWS, PAD>{{}, outputs(layer, row), deltas, PAD}, target);
             else
                 take(part, StripRow<ROWS, 2 * PAD>{{}, outputs(layer, row), deltas, layer.units},

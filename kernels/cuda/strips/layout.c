@@ -59,7 +59,7 @@ bool plan_strips(StripPlan *plan, const Plan *run, int lowest, int rows, int spl
         plan->tiles += tiles_of(layer);
         largest = max_int(largest, tiles_of(layer));
     }
-    plan->target_bytes = target_bytes(&net->layer[net->layers - 1], run->loss);
+    plan->target_bytes = target_bytes(&run->objective);
     const int spare = MAX_SHARED_BYTES - place_buffers(plan, sizeof(StripHeader));
     plan->slots = min_int(plan->tiles, spare / TILE_BYTES);
     if (plan->slots < largest) return false;
