@@ -49,7 +49,7 @@ mlpc_status mlpc_learner_step(Learner *learner, const float *x, const void *y, i
     REQUIRE(learner);
     REQUIRE(x);
     REQUIRE(y);
-    const Status status = learner_start_step(learner, (Loan){.x = x, .y = y}, rows);
+    const Status status = learner_start_step(learner, (CallerRows){.x = x, .y = y}, rows);
     return (mlpc_status)(status ? status : learner_finish_steps(learner, loss));
 }
 
@@ -58,8 +58,8 @@ mlpc_status mlpc_learner_queue(Learner *learner, const float *x, const void *y, 
     REQUIRE(learner);
     REQUIRE(x);
     REQUIRE(y);
-    return (mlpc_status)learner_start_step(learner,
-                                           (Loan){x, y, .on_device = true, .stream = stream}, rows);
+    return (mlpc_status)learner_start_step(
+        learner, (CallerRows){x, y, .on_device = true, .stream = stream}, rows);
 }
 
 mlpc_status mlpc_learner_wait(Learner *learner, float *loss) {

@@ -124,11 +124,11 @@ static std::shared_ptr<Backend> open_path(const StepProblem &run, const char *pa
 // While it is timed, the net simply trains on.
 static void train(StepProblem &run, Backend *backend) {
     for (int state = 0; being_checked() && state < STATES; state++)
-        must(backend->ops.write(backend, State(state), run.start[state].data()));
+        must(backend->ops.write(backend, 0, State(state), run.start[state].data()));
     const int steps = being_checked() ? CHECKED_STEPS : STEPS;
     must(walk_steps(backend, SPLIT_TRAIN, run.steps.data(), run.results.data(), steps));
     if (!being_checked()) return;
-    must(backend->ops.read(backend, STATE_PARAMS, run.params));
+    must(backend->ops.read(backend, 0, STATE_PARAMS, run.params));
     for (int i = 0; i < steps; i++)
         run.losses[i] = run.results[i].loss, run.norms[i] = run.results[i].norm;
 }

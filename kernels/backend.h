@@ -11,7 +11,10 @@
 #include "model/objective.h"
 #include "optim/update.h"
 
-enum { MAX_RUN_STEPS = 4096 }; /* in one call of Ops.run */
+/* A back end has one or more seats. Each holds one net's state, and all step together. */
+enum { MAX_SEATS = 256 };
+/* The most steps in one call of Ops.run, and the most for all seats together. */
+enum { MAX_RUN_STEPS = 4096, MAX_RUN_RECORDS = 16 * MAX_RUN_STEPS };
 
 /* A gradient slot is a flat array followed by PAD floats: the pass's share of the step's loss,
  * then zeros. Adding slots, here or across ranks, thus adds the losses too. */
@@ -30,6 +33,10 @@ typedef struct {
     int slots;                     /* gradient slots; at least 1 */
     bool layer_by_layer;           /* asks for Backend.layer_by_layer, which never changes a bit */
     int parts_before, parts_after; /* micro-batches at each end that other ranks take */
+    /* How many nets of this shape the whole run has, on all ranks; 0 counts as 1. The number of
+     * seats and the order of sums may depend on it. */
+    int members;
+    bool own_targets; /* each seat will be given SeatPlan.rows */
     Precision precision;
     int threads;      /* on the host; at least 1 */
     int gpu;          /* the CUDA device's number */
@@ -64,24 +71,36 @@ typedef struct {
     int targets;          /* in a row of `y`; each serves outputs / targets outputs in turn */
     const float *weights; /* if the objective is weighted */
     bool on_device;
-    void *stream; /* if so, the cudaStream_t that the step joins */
-} Loan;
+    void *stream; /* if so, the cudaStream_t that the step is queued on */
+} CallerRows;
 
-/* A word of a lent row's target record. A class is not a float, and is copied instead. */
-FORMULA float loan_target(const Loan *loan, const Objective *objective, size_t row, int word) {
+/* A word of a caller's row's target record. A class is not a float, and is copied instead. */
+FORMULA float caller_target(const CallerRows *given, const Objective *objective, size_t row,
+                            int word) {
     if (word >= target_words(objective)) return 0;
-    if (word == target_weight_at(objective)) return loan->weights[row];
-    return (
-        (const float *)loan->y)[row * loan->targets + word / (objective->outputs / loan->targets)];
+    if (word == target_weight_at(objective)) return given->weights[row];
+    return ((const float *)
+                given->y)[row * given->targets + word / (objective->outputs / given->targets)];
 }
 
 typedef enum { SPLIT_TRAIN, SPLIT_VALIDATE, SPLITS } Split;
 
-/* One step, worked out ahead by the trainer. A validation step has at most `micro_batch` rows. */
+/* What may differ between the seats, besides their state and their steps. */
+typedef struct {
+    Rule rule;
+    Dropout dropout;
+    /* Under Plan.own_targets, these replace the rows of both splits, which were attached alike.
+     * They have the same count and inputs as those, and differ only in their targets. */
+    const Rows *rows;
+} SeatPlan;
+
+/* One step, worked out ahead by the trainer. A validation step has at most `micro_batch` rows. A
+ * step of no rows changes nothing and has no result, so a seat can sit it out. */
 typedef struct {
     int32_t first, rows; /* the batch is positions [first, first + rows) of the row order */
     uint32_t order_key;  /* names the row order; 0 is the rows' own */
     uint32_t dropout_key;
+    int32_t gap_first, gap_rows; /* rows that the order leaves out: a fold's validation rows */
     Coefs coefs;
 } Step;
 
@@ -91,18 +110,20 @@ typedef struct {
     float hits;  /* validation: the weight of the rows whose first largest output is their label */
 } StepResult;
 
-/* What became of the steps on lent rows. */
+/* What became of the steps that were queued on CallerRows. */
 typedef struct {
     StepResult last;
     int32_t skipped_before; /* how many steps in a row were skipped just before the last */
-    int32_t strays;         /* targets out of range since the last report; each skips its step */
-} Outcome;
+    int32_t bad_labels;     /* targets out of range since the last report; each skips its step */
+} QueuedOutcome;
 
 /* The row at `position` of a step's batch, in a split of `count` rows. */
 FORMULA int32_t step_row(const Step *step, int position, int32_t count) {
-    const uint32_t index = (uint32_t)(step->first + position);
-    return (int32_t)(step->order_key ? random_permute(step->order_key, index, (uint32_t)count)
-                                     : index);
+    const uint32_t index = (uint32_t)(step->first + position),
+                   kept = (uint32_t)(count - step->gap_rows);
+    const int32_t row =
+        (int32_t)(step->order_key ? random_permute(step->order_key, index, kept) : index);
+    return row < step->gap_first ? row : row + step->gap_rows;
 }
 
 /* One micro-batch going through the net. A validation pass stops after the loss, which it writes
@@ -118,8 +139,9 @@ FORMULA int pass_rows(const Step *step, int offset, int micro_batch) {
     return left < 0 ? 0 : left < micro_batch ? left : micro_batch;
 }
 
-/* The flat arrays that outlast a step. All start as zeros. */
-typedef enum { STATE_PARAMS, STATE_MEAN, STATE_SQUARE, STATES } State;
+/* The flat arrays that outlast a step. All start as zeros. STATE_KEPT is a copy of the parameters
+ * that only Ops.keep and Ops.write change. */
+typedef enum { STATE_PARAMS, STATE_MEAN, STATE_SQUARE, STATES, STATE_KEPT = STATES } State;
 
 typedef struct Backend Backend;
 
@@ -129,11 +151,16 @@ typedef void (*StepBody)(Backend *backend, Split split, void *context);
 
 typedef struct {
     void (*close)(Backend *);
-    Status (*write)(Backend *, State, const float *from /* [net.size] */);
-    Status (*read)(Backend *, State, float *to /* [net.size] */);
+    Status (*write)(Backend *, int seat, State, const float *from /* [net.size] */);
+    Status (*read)(Backend *, int seat, State, float *to /* [net.size] */);
+    /* Copies the parameters of each marked seat to its STATE_KEPT, without waiting. */
+    Status (*keep)(Backend *, const bool *marked /* [seats] */);
+    /* Call it after `attach`. Until then a seat has the plan's rule and dropout. */
+    Status (*assign)(Backend *, int seat, const SeatPlan *);
     /* `rows` is copied. Its source must stay valid and unchanged until it is replaced. */
     Status (*attach)(Backend *, Split, const Rows *rows);
-    /* Runs n steps and waits for them. How steps are grouped into calls never changes a bit. */
+    /* Runs n steps and waits for them. Steps and results are [n, seats]. Neither how steps are
+     * grouped into calls, nor a net's seat or its neighbours, ever changes a bit. */
     Status (*run)(Backend *, Split, const Step *steps, StepResult *results, int n, StepBody body,
                   void *context);
     /* The slot's address on the device, for collectives. */
@@ -154,15 +181,16 @@ typedef struct {
     Status (*fused_steps)(Backend *, const Step *steps, StepResult *results, int n);
 
     /* Optional, in place of `attach`. From then on, training takes one step a call, on the rows
-     * lent last, and returns with no result as soon as it is queued. `settle` waits for all. */
-    Status (*lend)(Backend *, const Loan *);
-    Status (*settle)(Backend *, Outcome *);
+     * set last, and returns with no result once it is queued. `synchronize` waits for all. */
+    Status (*set_rows)(Backend *, const CallerRows *);
+    Status (*synchronize)(Backend *, QueuedOutcome *);
 } Ops;
 
 /* The first member of each back end's own struct. */
 struct Backend {
     Ops ops;
     Plan plan;
+    int seats;
     char device[128];    /* "NVIDIA H100 80GB HBM3", "CPU, 8 threads, AVX-512" */
     const char *path;    /* the name that Plan.path takes */
     char declined[384];  /* why each faster path was passed over; may be empty */
@@ -186,6 +214,9 @@ C_API void cuda_forget_steps(Backend *backend);
 
 /* Starts the CUDA driver. When it returns 0, error_message() says why. */
 C_API int cuda_device_count(void);
+
+/* Checks that the GPU exists and is new enough. Unlike cuda_start, it takes none of its memory. */
+C_API Status cuda_check_gpu(int gpu);
 
 /* Checks that the GPU exists and will do, and makes it the calling thread's. */
 C_API Status cuda_start(int gpu);

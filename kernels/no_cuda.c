@@ -1,5 +1,5 @@
 /* Stands in for kernels/cuda in a build without the CUDA toolkit. */
-#include "kernels/gpu_check.h"
+#include "kernels/backend.h"
 #include "kernels/gpu_predict.h"
 
 const char *const cuda_paths[] = {NULL};

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/predict.h"
-#include "kernels/cpu/team.h"
+#include "kernels/cpu/thread_pool.h"
 #include "model/net.h"
 #include "model/walk.h"
 #include "tests/trial.h"
@@ -179,7 +179,7 @@ static Backend *open_on(const Problem *problem, const Plan *plan) {
     Backend *backend = NULL;
     const Rows rows = synthetic_rows(&problem->source[SPLIT_TRAIN]);
     assert_int_equal(cpu_open(&backend, plan), STATUS_OK);
-    assert_int_equal(backend->ops.write(backend, STATE_PARAMS, problem->start[STATE_PARAMS]), 0);
+    assert_int_equal(backend->ops.write(backend, 0, STATE_PARAMS, problem->start[STATE_PARAMS]), 0);
     assert_int_equal(backend->ops.attach(backend, SPLIT_TRAIN, &rows), STATUS_OK);
     return backend;
 }
@@ -247,9 +247,9 @@ static void test_denormals_are_flushed_in_steps_alone(void **state) {
     /* Padding has no gradient, so these moments only decay. */
     float *mean = problem.start[STATE_MEAN];
     mean[first->in] = FLT_MIN;
-    assert_int_equal(backend->ops.write(backend, STATE_MEAN, mean), STATUS_OK);
+    assert_int_equal(backend->ops.write(backend, 0, STATE_MEAN, mean), STATUS_OK);
     assert_int_equal(walk_steps(backend, SPLIT_TRAIN, problem.steps, &(StepResult){0}, 1), 0);
-    assert_int_equal(backend->ops.read(backend, STATE_MEAN, mean), STATUS_OK);
+    assert_int_equal(backend->ops.read(backend, 0, STATE_MEAN, mean), STATUS_OK);
     assert_int_not_equal(fpclassify(mean[first->in]), FP_SUBNORMAL);
     const volatile float smallest = FLT_MIN;
     assert_int_equal(fpclassify(smallest / 2), FP_SUBNORMAL);
@@ -265,9 +265,10 @@ static void test_scratch_is_poisoned_and_guarded(void **state) {
         Backend *backend = open_on(&problem, &problem.plan);
         float *slot = backend->ops.slot(backend, 0);
         assert_true(isnan(slot[0]));
-        assert_int_equal(backend->ops.read(backend, STATE_MEAN, problem.start[STATE_MEAN]), 0);
+        assert_int_equal(backend->ops.read(backend, 0, STATE_MEAN, problem.start[STATE_MEAN]), 0);
         *(after ? slot + slot_size(&problem.plan.net) : slot - 1) = 0;
-        assert_int_not_equal(backend->ops.read(backend, STATE_MEAN, problem.start[STATE_MEAN]), 0);
+        assert_int_not_equal(backend->ops.read(backend, 0, STATE_MEAN, problem.start[STATE_MEAN]),
+                             0);
         assert_non_null(strstr(error_message(), after ? "guard after" : "guard before"));
         backend->ops.close(backend);
     }
@@ -304,20 +305,20 @@ static void count_task(const void *context, int task, int worker) {
 }
 
 /* The pauses are long enough for idle workers to fall asleep. */
-static void test_a_team_runs_each_task_once(void **state) {
+static void test_a_pool_runs_each_task_once(void **state) {
     (void)state;
-    Share shares[WORKERS] = {0};
-    Team team = {.workers = WORKERS, .shares = shares};
-    assert_int_equal(team_start(&team), STATUS_OK);
+    TaskRange shares[WORKERS] = {0};
+    ThreadPool pool = {.workers = WORKERS, .shares = shares};
+    assert_int_equal(pool_start(&pool), STATUS_OK);
     int miscounts = 0;
     for (int round = 1; round <= ROUNDS; round++) {
         int counts[MOST_TASKS] = {0};
-        team_run(&team, round % MOST_TASKS, count_task, counts);
+        pool_run(&pool, round % MOST_TASKS, count_task, counts);
         for (int task = 0; task < MOST_TASKS; task++)
             miscounts += counts[task] != (task < round % MOST_TASKS);
         if (round % 1000 == 0) (void)usleep(50000);
     }
-    team_stop(&team);
+    pool_stop(&pool);
     assert_int_equal(miscounts, 0);
 }
 
@@ -330,15 +331,15 @@ static void meet_task(const void *context, int task, int worker) {
 /* These tasks end only when every worker has one, so a worker left asleep sets off the alarm. */
 static void test_sleeping_workers_wake_for_tasks(void **state) {
     (void)state;
-    Share shares[WORKERS] = {0};
-    Team team = {.workers = WORKERS, .shares = shares};
+    TaskRange shares[WORKERS] = {0};
+    ThreadPool pool = {.workers = WORKERS, .shares = shares};
     pthread_barrier_t barrier;
     assert_int_equal(pthread_barrier_init(&barrier, NULL, WORKERS), 0);
-    assert_int_equal(team_start(&team), STATUS_OK);
+    assert_int_equal(pool_start(&pool), STATUS_OK);
     alarm(300);
-    while (atomic_load(&team.sleepers) < WORKERS - 1) (void)usleep(1000);
-    team_run(&team, WORKERS, meet_task, &barrier);
-    team_stop(&team);
+    while (atomic_load(&pool.sleepers) < WORKERS - 1) (void)usleep(1000);
+    pool_run(&pool, WORKERS, meet_task, &barrier);
+    pool_stop(&pool);
     alarm(0);
     assert_int_equal(pthread_barrier_destroy(&barrier), 0);
 }
@@ -357,7 +358,7 @@ int main(void) {
         cmocka_unit_test(test_scratch_is_poisoned_and_guarded),
         cmocka_unit_test(test_memory_does_not_grow_with_the_batch),
         cmocka_unit_test(test_refuses_more_than_the_machine_holds),
-        cmocka_unit_test(test_a_team_runs_each_task_once),
+        cmocka_unit_test(test_a_pool_runs_each_task_once),
         cmocka_unit_test(test_sleeping_workers_wake_for_tasks),
     };
     if (setenv("MLPC_CHECK_MEMORY", "1", 1) != 0) return 1;

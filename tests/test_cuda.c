@@ -29,10 +29,10 @@ static float *state_after(const Problem *problem, const Plan *plan, int count, S
         steps[i].coefs = (Coefs){.step_size = 1e-3F, .unbias = 1};
     }
     const Rows rows = synthetic_rows(&problem->source[SPLIT_TRAIN]);
-    assert_int_equal(backend->ops.write(backend, STATE_PARAMS, problem->start[STATE_PARAMS]), 0);
+    assert_int_equal(backend->ops.write(backend, 0, STATE_PARAMS, problem->start[STATE_PARAMS]), 0);
     assert_int_equal(backend->ops.attach(backend, SPLIT_TRAIN, &rows), 0);
     assert_int_equal(walk_steps(backend, SPLIT_TRAIN, steps, results, count), 0);
-    assert_int_equal(backend->ops.read(backend, state, values), 0);
+    assert_int_equal(backend->ops.read(backend, 0, state, values), 0);
     for (int i = 0; i < count; i++) assert_true(norm_is_finite(results[i].norm));
     backend->ops.close(backend);
     free(steps);

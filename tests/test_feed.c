@@ -151,7 +151,7 @@ static void test_a_rank_streams_only_its_own_rows(void **state) {
         setenv("MLPC_RESIDENT_MIB", streamed ? "0" : "100", 1);
         rows_pulled = 0;
         OK(cuda_open(&backend, &plan));
-        OK(backend->ops.write(backend, STATE_PARAMS, problem.start[STATE_PARAMS]));
+        OK(backend->ops.write(backend, 0, STATE_PARAMS, problem.start[STATE_PARAMS]));
         OK(backend->ops.attach(backend, SPLIT_TRAIN, &rows));
         OK(backend->ops.run(backend, SPLIT_TRAIN, problem.steps, results[streamed], PROBLEM_STEPS,
                             second_part_only, NULL));

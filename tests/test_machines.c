@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/threads.h"
-#include "kernels/gpu_check.h"
+#include "kernels/backend.h"
 #include "kernels/gpu_predict.h"
 #include "tests/library.h"
 #include "tests/shell.h"

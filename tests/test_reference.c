@@ -67,12 +67,12 @@ static void test_first_steps_by_hand(void **state) {
 }
 
 /* The CPU back end, but for one element of whatever is read from it. */
-static Status (*true_read)(Backend *, State, float *);
+static Status (*true_read)(Backend *, int, State, float *);
 static size_t planted_at;
 static float planted_change;
 
-static Status planted_read(Backend *backend, State state, float *to) {
-    const Status status = true_read(backend, state, to);
+static Status planted_read(Backend *backend, int seat, State state, float *to) {
+    const Status status = true_read(backend, seat, state, to);
     to[planted_at] += planted_change;
     return status;
 }

@@ -52,7 +52,8 @@ static void attach(Run *run, Split split, const Synthetic *source) {
 /* Leaves alone each state whose array is NULL. */
 static void write_state(Run *run, float *const state[STATES]) {
     for (int i = 0; i < STATES && run->backend; i++)
-        if (state[i]) expect_ok(run, "write", run->backend->ops.write(run->backend, i, state[i]));
+        if (state[i])
+            expect_ok(run, "write", run->backend->ops.write(run->backend, 0, i, state[i]));
 }
 
 static Run begin(const Trial *trial, const Plan *plan, float *const state[STATES]) {
@@ -83,7 +84,7 @@ static void train(Run *run, const Step *steps, int n) {
 static bool finish(Run *run) {
     for (int i = 0; i < STATES && run->backend; i++) {
         memset(run->state[i], 0xff, run->trial->plan.net.size * sizeof(float));
-        expect_ok(run, "read", run->backend->ops.read(run->backend, i, run->state[i]));
+        expect_ok(run, "read", run->backend->ops.read(run->backend, 0, i, run->state[i]));
     }
     if (!run->backend) return false;
     run->backend->ops.close(run->backend);

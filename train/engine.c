@@ -176,17 +176,20 @@ static Status choose_device(BackendRequest request, Settings *settings, int64_t 
     return open_device(request, DEVICE_CPU, settings, notes);
 }
 
-static Status open_backend(Backend **backend, Settings *settings, const Model *model,
-                           const float *class_weights, int64_t steps, Text *notes) {
+static Status open_backend(Backend **backend, Settings *settings, const Model *model, bool weighted,
+                           int64_t steps, Text *notes) {
     const Ranks *ranks = settings->ranks;
     const int share = tree_share(settings->batch, 0, ranks_count(ranks)).end;
     TRY(settings_default_number(settings, "micro-batch", share));
     const int micro_batch = (int)fmin(settings->micro_batch, settings->batch);
     Plan plan = {
         .net = model->net,
-        .loss = model->encoding->task == TASK_CLASSIFY ? LOSS_CROSS_ENTROPY : LOSS_MSE,
-        .smoothing = (float)settings->smoothing,
-        .class_weights = class_weights,
+        .objective = {.loss =
+                          model->encoding->task == TASK_CLASSIFY ? LOSS_CROSS_ENTROPY : LOSS_MSE,
+                      .outputs = model->encoding->outputs,
+                      .smoothing =
+                          smoothing_of((float)settings->smoothing, model->encoding->outputs),
+                      .weighted = weighted},
         .dropout = dropout_of(settings->dropout),
         .rule = optim_rule(&settings->optim),
         .batch = settings->batch,
@@ -203,14 +206,14 @@ static Status open_backend(Backend **backend, Settings *settings, const Model *m
              settings_get(settings, "precision"), opened->path);
     text_add(notes, *opened->declined ? " (%s)\n" : "%s\n", opened->declined);
     if (ranks) describe_shares(&plan, settings, notes);
-    return opened->ops.write(*backend, STATE_PARAMS, model->params);
+    return opened->ops.write(*backend, 0, STATE_PARAMS, model->params);
 }
 
-Status engine_open(Backend **backend, Settings *settings, const Model *model,
-                   const float *class_weights, int64_t steps) {
+Status engine_open(Backend **backend, Settings *settings, const Model *model, bool weighted,
+                   int64_t steps) {
     Text notes = {0};
     *backend = NULL;
-    const Status status = open_backend(backend, settings, model, class_weights, steps, &notes);
+    const Status status = open_backend(backend, settings, model, weighted, steps, &notes);
     return settings_say(settings, &notes, status);
 }
 
@@ -240,7 +243,7 @@ Status engine_too_many_skips(int64_t step, int64_t in_a_row) {
 
 Status engine_read(Backend *backend, float *params, int64_t step) {
     TRY(engine_check(backend));
-    TRY(backend->ops.read(backend, STATE_PARAMS, params));
+    TRY(backend->ops.read(backend, 0, STATE_PARAMS, params));
     if (all_finite(params, backend->plan.net.size)) return STATUS_OK;
     return fail(STATUS_DIVERGED, "Diverged at step %lld: a weight is not finite; lower --lr",
                 (long long)step);

@@ -21,8 +21,8 @@ bool engine_expects_gpu(const Settings *settings, int64_t data_bytes);
 
 /* Settles the device and precision for a job of about `steps` steps, opens the back end and gives
  * it the model's parameters. */
-Status engine_open(Backend **backend, Settings *settings, const Model *model,
-                   const float *class_weights, int64_t steps);
+Status engine_open(Backend **backend, Settings *settings, const Model *model, bool weighted,
+                   int64_t steps);
 
 /* Whether this is a GPU's back end in a child of fork, which must not use it; and the same as a
  * failure. These three take NULL. */

@@ -13,7 +13,7 @@ enum { ROWS = 32, GROWTH = 1000000, OUTLIERS_ONE_IN = 4 };
 typedef struct {
     const LoadedModel *model;
     Rows rows;
-    size_t count;
+    size_t count, stride;
     double bound;
     float *targets; /* a tile's */
     size_t *wild;   /* the rows past the bound */
@@ -40,7 +40,7 @@ static Status try_tile(const Tile *tile, const void *context) {
         picked[r] = (int32_t)((tile->first + r) * check->rows.count / check->count);
     check->rows.fill(check->rows.source, picked, (int)tile->rows, tile->x, check->targets);
     TRY(tile_forward(check->model, tile));
-    const size_t stride = encoding->task == TASK_CLASSIFY ? 1 : tile->out_pad;
+    const size_t stride = encoding->task == TASK_CLASSIFY ? check->stride : tile->out_pad;
     for (size_t r = 0; r < tile->rows; r++)
         *check->wild += worst_term(encoding, tile->y + r * tile->out_pad,
                                    check->targets + r * stride) > check->bound;
@@ -56,6 +56,7 @@ Status run_try_model(Run *run) {
     FinalCheck check = {.model = model,
                         .rows = examples_rows(run->training.train),
                         .count = (size_t)fmin(ROWS, run->rows[SPLIT_TRAIN]),
+                        .stride = (size_t)target_stride(&run->backend->plan.objective),
                         .bound = GROWTH * fmax(at->first_loss, 1),
                         .wild = &wild};
     Status status = NEW(check.targets, check.count * net->layer[net->layers - 1].out_pad);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/fork.h"
-#include "kernels/gpu_check.h"
+#include "kernels/backend.h"
 
 int gpu_start_driver(void) {
     const int count = fork_check_cuda() ? 0 : cuda_device_count();

@@ -13,8 +13,8 @@ struct mlpc_learner {
     Model model; /* its parameters are only fresh right after they are read back */
     Backend *backend;
     int64_t step;
-    Loan batch; /* the caller's, during a step */
-    Outcome outcome;
+    CallerRows batch; /* the caller's, during a step */
+    QueuedOutcome outcome;
     bool queued; /* whether steps have been taken since the last wait */
 };
 
@@ -65,7 +65,7 @@ static Status open_learner(Learner *learner, int inputs, int outputs) {
     TRY(start_model(&learner->model, settings, inputs, outputs));
     TRY(engine_net(&learner->model, settings, &defaults));
     TRY(engine_defaults(settings, &defaults, learner->model.encoding->task));
-    return engine_open(&learner->backend, settings, &learner->model, NULL, TYPICAL_STEPS);
+    return engine_open(&learner->backend, settings, &learner->model, false, TYPICAL_STEPS);
 }
 
 Status learner_open(Learner **learner, int inputs, int outputs, const Settings *settings) {
@@ -107,12 +107,12 @@ static void fill_batch(const void *source, const int32_t *rows, int n, float *x,
             ((int32_t *)y)[i] = ((const int32_t *)learner->batch.y)[rows[i]];
 }
 
-static Status check_batch(const Learner *learner, const Loan *batch, int rows) {
+static Status check_batch(const Learner *learner, const CallerRows *batch, int rows) {
     const Encoding *encoding = learner->model.encoding;
     if (rows < 1 || rows > learner->settings->batch)
         return fail(STATUS_USAGE, "a step takes 1 to %d rows, as batch is set, not %d",
                     learner->settings->batch, rows);
-    if (batch->on_device && !learner->backend->ops.lend)
+    if (batch->on_device && !learner->backend->ops.set_rows)
         return fail(STATUS_USAGE, "this learner runs on the CPU: set device to cuda");
     const int32_t *labels = batch->y;
     for (int i = 0; !batch->on_device && encoding->task == TASK_CLASSIFY && i < rows; i++)
@@ -122,18 +122,20 @@ static Status check_batch(const Learner *learner, const Loan *batch, int rows) {
     return STATUS_OK;
 }
 
-static int skipped_in_a_row(const Outcome *outcome) {
+static int skipped_in_a_row(const QueuedOutcome *outcome) {
     return norm_is_finite(outcome->last.norm) ? 0 : outcome->skipped_before + 1;
 }
 
-Status learner_start_step(Learner *learner, Loan batch, int rows) {
+Status learner_start_step(Learner *learner, CallerRows batch, int rows) {
     TRY(check_batch(learner, &batch, rows));
     TRY(engine_check(learner->backend));
     Backend *backend = learner->backend;
+    const Objective *objective = &backend->plan.objective;
+    batch.targets = target_weight_at(objective);
     learner->batch = batch;
-    TRY(backend->ops.lend ? backend->ops.lend(backend, &batch)
-                          : backend->ops.attach(backend, SPLIT_TRAIN,
-                                                &(Rows){rows, learner, .fill = fill_batch}));
+    TRY(backend->ops.set_rows ? backend->ops.set_rows(backend, &batch)
+                              : backend->ops.attach(backend, SPLIT_TRAIN,
+                                                    &(Rows){rows, learner, .fill = fill_batch}));
     const Step step = engine_step(learner->settings, ++learner->step, rows);
     learner->queued = true;
     learner->outcome.skipped_before = skipped_in_a_row(&learner->outcome);
@@ -143,17 +145,17 @@ Status learner_start_step(Learner *learner, Loan batch, int rows) {
 Status learner_finish_steps(Learner *learner, float *loss) {
     TRY(engine_check(learner->backend));
     Backend *backend = learner->backend;
-    Outcome *outcome = &learner->outcome;
+    QueuedOutcome *outcome = &learner->outcome;
     const bool queued = learner->queued;
     learner->queued = false;
-    if (queued && backend->ops.settle) TRY(backend->ops.settle(backend, outcome));
+    if (queued && backend->ops.synchronize) TRY(backend->ops.synchronize(backend, outcome));
     const int skipped = skipped_in_a_row(outcome);
     if (loss) *loss = skipped || !learner->step ? NAN : outcome->last.loss;
-    if (queued && outcome->strays)
+    if (queued && outcome->bad_labels)
         return fail(STATUS_USAGE,
                     "the classes are 0 to %d, and queued rows had others (%d in all): their steps"
                     " were skipped",
-                    learner->model.encoding->outputs - 1, outcome->strays);
+                    learner->model.encoding->outputs - 1, outcome->bad_labels);
     if (queued && skipped >= MAX_SKIPS_IN_A_ROW)
         return engine_too_many_skips(learner->step, skipped);
     return STATUS_OK;

@@ -12,7 +12,7 @@ Status learner_open(Learner **learner, int inputs, int outputs, const Settings *
 void learner_free(Learner *learner);
 
 /* The CPU takes the step at once. A GPU only queues it. */
-Status learner_start_step(Learner *learner, Loan batch, int rows);
+Status learner_start_step(Learner *learner, CallerRows batch, int rows);
 /* Waits for the steps, and reports what went wrong in them. `loss` may be NULL. */
 Status learner_finish_steps(Learner *learner, float *loss);
 

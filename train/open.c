@@ -200,17 +200,16 @@ static Status open_device(Run *run) {
     const Checkpoint *state = &run->state;
     float *weights = NULL;
     if (settings->class_weights) TRY(NEW(weights, state->model.encoding->outputs));
-    Status status = weights
-                        ? training_class_weights(&run->training, settings->class_weights, weights)
-                        : STATUS_OK;
-    if (!status)
-        status = engine_open(&run->backend, settings, &state->model, weights, state->at.steps);
-    free(weights);
-    TRY(status);
+    if (weights) {
+        examples_weigh(run->training.train, weights);
+        if (run->training.validate) examples_weigh(run->training.validate, NULL);
+        TRY(training_class_weights(&run->training, settings->class_weights, weights));
+    }
+    TRY(engine_open(&run->backend, settings, &state->model, weights != NULL, state->at.steps));
 
     Backend *backend = run->backend;
-    if (state->mean) TRY(backend->ops.write(backend, STATE_MEAN, state->mean));
-    if (state->square) TRY(backend->ops.write(backend, STATE_SQUARE, state->square));
+    if (state->mean) TRY(backend->ops.write(backend, 0, STATE_MEAN, state->mean));
+    if (state->square) TRY(backend->ops.write(backend, 0, STATE_SQUARE, state->square));
     const Examples *examples[SPLITS] = {run->training.train, run->training.validate};
     for (Split split = 0; split < SPLITS && examples[split]; split++) {
         const Rows rows = examples_rows(examples[split]);

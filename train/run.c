@@ -54,7 +54,7 @@ Status run_log_validation(Run *run) {
 static Status read_moment(Run *run, State state, float **values) {
     const size_t size = run->state.model.net.size;
     if (!*values) TRY(NEW(*values, size));
-    TRY(run->backend->ops.read(run->backend, state, *values));
+    TRY(run->backend->ops.read(run->backend, 0, state, *values));
     if (all_finite(*values, size)) return STATUS_OK;
     return fail(STATUS_DIVERGED,
                 "Diverged at step %lld: the optimizer's state is not finite; set"

@@ -26,6 +26,8 @@ struct Examples {
     SparseEncoder sparse; /* for the inputs, if the table is sparse */
     int32_t count;
     int32_t *rows; /* [count], in the data set; NULL when they are all of its rows */
+    bool weighted;
+    float *class_weights; /* or NULL */
 };
 
 typedef struct {
@@ -106,8 +108,17 @@ static void fill_targets(const Examples *examples, const int32_t *rows, int n, v
     if (!y || examples->targets.count == 0) return;
     if (encoding->task == TASK_REGRESS)
         encode_side(examples, &examples->targets, rows, n, y, encoding->targets);
-    else
-        for (int i = 0; i < n; i++) ((int32_t *)y)[i] = examples_label(examples, rows[i]);
+    for (int i = 0; encoding->task != TASK_REGRESS && i < n; i++) {
+        const int label = examples_label(examples, rows[i]);
+        ((int32_t *)y)[(size_t)i << examples->weighted] = label;
+        if (examples->weighted)
+            ((float *)y)[2 * i + 1] = examples->class_weights ? examples->class_weights[label] : 1;
+    }
+}
+
+void examples_weigh(Examples *examples, float *class_weights) {
+    examples->weighted = true;
+    examples->class_weights = class_weights;
 }
 
 /* Looking a row up in `examples->rows` misses the cache too, and must precede its prefetch. */
@@ -356,6 +367,7 @@ void examples_free(Examples *examples) {
     side_free(&examples->targets);
     sparse_free(&examples->sparse);
     free(examples->rows);
+    free(examples->class_weights);
     free(examples);
 }
 

@@ -21,6 +21,9 @@ void examples_free(Examples *examples);
 /* Keeps the examples whose row of the data set is marked as `wanted`. Needs WANT_TARGETS. */
 void examples_keep(Examples *examples, const bool *held_out, bool wanted);
 
+/* Adds a weight to each target record. Takes `class_weights`, which may be NULL for ones. */
+void examples_weigh(Examples *examples, float *class_weights);
+
 /* Valid as long as `examples` is. Its `fill` also takes NULL for `y`. */
 Rows examples_rows(const Examples *examples);
 

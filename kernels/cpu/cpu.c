@@ -11,22 +11,47 @@ enum { PRODUCTS_A_WORKER = 1 << 18, UPDATE_AS_ROWS = 16, GATHER_AS_WEIGHTS = 204
 const char *const cpu_paths[] = {"fused", "general", NULL};
 
 static void cpu_close(Backend *backend) {
-    team_stop(&((Cpu *)backend)->team);
+    pool_stop(&((Cpu *)backend)->pool);
     memory_free(&((Cpu *)backend)->memory);
     free(backend);
 }
 
-static Status cpu_write(Backend *backend, State state, const float *from) {
+/* Only a run that validates needs the copy. */
+static Status allocate_kept(Cpu *cpu, State state) {
+    if (cpu->state[state]) return STATUS_OK;
+    cpu->state[state] = memory_zeros(&cpu->memory, cpu->backend.plan.net.size, sizeof(float));
+    return memory_check(&cpu->memory);
+}
+
+static Status cpu_write(Backend *backend, int seat, State state, const float *from) {
+    (void)seat;
     Cpu *cpu = (Cpu *)backend;
+    TRY(allocate_kept(cpu, state));
     memcpy(cpu->state[state], from, backend->plan.net.size * sizeof *from);
     if (state == STATE_PARAMS) pack_params(cpu);
     return STATUS_OK;
 }
 
-static Status cpu_read(Backend *backend, State state, float *to) {
-    const Cpu *cpu = (Cpu *)backend;
+static Status cpu_read(Backend *backend, int seat, State state, float *to) {
+    (void)seat;
+    Cpu *cpu = (Cpu *)backend;
+    TRY(allocate_kept(cpu, state));
     memcpy(to, cpu->state[state], backend->plan.net.size * sizeof *to);
     return memory_check(&cpu->memory);
+}
+
+static Status cpu_keep(Backend *backend, const bool *marked) {
+    const float *params = ((Cpu *)backend)->state[STATE_PARAMS];
+    return *marked ? cpu_write(backend, 0, STATE_KEPT, params) : STATUS_OK;
+}
+
+static Status cpu_assign(Backend *backend, int seat, const SeatPlan *given) {
+    (void)seat;
+    backend->plan.rule = given->rule;
+    backend->plan.dropout = given->dropout;
+    for (int split = 0; split < SPLITS && given->rows; split++)
+        ((Cpu *)backend)->rows[split] = *given->rows;
+    return STATUS_OK;
 }
 
 static Status cpu_attach(Backend *backend, Split split, const Rows *rows) {
@@ -42,7 +67,7 @@ static Status cpu_run(Backend *backend, Split split, const Step *steps, StepResu
     for (int i = 0; i < n; i++) {
         cpu->step = &steps[i];
         cpu->result = &results[i];
-        body(backend, split, context);
+        if (steps[i].rows) body(backend, split, context);
     }
     denormals_restore(mode);
     return STATUS_OK;
@@ -52,19 +77,19 @@ static float *cpu_slot(Backend *backend, int slot) { return ((Cpu *)backend)->sl
 
 static void cpu_add_slot(Backend *backend, int into, int from) {
     Cpu *cpu = (Cpu *)backend;
-    team_add(cpu, (float *[]){cpu->slots[into], cpu->slots[from]}, 2,
+    pool_add(cpu, (float *[]){cpu->slots[into], cpu->slots[from]}, 2,
              slot_size(&backend->plan.net));
 }
 
-static void cpu_update(Backend *backend) { team_update((Cpu *)backend); }
+static void cpu_update(Backend *backend) { pool_update((Cpu *)backend); }
 
 /* What both paths need. */
 static void allocate(Cpu *cpu) {
     Plan *plan = &cpu->backend.plan;
     const Net *net = &plan->net;
     Memory *memory = &cpu->memory;
-    const size_t workers = (size_t)cpu->team.workers;
-    cpu->team.shares = memory_zeros(memory, workers, sizeof(Share));
+    const size_t workers = (size_t)cpu->pool.workers;
+    cpu->pool.shares = memory_zeros(memory, workers, sizeof(TaskRange));
     cpu->scratch =
         memory_scratch(memory, workers * BLOCK_ROWS * stride_for(BLOCK_COLUMNS), sizeof(float));
     cpu->span_squares = memory_scratch(memory, net->size / SPAN + 1, sizeof(double));
@@ -115,7 +140,7 @@ static Status open_path(Cpu *cpu) {
         TRY(general_open(cpu));
     TRY(memory_fits(cpu->memory.bytes));
     TRY(memory_check(&cpu->memory));
-    return team_start(&cpu->team);
+    return pool_start(&cpu->pool);
 }
 
 Status cpu_open(Backend **backend, const Plan *plan) {
@@ -127,16 +152,19 @@ Status cpu_open(Backend **backend, const Plan *plan) {
     *cpu = (Cpu){.backend = {.ops = {.close = cpu_close,
                                      .write = cpu_write,
                                      .read = cpu_read,
+                                     .keep = cpu_keep,
+                                     .assign = cpu_assign,
                                      .attach = cpu_attach,
                                      .run = cpu_run,
                                      .slot = cpu_slot,
                                      .add_slot = cpu_add_slot,
                                      .update = cpu_update},
-                             .plan = *plan},
-                 .team = {.workers = count_workers(plan)},
+                             .plan = *plan,
+                             .seats = 1},
+                 .pool = {.workers = count_workers(plan)},
                  .kernels = choose_kernels()};
     (void)snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU, %d thread%s, %s",
-                   cpu->team.workers, cpu->team.workers == 1 ? "" : "s", cpu->kernels->name);
+                   cpu->pool.workers, cpu->pool.workers == 1 ? "" : "s", cpu->kernels->name);
     const Status status = open_path(cpu);
     if (status == STATUS_OK)
         *backend = &cpu->backend;

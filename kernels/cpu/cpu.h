@@ -3,7 +3,7 @@
 #define MLPC_KERNELS_CPU_CPU_H
 
 #include "kernels/cpu/layer.h"
-#include "kernels/cpu/team.h"
+#include "kernels/cpu/thread_pool.h"
 
 enum {
     BLOCK_ROWS = 256,    /* the most in a block of a layer's values */
@@ -25,12 +25,12 @@ typedef struct {
 
 typedef struct {
     Backend backend;
-    Team team;
+    ThreadPool pool;
     Memory memory;
     const Kernels *kernels;
     void (*multiply)(const Product *); /* the kernels' own, or OpenBLAS */
 
-    float *state[STATES];
+    float *state[STATE_KEPT + 1];
     float *packed; /* the parameters; NULL on the general path */
     float **slots;
     double *span_squares;
@@ -67,20 +67,20 @@ void backward_block(const Work *work, int layer, Block block, int worker);
 void gradient_block(const Work *work, int layer, Block block);
 void add_scores(const Work *work, Score *score);
 
-/* passes.c: the team takes a workspace through one stage. */
+/* passes.c: the pool takes a workspace through one stage. */
 Work pass_work(Cpu *cpu, Pass pass);
-void team_gather(const Work *work);
-void team_forward(const Work *work, int layer);
-void team_score(const Work *work);
-void team_backward(const Work *work, int layer);
-void team_gradients(const Work *work);
+void pool_gather(const Work *work);
+void pool_forward(const Work *work, int layer);
+void pool_score(const Work *work);
+void pool_backward(const Work *work, int layer);
+void pool_gradients(const Work *work);
 /* Reports the score, and zeroes the gradient of a pass without rows. */
 void finish_pass(const Work *pass, Score score);
 
 /* update.c. The two sums leave the total in the first array, and spoil the others. */
 void add_in_pairs(const Cpu *cpu, float *const *arrays, int count, size_t first, size_t n);
-void team_add(Cpu *cpu, float *const *arrays, int count, size_t n);
-void team_update(Cpu *cpu);
+void pool_add(Cpu *cpu, float *const *arrays, int count, size_t n);
+void pool_update(Cpu *cpu);
 void pack_params(Cpu *cpu);
 
 /* general.c and fused.c: each fills in its Ops and allocates what it needs. */

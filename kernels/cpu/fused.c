@@ -90,10 +90,10 @@ static void pass_in_parts(Backend *backend, Pass pass) {
     const Work work = pass_work(cpu, pass);
     const int parts = ceil_div(work.rows, cpu->part_rows);
     const int groups = ceil_div(parts, cpu->group_parts);
-    team_run(&cpu->team, groups, group_task, &work);
+    pool_run(&cpu->pool, groups, group_task, &work);
     float *sums[MOST_PARTS];
     for (int i = 0; i < groups; i++) sums[i] = part_gradient(&work, i * cpu->group_parts);
-    if (pass.split == SPLIT_TRAIN) team_add(cpu, sums, groups, backend->plan.net.size);
+    if (pass.split == SPLIT_TRAIN) pool_add(cpu, sums, groups, backend->plan.net.size);
     Score score = {0};
     for (int i = 0; i < parts; i++) {
         score.loss += cpu->part_scores[i].loss;
@@ -104,7 +104,7 @@ static void pass_in_parts(Backend *backend, Pass pass) {
 
 /* Equal tiles, as large as they may be with the same number for each worker. */
 static int tile_rows(const Work *chunk) {
-    const int workers = chunk->cpu->team.workers;
+    const int workers = chunk->cpu->pool.workers;
     const int tiles = ceil_div(chunk->rows, workers * TILE_ROWS) * workers;
     return ceil_div(chunk->rows, tiles * TILE_STEP) * TILE_STEP;
 }
@@ -121,14 +121,14 @@ static void chunk_forward_and_back(const Work *chunk) {
     const Net *net = &chunk->cpu->backend.plan.net;
     const int rows = tile_rows(chunk);
     if (rows >= FEWEST_TILE_ROWS || net->size <= CACHED_FLOATS) {
-        team_run(&chunk->cpu->team, ceil_div(chunk->rows, rows), tile_task, chunk);
+        pool_run(&chunk->cpu->pool, ceil_div(chunk->rows, rows), tile_task, chunk);
         return;
     }
-    team_gather(chunk);
-    for (int l = 0; l < net->layers; l++) team_forward(chunk, l);
-    team_score(chunk);
+    pool_gather(chunk);
+    for (int l = 0; l < net->layers; l++) pool_forward(chunk, l);
+    pool_score(chunk);
     for (int l = net->layers - 1; l > 0 && chunk->split == SPLIT_TRAIN; l--)
-        team_backward(chunk, l);
+        pool_backward(chunk, l);
 }
 
 /* A larger net: the workers share out a chunk's rows, then the blocks of the one gradient. */
@@ -140,7 +140,7 @@ static void pass_in_chunks(Backend *backend, Pass pass) {
         const Work chunk = chunk_from(&work, row);
         chunk_forward_and_back(&chunk);
         add_scores(&chunk, &score);
-        if (pass.split == SPLIT_TRAIN) team_gradients(&chunk);
+        if (pass.split == SPLIT_TRAIN) pool_gradients(&chunk);
     }
     finish_pass(&work, score);
 }
@@ -165,7 +165,7 @@ static int count_parts(const Plan *plan) {
 
 /* The largest groups that leave no worker more parts than it would have without them. */
 static int parts_in_a_group(const Cpu *cpu, int parts) {
-    const int each = ceil_div(parts, cpu->team.workers);
+    const int each = ceil_div(parts, cpu->pool.workers);
     int group = 1;
     while (each % (2 * group) == 0 && 2 * group * cpu->part_rows <= GROUP_ROWS) group *= 2;
     return group;
@@ -189,11 +189,11 @@ void fused_open(Cpu *cpu) {
         cpu->part_gradients =
             memory_scratch(memory, (size_t)(parts - 1) * net->size, sizeof(float));
         cpu->part_scores = memory_scratch(memory, (size_t)parts, sizeof(Score));
-        allocate_spaces(cpu, cpu->team.workers, even_rows(cpu->part_rows, TILE_ROWS));
+        allocate_spaces(cpu, cpu->pool.workers, even_rows(cpu->part_rows, TILE_ROWS));
         return;
     }
     const int row_floats = net->layer[0].in_pad + 2 * (int)(net->size - net->first_bias);
-    const int most = min_int(max_int(CHUNK_ROWS, cpu->team.workers * TILE_ROWS),
+    const int most = min_int(max_int(CHUNK_ROWS, cpu->pool.workers * TILE_ROWS),
                              max_int(CHUNK_FLOATS / row_floats, FEWEST_TILE_ROWS));
     cpu->backend.ops.fused_pass = pass_in_chunks;
     allocate_spaces(cpu, 1, even_rows(plan->micro_batch, most));

@@ -47,18 +47,18 @@ static void blas_multiply(const Product *product) {
 
 static void gather(Backend *backend, Pass pass) {
     const Work work = pass_work((Cpu *)backend, pass);
-    team_gather(&work);
+    pool_gather(&work);
 }
 
 static void forward(Backend *backend, Pass pass, int layer) {
     const Work work = pass_work((Cpu *)backend, pass);
-    team_forward(&work, layer);
+    pool_forward(&work, layer);
 }
 
 static void loss(Backend *backend, Pass pass) {
     const Work work = pass_work((Cpu *)backend, pass);
     Score score = {0};
-    team_score(&work);
+    pool_score(&work);
     add_scores(&work, &score);
     finish_pass(&work, score);
 }
@@ -67,9 +67,9 @@ static void loss(Backend *backend, Pass pass) {
 static void backward(Backend *backend, Pass pass, int layer) {
     const Work work = pass_work((Cpu *)backend, pass);
     if (layer > 0)
-        team_backward(&work, layer);
+        pool_backward(&work, layer);
     else
-        team_gradients(&work);
+        pool_gradients(&work);
 }
 
 Status general_open(Cpu *cpu) {

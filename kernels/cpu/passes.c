@@ -1,4 +1,4 @@
-/* One stage of a pass at a time, cut into blocks for the team. */
+/* One stage of a pass at a time, cut into blocks for the pool. */
 #include <string.h>
 
 #include "kernels/cpu/cpu.h"
@@ -21,7 +21,7 @@ static int grid_blocks(const Grid *grid) {
 static Grid grid_of(const Work *work, int layer, int rows, int columns) {
     const Cpu *cpu = work->cpu;
     const bool ours = cpu->multiply == cpu->kernels->multiply;
-    const int wanted = BLOCKS_A_WORKER * (ours ? cpu->team.workers : 2);
+    const int wanted = BLOCKS_A_WORKER * (ours ? cpu->pool.workers : 2);
     Grid grid = {work, layer, rows, columns, BLOCK_ROWS, BLOCK_COLUMNS};
     while (grid_blocks(&grid) < wanted && grid.block_rows > SMALLEST_SIDE) {
         if (grid.block_columns == grid.block_rows)
@@ -42,8 +42,8 @@ static Block grid_block(const Grid *grid, int index) {
                    min_int(grid->block_columns, grid->columns - column)};
 }
 
-static void run_grid(Grid grid, Task task) {
-    team_run(&grid.work->cpu->team, grid_blocks(&grid), task, &grid);
+static void run_grid(Grid grid, PoolTask task) {
+    pool_run(&grid.work->cpu->pool, grid_blocks(&grid), task, &grid);
 }
 
 static const Layer *layer_of(const Work *work, int layer) {
@@ -66,7 +66,7 @@ static void gather_task(const void *context, int task, int worker) {
     gather_rows(grid->work, block.row, block.rows);
 }
 
-void team_gather(const Work *work) { run_grid(rows_grid(work), gather_task); }
+void pool_gather(const Work *work) { run_grid(rows_grid(work), gather_task); }
 
 static void forward_task(const void *context, int task, int worker) {
     (void)worker;
@@ -74,7 +74,7 @@ static void forward_task(const void *context, int task, int worker) {
     forward_block(grid->work, grid->layer, grid_block(grid, task));
 }
 
-void team_forward(const Work *work, int layer) {
+void pool_forward(const Work *work, int layer) {
     run_grid(grid_of(work, layer, work->rows, layer_of(work, layer)->out_pad), forward_task);
 }
 
@@ -85,14 +85,14 @@ static void score_task(const void *context, int task, int worker) {
     score_rows(grid->work, block.row, block.rows);
 }
 
-void team_score(const Work *work) { run_grid(rows_grid(work), score_task); }
+void pool_score(const Work *work) { run_grid(rows_grid(work), score_task); }
 
 static void backward_task(const void *context, int task, int worker) {
     const Grid *grid = context;
     backward_block(grid->work, grid->layer, grid_block(grid, task), worker);
 }
 
-void team_backward(const Work *work, int layer) {
+void pool_backward(const Work *work, int layer) {
     run_grid(grid_of(work, layer, work->rows, layer_of(work, layer)->in_pad), backward_task);
 }
 
@@ -104,7 +104,7 @@ static void gradient_task(const void *context, int task, int worker) {
     gradient_block(grid->work, grid->layer, grid_block(grid, task));
 }
 
-void team_gradients(const Work *work) {
+void pool_gradients(const Work *work) {
     if (work->rows == 0) return;
     Grid grids[MAX_LAYERS];
     int tasks = 0;
@@ -112,7 +112,7 @@ void team_gradients(const Work *work) {
         grids[l] = grid_of(work, l, layer_of(work, l)->out_pad, layer_of(work, l)->in_pad);
         tasks += grid_blocks(&grids[l]);
     }
-    team_run(&work->cpu->team, tasks, gradient_task, grids);
+    pool_run(&work->cpu->pool, tasks, gradient_task, grids);
 }
 
 void finish_pass(const Work *pass, Score score) {

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/layer.h"
 #include "kernels/cpu/memory.h"
-#include "kernels/cpu/team.h"
+#include "kernels/cpu/thread_pool.h"
 
 enum {
     TILE_ROWS = 96,
@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct {
-    Team team;
+    ThreadPool pool;
     atomic_bool busy;
 } OwnThreads;
 
@@ -65,17 +65,17 @@ Status predictor_add_threads(Predictor *predictor, int threads) {
     const int workers = min_int(threads, tasks);
     if (workers < 2) return STATUS_OK;
     OwnThreads *own = memory_zeros(&predictor->memory, 1, sizeof *own);
-    Share *shares = memory_zeros(&predictor->memory, (size_t)workers, sizeof *shares);
+    TaskRange *shares = memory_zeros(&predictor->memory, (size_t)workers, sizeof *shares);
     if (!own || !shares) return fail(STATUS_MEMORY, "out of memory");
-    own->team.workers = workers;
-    own->team.shares = shares;
+    own->pool.workers = workers;
+    own->pool.shares = shares;
     predictor->own = own;
-    return team_start(&own->team);
+    return pool_start(&own->pool);
 }
 
 void predictor_close(Predictor *predictor) {
     if (!predictor) return;
-    if (predictor->own) team_stop(&predictor->own->team);
+    if (predictor->own) pool_stop(&predictor->own->pool);
     memory_free(&predictor->memory);
     free(predictor);
 }
@@ -87,7 +87,7 @@ typedef struct {
     float *scratch;
     Matrix x, dy; /* only read; `dy` is NULL for a forward pass */
     Matrix result;
-    Team *team; /* or NULL */
+    ThreadPool *pool; /* or NULL */
 } RowTile;
 
 /* Matrices 0 and 1 take turns as a layer's input and output; 2 + l holds layer l's slopes. */
@@ -125,14 +125,14 @@ static void forward_tile(const RowTile *tile) {
     const int last = net->layers - 1;
     LayerTasks work = {tile->predictor, .rows = (int16_t)tile->rows, .sums = tile->x};
     for (int l = 0; l < (tile->dy.at ? last : last + 1); l++) {
-        const int tasks = tile->team ? layer_tasks(&net->layer[l]) : 1;
+        const int tasks = tile->pool ? layer_tasks(&net->layer[l]) : 1;
         work.layer = (int16_t)l;
         work.columns = tasks > 1 ? TASK_COLUMNS : net->layer[l].out_pad;
         work.inputs = work.sums;
         work.sums = l == last ? tile->result : scratch_matrix(tile, l % 2);
         if (tile->dy.at) work.slopes = scratch_matrix(tile, 2 + l);
         if (tasks > 1)
-            team_run(tile->team, tasks, forward_columns, &work);
+            pool_run(tile->pool, tasks, forward_columns, &work);
         else
             forward_columns(&work, 0, 0);
     }
@@ -166,7 +166,7 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
     if (!tile.scratch) return fail(STATUS_MEMORY, "out of memory for %zu bytes of scratch", bytes);
 
     OwnThreads *own = n <= FEW_ROWS ? self->own : NULL;
-    if (own && !atomic_exchange(&own->busy, true)) tile.team = &own->team;
+    if (own && !atomic_exchange(&own->busy, true)) tile.pool = &own->pool;
     const unsigned mode = denormals_off();
     for (; n > 0; n -= (size_t)tile.rows) {
         tile.rows = n < TILE_ROWS ? (int)n : TILE_ROWS;
@@ -177,7 +177,7 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
         tile.result = matrix_from(tile.result, tile.rows, 0);
     }
     denormals_restore(mode);
-    if (tile.team) own->busy = false;
+    if (tile.pool) own->busy = false;
     free(tile.scratch);
     return STATUS_OK;
 }

@@ -23,8 +23,8 @@ static void add_task(const void *context, int span, int worker) {
     add_in_pairs(sum->cpu, sum->arrays, sum->count, first, min_size(SPAN, sum->n - first));
 }
 
-void team_add(Cpu *cpu, float *const *arrays, int count, size_t n) {
-    if (count > 1) team_run(&cpu->team, spans(n), add_task, &(Sum){cpu, arrays, count, n});
+void pool_add(Cpu *cpu, float *const *arrays, int count, size_t n) {
+    if (count > 1) pool_run(&cpu->pool, spans(n), add_task, &(Sum){cpu, arrays, count, n});
 }
 
 static void squares_task(const void *context, int span, int worker) {
@@ -38,7 +38,7 @@ static void squares_task(const void *context, int span, int worker) {
 /* The order of the additions depends on the number of parameters alone. */
 static double gradient_norm(Cpu *cpu) {
     const int count = spans(cpu->backend.plan.net.size);
-    team_run(&cpu->team, count, squares_task, cpu);
+    pool_run(&cpu->pool, count, squares_task, cpu);
     double squares = 0;
     for (int span = 0; span < count; span++) squares += cpu->span_squares[span];
     return sqrt(squares);
@@ -78,9 +78,9 @@ static void update_task(const void *context, int strip, int worker) {
     pack_strip(cpu, l, unit);
 }
 
-void team_update(Cpu *cpu) {
+void pool_update(Cpu *cpu) {
     const Net *net = &cpu->backend.plan.net;
     *cpu->result = (StepResult){.norm = gradient_norm(cpu), .loss = cpu->slots[0][net->size]};
     if (norm_is_finite(cpu->result->norm))
-        team_run(&cpu->team, (int)((net->size - net->first_bias) / PAD), update_task, cpu);
+        pool_run(&cpu->pool, (int)((net->size - net->first_bias) / PAD), update_task, cpu);
 }

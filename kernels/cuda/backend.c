@@ -37,7 +37,8 @@ static Status copy(Cuda *cuda, void *to, const void *from, size_t floats) {
     return cuda_check(cuda, cudaStreamSynchronize(cuda->queue.stream));
 }
 
-static Status write_state(Backend *backend, State state, const float *from) {
+static Status write_state(Backend *backend, int seat, State state, const float *from) {
+    (void)seat;
     Cuda *cuda = cuda_of(backend);
     const size_t size = backend->plan.net.size;
     TRY(copy(cuda, cuda->state[state], from, size));
@@ -45,7 +46,8 @@ static Status write_state(Backend *backend, State state, const float *from) {
     return cuda_check(cuda, launch_round(cuda->queue, cuda->bf16_params, cuda->state[state], size));
 }
 
-static Status read_state(Backend *backend, State state, float *to) {
+static Status read_state(Backend *backend, int seat, State state, float *to) {
+    (void)seat;
     Cuda *cuda = cuda_of(backend);
     TRY(copy(cuda, to, cuda->state[state], backend->plan.net.size));
     return cuda_check_guards(cuda);
@@ -147,6 +149,7 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     const char *checked = getenv("MLPC_CHECK_MEMORY");
     cuda->memory.checked = checked && strcmp(checked, "1") == 0;
     cuda->backend.plan = *plan;
+    cuda->backend.seats = 1;
     cuda->backend.ops = (Ops){.close = close_backend,
                               .write = write_state,
                               .read = read_state,
@@ -155,8 +158,8 @@ Status cuda_open(Backend **backend, const Plan *plan) {
                               .slot = cuda_slot,
                               .add_slot = add_slot,
                               .update = update,
-                              .lend = cuda_set_rows,
-                              .settle = cuda_synchronize};
+                              .set_rows = cuda_set_rows,
+                              .synchronize = cuda_synchronize};
     Status status = find_device(cuda);
     if (!status) status = choose_path(cuda);
     if (!status) status = open_buffers(cuda);

@@ -11,7 +11,7 @@ static Status open_caller_steps(Cuda *cuda) {
     CallerSteps *caller = &cuda->caller;
     const size_t batch = (size_t)cuda->backend.plan.batch;
     cuda_reset_feed(cuda, &cuda->feed[SPLIT_TRAIN], batch);
-    if (!caller->outcome) caller->outcome = cuda_zeros(cuda, sizeof(Outcome));
+    if (!caller->outcome) caller->outcome = cuda_zeros(cuda, sizeof(QueuedOutcome));
     cuda_check(cuda,
                cudaMemsetAsync(cuda->step.results, 0, sizeof(StepResult), cuda->queue.stream));
     TRY(cuda_allocated(cuda));
@@ -29,7 +29,7 @@ static Status check_memory(Cuda *cuda, const void *values, const char *name) {
     return fail(STATUS_USAGE, "a queued step's %s is not in the memory of GPU %d", name, gpu);
 }
 
-static Status check_device_rows(Cuda *cuda, const Loan *given) {
+static Status check_device_rows(Cuda *cuda, const CallerRows *given) {
     TRY(check_memory(cuda, given->x, "x"));
     TRY(check_memory(cuda, given->y, "y"));
     if (given->weights) TRY(check_memory(cuda, given->weights, "weights"));
@@ -47,7 +47,7 @@ static Status allocate_host_copy(Cuda *cuda) {
     return cuda_allocated(cuda);
 }
 
-Status cuda_set_rows(Backend *backend, const Loan *given) {
+Status cuda_set_rows(Backend *backend, const CallerRows *given) {
     Cuda *cuda = cuda_of(backend);
     TRY(cuda_check(cuda, cudaSetDevice(backend->plan.gpu)));
     if (given->on_device) TRY(check_device_rows(cuda, given));
@@ -57,20 +57,20 @@ Status cuda_set_rows(Backend *backend, const Loan *given) {
     return STATUS_OK;
 }
 
-static Loan copy_to_device(Cuda *cuda, const Loan *given, size_t rows) {
+static CallerRows copy_to_device(Cuda *cuda, const CallerRows *given, size_t rows) {
     float *end = cuda->caller.x, *copies[3] = {0};
     const void *arrays[] = {given->x, given->y, given->weights};
     const size_t widths[] = {x_floats(cuda), given->targets, 1};
     for (int i = 0; i < 3 && arrays[i]; end += rows * widths[i++])
         cuda_check(cuda, cudaMemcpyAsync(copies[i] = end, arrays[i], rows * widths[i] * sizeof *end,
                                          cudaMemcpyHostToDevice, cuda->queue.stream));
-    return (Loan){copies[0], copies[1], given->targets, copies[2], true, cuda->queue.stream};
+    return (CallerRows){copies[0], copies[1], given->targets, copies[2], true, cuda->queue.stream};
 }
 
 Status cuda_queue_caller_step(Cuda *cuda, const Step *step, QueueSteps queue_steps,
                               const void *context) {
     CallerSteps *caller = &cuda->caller;
-    const Loan given =
+    const CallerRows given =
         caller->given.on_device ? caller->given : copy_to_device(cuda, &caller->given, step->rows);
     const DeviceRows *data = &cuda->feed[SPLIT_TRAIN].data;
     const Layer *first = &cuda->backend.plan.net.layer[0];
@@ -93,10 +93,10 @@ Status cuda_queue_caller_step(Cuda *cuda, const Step *step, QueueSteps queue_ste
     return cuda->status;
 }
 
-Status cuda_synchronize(Backend *backend, Outcome *outcome) {
+Status cuda_synchronize(Backend *backend, QueuedOutcome *outcome) {
     Cuda *cuda = cuda_of(backend);
     cudaStream_t stream = cuda->queue.stream;
-    Outcome *kept = cuda->caller.outcome, *pinned = &cuda->pinned->outcome;
+    QueuedOutcome *kept = cuda->caller.outcome, *pinned = &cuda->pinned->outcome;
     cuda_check(cuda, cudaSetDevice(backend->plan.gpu));
     cuda_check(cuda, cudaStreamWaitEvent(stream, cuda->caller.done, 0));
     cuda_check(cuda, cudaMemcpyAsync(pinned, kept, sizeof *kept, cudaMemcpyDeviceToHost, stream));
@@ -104,8 +104,8 @@ Status cuda_synchronize(Backend *backend, Outcome *outcome) {
                                      cudaMemcpyDeviceToHost, stream));
     TRY(cuda_check(cuda, cudaStreamSynchronize(stream)));
     *outcome = *pinned;
-    if (!outcome->strays) return STATUS_OK;
-    cuda_check(cuda, cudaMemsetAsync(&kept->strays, 0, sizeof kept->strays, stream));
+    if (!outcome->bad_labels) return STATUS_OK;
+    cuda_check(cuda, cudaMemsetAsync(&kept->bad_labels, 0, sizeof kept->bad_labels, stream));
     return cuda_check(cuda, cudaStreamSynchronize(stream));
 }
 

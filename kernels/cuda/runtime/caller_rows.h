@@ -4,10 +4,10 @@
 
 #include "kernels/cuda/runtime/context.h"
 
-Status cuda_set_rows(Backend *, const Loan *);
+Status cuda_set_rows(Backend *, const CallerRows *);
 /* Queues one step on the rows that were set last, and does not wait for it. */
 Status cuda_queue_caller_step(Cuda *, const Step *, QueueSteps, const void *context);
-Status cuda_synchronize(Backend *, Outcome *);
+Status cuda_synchronize(Backend *, QueuedOutcome *);
 void cuda_close_caller_steps(Cuda *);
 
 #endif

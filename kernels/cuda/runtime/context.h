@@ -51,10 +51,10 @@ typedef struct {
 
 /* For steps on the caller's rows. */
 typedef struct {
-    Loan given;
-    float *x;         /* the device's copy of rows that are in host memory */
-    Outcome *outcome; /* on the device */
-    cudaEvent_t done; /* recorded after the last step, on that step's stream */
+    CallerRows given;
+    float *x;               /* the device's copy of rows that are in host memory */
+    QueuedOutcome *outcome; /* on the device */
+    cudaEvent_t done;       /* recorded after the last step, on that step's stream */
 } CallerSteps;
 
 typedef enum { RECORD_TRAIN, RECORD_VALIDATE, RECORD_WHOLE_STEP, RECORDINGS } Recording;
@@ -79,7 +79,7 @@ struct Cuda {
     struct {
         Step steps[MAX_RUN_STEPS];
         StepResult results[MAX_RUN_STEPS];
-        Outcome outcome;
+        QueuedOutcome outcome;
         int stalled; /* set by a kernel that gave up on a barrier */
     } * pinned;
     int *cursor;

@@ -54,9 +54,9 @@ static __device__ void fill_matrix(const DeviceMatrix &to, Read read) {
 
 // The host cannot see these values. One that is out of range becomes a NaN, which skips the step.
 static __device__ float checked_word(const RowImport &in, size_t row, int word) {
-    const float value = loan_target(&in.given, &in.objective, row, word);
+    const float value = caller_target(&in.given, &in.objective, row, word);
     if (!target_word_is_wrong(&in.objective, word, value)) return value;
-    atomicAdd(&in.outcome->strays, 1);
+    atomicAdd(&in.outcome->bad_labels, 1);
     return NAN;
 }
 
@@ -67,7 +67,7 @@ static __device__ bool import_label(const RowImport &in, size_t row) {
     float *record = static_cast<float *>(in.padded_y) + row * target_stride(&in.objective);
     record[0] = __int_as_float(is_class ? label : 0);
     if (in.objective.weighted) record[1] = checked_word(in, row, 1);
-    if (!is_class) atomicAdd(&in.outcome->strays, 1);
+    if (!is_class) atomicAdd(&in.outcome->bad_labels, 1);
     return is_class;
 }
 

@@ -18,7 +18,7 @@ C_API cudaError_t launch_widen(Queue, DeviceMatrix x, const uint8_t *bytes, cons
 /* What a step on the caller's rows needs first: the rows are padded and rounded, and the step is
  * written as step 0, with the cursor on it. */
 typedef struct {
-    Loan given;
+    CallerRows given;
     int inputs;
     Objective objective;
     Step step;
@@ -28,7 +28,7 @@ typedef struct {
     Step *first_step;
     int *cursor;
     const StepResult *last_result;
-    Outcome *outcome;
+    QueuedOutcome *outcome;
 } RowImport;
 
 C_API cudaError_t launch_import(Queue, const RowImport *);

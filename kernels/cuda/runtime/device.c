@@ -1,6 +1,6 @@
 #include "kernels/cuda/runtime/device.h"
 
-#include "kernels/gpu_check.h"
+#include "kernels/backend.h"
 
 Status cuda_status(cudaError_t error) {
     if (error == cudaSuccess) return STATUS_OK;

@@ -20,6 +20,7 @@ Status cuda_run_queued(Cuda *cuda, Split split, const Step *steps, StepResult *r
     for (int i = 0; window && i < n; i++) { /* streamed rows arrive already in order */
         staged[i].first = i % (2 * window) * feed->count - feed->first;
         staged[i].order_key = 0;
+        staged[i].gap_rows = 0;
     }
     cuda_check(cuda, cudaMemcpyAsync((void *)cuda->step.steps, staged, (size_t)n * sizeof *steps,
                                      cudaMemcpyHostToDevice, stream));
