@@ -5,6 +5,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/backend.h"
+
 C_API Status cuda_status(cudaError_t error);
 
 /* Through the runtime, so that nothing links against the driver. */
