@@ -115,6 +115,12 @@ TEST(formulas_are_guarded_and_numbers_are_not) {
     }
 }
 
+TEST(a_label_keeps_its_line_ends_and_tabs) {
+    succeed("for i in $(seq 20); do printf '1.5,\"a\\nb\"\\n2.5,\"c\\td\\r\\ne\"\\n'; done > t.csv;"
+            " mlpc train t.csv --header no --out run" QUICKLY);
+    expect(0, "\"p_a\nb\",\"p_c\td\r\ne\"\n", "mlpc predict run t.csv");
+}
+
 TEST(info_lists_every_column_and_class) {
     succeed("(seq -s, -f c%%g 81; for i in $(seq 48); do seq -s, $i.5 $((i + 80)) |"
             " sed s/$/,k$((i %% 12))/; done) > t.csv; mlpc train t.csv --bins 2 --out run" QUICKLY);
@@ -239,6 +245,7 @@ int main(void) {
         cmocka_unit_test(controls_and_broken_utf8_are_spelled_out),
         shell_test(no_command_passes_on_an_escape),
         shell_test(formulas_are_guarded_and_numbers_are_not),
+        shell_test(a_label_keeps_its_line_ends_and_tabs),
         shell_test(info_lists_every_column_and_class),
         shell_test(a_programs_own_bus_error_is_left_to_it),
         shell_test(a_mapped_array_that_changes_fails_the_call),

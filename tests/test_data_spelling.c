@@ -80,6 +80,37 @@ TEST(a_code_finds_its_own_category) {
     assert_int_equal(code_find(NAMES, 6, "3.01"), -1);
 }
 
+TEST(numbers_that_differ_only_in_spelling_are_labels) {
+    static const struct {
+        const char *cells[5];
+        int labels; /* 0 for a column of numbers */
+    } CASES[] = {
+        {{"1.1", "1.10", "1.2", "1.2", "1.1"}, 3},
+        {{"250.0", "250.00", "250.0", "250.00", "250.0"}, 2},
+        {{"7", "07", "8", "10", "8"}, 4},
+        {{"42", "042", "7", "7", "42"}, 3},
+        {{"12345678901234567891", "12345678901234567892", "5", "5", "5"}, 3},
+        {{"012345678901234567891", "012345678901234567892", "5", "5", "5"}, 3},
+        {{"0.5", "0.50", "1.5", "1.50", "0.25"}, 0},
+        {{"1", "1.0", "2", "2.5", "3"}, 0},
+        {{"1.10", "1.2", "1.3", "1.25", "1.3"}, 0},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        Text text = {0};
+        text_add(&text, "x,y\n");
+        for (int row = 0; row < 5000; row++) /* sorted, and more rows than are sampled */
+            text_add(&text, "%s,%s\n", CASES[i].cells[row / 1000], CASES[i].cells[row / 1000]);
+        Sample sample = {0};
+        assert_ok(sample_text(&sample, text.chars));
+        const Encoding *encoding = sample.training.encoding;
+        assert_int_equal(encoding->feature->code.categories, CASES[i].labels);
+        assert_int_equal(encoding->target->code.categories, CASES[i].labels);
+        assert_int_equal(strstr(sample.notes.chars, "as codes") != NULL, CASES[i].labels > 0);
+        sample_free(&sample);
+        text_free(&text);
+    }
+}
+
 TEST(a_quoted_or_listed_marker_is_a_word) {
     Sample sample = {0};
     assert_ok(sample_text(&sample, "\"c\",\"y\"\n\"EU\",0\n\"NA\",1\nNA,1\n"));
@@ -231,6 +262,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(labels_come_back_as_spelled),
         cmocka_unit_test(a_code_finds_its_own_category),
+        cmocka_unit_test(numbers_that_differ_only_in_spelling_are_labels),
         cmocka_unit_test(a_quoted_or_listed_marker_is_a_word),
         cmocka_unit_test(a_version_1_model_reads_as_it_did),
         cmocka_unit_test(dates_count_days),

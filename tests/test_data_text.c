@@ -61,13 +61,45 @@ TEST(spaces_separate_numbers_beside_names_and_under_comments) {
     assert_same_data("# by me\n# a b y\n1 2 0\n3 4 1\n", "a,b,y\n1,2,0\n3,4,1\n");
     assert_same_data("# and a longer one\n1 2 0\n3 4 1\n", "1,2,0\n3,4,1\n");
     assert_same_data("# made by me\na b y\n1 2 0\n3 4 1\n", "a,b,y\n1,2,0\n3,4,1\n");
+    assert_same_data("# a,b c,y\n1 2 0\n3 4 1\n", "a,b c,y\n1,2,0\n3,4,1\n");
+    assert_same_data("# a, b, y\n1 2 0\n3 4 1\n", "a,b,y\n1,2,0\n3,4,1\n");
+    assert_same_data("# by me\n# a b y\n1,2,0\n3,4,1\n", "a,b,y\n1,2,0\n3,4,1\n");
+    assert_same_data("1 2 \"a, b\"\n3 4 \"c, d\"\n", "1,2,\"a, b\"\n3,4,\"c, d\"\n");
     assert_same_data("1.5 \"a b\"\n3 \"c\"\n", "1.5,a b\n3,c\n");
     assert_same_data("1.5 2 cat\n3 4 dog\n", "1.5,2,cat\n3,4,dog\n");
     assert_same_data("18.0   8  70\t\"a b\"\n15.0   4  71\t\"c d e\"\n",
                      "18,8,70,a b\n15,4,71,c d e\n");
 }
 
+TEST(a_comment_or_a_sparse_row_is_no_header_to_a_model) {
+    Sample sample = {.options = {.unscaled = true, .bins = -1}};
+    assert_ok(sample_text(&sample, "a,b,y\n1,2,0\n3,4,1\n"));
+    assert_encodes_as(&sample, "# B A\n6 5\n", "5 6\n");
+    assert_encodes_as(&sample, "# new rows\n5 6\n7 8\n", "5 6\n7 8\n");
+    sample_free(&sample);
+    sample.options.unscaled = false;
+    assert_ok(sample_text(&sample, "c,n,y\nred,2,0\nblue,2,1\n"));
+    assert_encodes_as(&sample, "red,\nblue,\n", "0 1 0\n1 0 0\n");
+    sample_free(&sample);
+    sample.source.dialect.header = HEADER_NO;
+    assert_ok(sample_text(&sample, "# made by me\n1 2 0\n3 4 1\n"));
+    assert_int_equal(dataset_rows(sample.dataset), 2);
+    sample_free(&sample);
+}
+
+TEST(a_lone_column_keeps_its_blank_lines_when_loaded_whole) {
+    const char text[] = "x\n1\n\n2\n\n";
+    const MemoryFile file = memory_file(text, strlen(text));
+    Dataset *dataset = NULL;
+    assert_ok(dataset_load(&dataset, &(Source){.path = file.path}, NULL));
+    assert_int_equal(dataset_rows(dataset), 4);
+    dataset_free(dataset);
+}
+
 TEST(joined_files_of_words_lose_their_second_header) {
+    assert_same_data("c,y\nred,a\nblue,b\nblue,a\nred,b\n\"c\",\"y\"\r\n",
+                     "c,y\nred,a\nblue,b\nblue,a\nred,b\n");
+    assert_same_data("\"x\",\"y\"\n1,a\nx,y\n2,b\n3,a\n", "x,y\n1,a\n2,b\n3,a\n");
     Sample sample = {.source.dialect.header = HEADER_YES};
     assert_ok(sample_text(&sample, "c,y\nred,a\nc,y\nblue,b\n"));
     assert_int_equal(dataset_rows(sample.dataset), 2);
@@ -144,7 +176,7 @@ TEST(bad_text_is_refused_with_line_and_cause) {
         {"a;y\n1;2.581\n2;955\n", ":2: the point in '2.581'"},
         {"a,y\n1,0.5\n2,tbd\n3,1.5\n4,<5\n", ":3: the target y mixes numbers"},
         {"n,a,y\np,1,1\nq,2,1\np,3,2\nq,4,2\np,5,1\n,15,7\n", "last row holds totals"},
-        {"c,y\nred,a\nblue,b\nblue,a\nred,b\nc,y\n", ":6: this line repeats the first"},
+        {"1 2 0\n3 4 1\n5 6 0\n# that is all\n", ":4: 4 cells"},
         {"d,y\n01/02/2024,0\n03/04/2024,1\n", "--date-order"},
         {"n,a,y\np,1,0\nq,2,1\nTotal,3,1\n", ":4: this row holds totals"},
         {"a,y\n1,x\n2,x\n", "1 class"},
@@ -244,6 +276,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dialects_give_the_same_data),
         cmocka_unit_test(spaces_separate_numbers_beside_names_and_under_comments),
+        cmocka_unit_test(a_comment_or_a_sparse_row_is_no_header_to_a_model),
+        cmocka_unit_test(a_lone_column_keeps_its_blank_lines_when_loaded_whole),
         cmocka_unit_test(joined_files_of_words_lose_their_second_header),
         cmocka_unit_test(a_quoted_cell_may_look_like_rows),
         cmocka_unit_test(the_fast_path_and_the_parser_keep_out_of_each_others_rows),

@@ -277,6 +277,27 @@ static void assert_earlier_run_is_whole(void) {
         expect(0, "using the earlier run in run:", "mlpc %s >/dev/null", readers[i]);
 }
 
+/* As version 0.1.0 left a stopped --overwrite. */
+static void test_a_model_beside_an_unfinished_checkpoint_is_pointed_out(void **state) {
+    (void)state;
+    assert_null(strstr(succeed("mlpc info run"), "earlier run"));
+    break_overwrite(SIGTERM);
+    succeed("mv run/mlpc-new/* run && rmdir run/mlpc-new");
+    expect(0, "may be an earlier run's", "mlpc predict run t.csv >/dev/null");
+    assert_null(strstr(succeed("mlpc train --resume run && mlpc info run"), "earlier run"));
+}
+
+static void test_a_resume_refuses_respelled_labels(void **state) {
+    (void)state;
+    succeed("seq 90 | sed 's/.*[05]$/&.5,042/; t; s/$/.5,7/' > t.csv");
+    const pid_t child = shell_start("exec mlpc train t.csv --device cpu --threads 1 --hidden 4"
+                                    " --steps 100000000 --log-every 1 --out run" QUIET);
+    await_metrics(child, 1);
+    kill(child, SIGKILL);
+    assert_int_equal(shell_wait(child), 128 + SIGKILL);
+    expect(1, "has changed", "sed -i s/,042/,0042/ t.csv; timeout 60 mlpc train --resume run");
+}
+
 static void test_a_broken_overwrite_keeps_the_earlier_run_and_resumes(void **state) {
     (void)state;
     expect(1, "Diverged", OVERWRITE " --lr 1e10");
@@ -378,6 +399,8 @@ int main(int argc, const char **argv) {
         stopped_test(test_a_damaged_checkpoint_is_refused),
         overwrite_test(test_a_broken_overwrite_keeps_the_earlier_run_and_resumes),
         overwrite_test(test_an_overwrite_killed_while_loading_resumes),
+        overwrite_test(test_a_model_beside_an_unfinished_checkpoint_is_pointed_out),
+        shell_test(test_a_resume_refuses_respelled_labels),
         overwrite_test(test_a_half_moved_run_is_finished),
         overwrite_test(test_replaced_files_keep_their_modes),
         overwrite_test(test_no_report_outlives_its_run),

@@ -19,6 +19,22 @@ static Status load_file(Model *model, const char *path) {
     return status;
 }
 
+/* Version 0.1.0 replaced a run's checkpoint at once, and its model only at the end. */
+static void warn_of_unfinished_checkpoint(const char *folder, Text *notes) {
+    char path[PATH_MAX];
+    if (folder_path(path, folder, CHECKPOINT_FILE) || access(path, R_OK) != 0) return;
+    TensorFile file;
+    json_t *position = NULL;
+    if (!tensors_open(&file, path) && !tensors_json(&file, "position", &position) &&
+        !json_integer_value(json_object_get(position, "finished")))
+        text_add(notes,
+                 "using the model in %s, which may be an earlier run's: the run of its checkpoint "
+                 "has not finished (--resume finishes it)\n",
+                 folder);
+    json_decref(position);
+    tensors_close(&file);
+}
+
 /* Says so if `file` is part of a run that another has begun to replace, unless that is this one. */
 static void say_which_run(const char *file, const Settings *settings) {
     const char *slash = strrchr(file, '/'), *name = slash ? slash + 1 : file;
@@ -27,7 +43,9 @@ static void say_which_run(const char *file, const Settings *settings) {
     snprintf(copy, sizeof copy, "%s", file);
     const char *folder = dirname(copy), *own = settings->resume ? settings->resume : settings->out;
     Text notes = {0};
-    if (!own || strcmp(own, folder) != 0) folder_warn_of_pending(folder, &notes);
+    if (own && strcmp(own, folder) == 0) return;
+    folder_warn_of_pending(folder, &notes);
+    if (strcmp(name, MODEL_FILE) == 0) warn_of_unfinished_checkpoint(folder, &notes);
     settings_say(settings, &notes, STATUS_OK);
 }
 

@@ -82,10 +82,17 @@ static Status load_split(Run *run, Opening *opening, Split split, const char *pa
                 error_message());
 }
 
+/* A version 1 model goes by values alone, and its checkpoints hold the fingerprint of those. */
+static int64_t fingerprint(const Dataset *dataset, const Encoding *encoding) {
+    const bool spelled = !encoding || !encoding->version_1;
+    return (int64_t)(dataset_fingerprint(dataset) ^
+                     (spelled ? dataset_spelling_checksum(dataset) : 0));
+}
+
 static Status check_unchanged(const Run *run, const Opening *opening, Split split, int64_t *print) {
     const Settings *settings = run->settings;
     const Dataset *dataset = opening->data[split];
-    const int64_t now = dataset ? (int64_t)dataset_fingerprint(dataset) : 0;
+    const int64_t now = dataset ? fingerprint(dataset, run->state.model.encoding) : 0;
     if (!opening->from_checkpoint) *print = now;
     if (*print == now) return STATUS_OK;
     if (!run->loaded[split])

@@ -3,6 +3,7 @@
 #include "data/encode/date_style.h"
 #include "data/encode/sparse.h"
 #include "data/encode/typing.h"
+#include "data/read/spelled.h"
 #include "data/read/spelling.h"
 
 enum {
@@ -37,7 +38,7 @@ static const char *name_at(const Chooser *chooser, int position, NumberText *buf
 
 static Status judge(const Chooser *chooser, int position, ColumnGuess *guess) {
     const Place place = dataset_place(chooser->dataset, position);
-    *guess = (ColumnGuess){COLUMN_NUMBER, NULL, -1};
+    *guess = (ColumnGuess){COLUMN_NUMBER, .odd_word = -1};
     if (!place.table->text) return STATUS_OK;
     const Profile *profiles = chooser->profiles[place.table == &chooser->dataset->labels];
     NumberText buffer;
@@ -163,7 +164,8 @@ static Status add_column(const Chooser *chooser, Column *column, int position, C
 }
 
 static void note_guess(Chooser *chooser, int position, const ColumnGuess *guess) {
-    if ((!guess->unusable && guess->odd_word < 0) || chooser->notes_left-- < 0) return;
+    if ((!guess->unusable && guess->odd_word < 0 && !guess->codes) || chooser->notes_left-- < 0)
+        return;
     NumberText buffer;
     const char *name = name_at(chooser, position, &buffer);
     const Place place = dataset_place(chooser->dataset, position);
@@ -176,6 +178,11 @@ static void note_guess(Chooser *chooser, int position, const ColumnGuess *guess)
         text_add(chooser->notes, "%s:%ld: column %s is not read as numbers, for it holds '%.60s'\n",
                  place.table->name, (long)words->word[guess->odd_word].line, name,
                  words_text(words, guess->odd_word));
+    if (guess->codes && !guess->unusable)
+        text_add(chooser->notes,
+                 "column %s is read as codes, since numbers would merge some of its spellings "
+                 "(--number changes that)\n",
+                 name);
     if (guess->unusable)
         text_add(chooser->notes, "left out column %s: it is %s (--%s keeps it)\n", name,
                  guess->unusable, COLUMN_TYPE_NAMES[guess->type]);
@@ -189,7 +196,7 @@ static Status choose_features(Chooser *chooser) {
     for (int position = 0; position < encoding->file_columns; position++) {
         const int role = chooser->roles[position];
         if (role > ROLE_GUESS) continue;
-        ColumnGuess guess = {(ColumnType)role, NULL, -1};
+        ColumnGuess guess = {(ColumnType)role, .odd_word = -1};
         if (role == ROLE_GUESS) TRY(judge(chooser, position, &guess));
         /* A count is a coordinate when it stands alone, or when the user says what it is for. */
         if (guess.type == COLUMN_NUMBER && guess.unusable && strcmp(guess.unusable, "empty") != 0 &&
@@ -329,7 +336,8 @@ static Status choose_targets(Chooser *chooser) {
     const Place place = dataset_place(chooser->dataset, encoding->target->position);
     const Table *table = place.table;
     if (encoding->task == TASK_AUTO && has_fractions(place) &&
-        (!table->text || table->text[place.index].words.count == 0)) {
+        (!table->text ||
+         (table->text[place.index].words.count == 0 && !spells_twin_labels(table, place.index)))) {
         encoding->task = TASK_REGRESS;
         text_add(chooser->notes, "task: regress, for the target has fractions\n");
         return STATUS_OK;

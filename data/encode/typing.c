@@ -1,7 +1,10 @@
 #include "data/encode/typing.h"
 
+#include <float.h>
+
 #include "base/grow.h"
 #include "data/read/dates.h"
+#include "data/read/spelled.h"
 
 enum {
     DATE_SAMPLE = 200, /* words */
@@ -74,8 +77,9 @@ static Status judge_numbers(ColumnGuess *guess, Place place, const char *name,
     return status;
 }
 
-/* A number format pads to one width, so a column with both 042 and 0042 holds codes. */
-static Status find_padded_twins(bool *found, const Text *kept) {
+/* A number format pads to one width, so a column with both 042 and 0042 holds codes. So does one
+ * that pads more digits than a double can tell apart. */
+static Status find_padded_codes(bool *found, const Text *kept) {
     enum { MOST_COMPARED = 1 << 16 };
     Words values = {0}; /* without the zeros; a word's `line` is its width with them */
     Status status = STATUS_OK;
@@ -87,7 +91,7 @@ static Status find_padded_twins(bool *found, const Text *kept) {
         if (zeros == 0 || strspn(text, "0123456789") < width) continue;
         int32_t word = 0;
         status = words_add(&values, text + zeros, width - zeros, (int64_t)width, &word);
-        *found = !status && values.word[word].line != (int64_t)width;
+        *found = !status && (values.word[word].line != (int64_t)width || width - zeros > DBL_DIG);
     }
     words_free(&values);
     return status;
@@ -140,7 +144,7 @@ bool holds_times(Place place) {
 }
 
 Status judge_column(ColumnGuess *guess, Place place, const char *name, const Profile *profile) {
-    *guess = (ColumnGuess){COLUMN_NUMBER, NULL, -1};
+    *guess = (ColumnGuess){COLUMN_NUMBER, .odd_word = -1};
     const Words *all = &place.table->text[place.index].words;
     const WordCount words = count_words(all);
     const int64_t filled = (int64_t)words.cells + profile->numbers;
@@ -148,9 +152,9 @@ Status judge_column(ColumnGuess *guess, Place place, const char *name, const Pro
     if (filled == 0 && all->count > 0) guess->type = COLUMN_CATEGORY;
     if (filled == 0) return STATUS_OK;
     if (words.cells == 0) {
-        bool codes = false;
-        TRY(find_padded_twins(&codes, &place.table->text[place.index].kept));
-        if (codes) guess->type = COLUMN_CATEGORY;
+        guess->codes = spells_twin_labels(place.table, place.index);
+        TRY(find_padded_codes(&guess->codes, &place.table->text[place.index].kept));
+        if (guess->codes) guess->type = COLUMN_CATEGORY;
         return judge_numbers(guess, place, name, profile);
     }
     if (words.dates && words.cells > profile->numbers) {

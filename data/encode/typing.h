@@ -16,6 +16,7 @@ typedef struct {
     ColumnType type;
     const char *unusable; /* why the column cannot be an input, or NULL */
     int32_t odd_word;     /* a word worth showing, for it may hide a column of numbers; or -1 */
+    bool codes;           /* its cells are numbers, some of which differ only in their spelling */
 } ColumnGuess;
 
 Status judge_column(ColumnGuess *guess, Place place, const char *name, const Profile *profile);

@@ -35,6 +35,9 @@ static Status readers_open(Readers *readers, const Source *source, Text *notes) 
     *readers = (Readers){blank, blank};
     if (source->labels && strcmp(source->path, "-") == 0 && strcmp(source->labels, "-") == 0)
         return fail(STATUS_USAGE, "the data and --labels cannot both be standard input");
+    /* One column with no labels can only be meant for prediction, which gives every row a line. */
+    readers->main.blank_rows = !source->labels || source->dialect.purpose == PURPOSE_PREDICT;
+    readers->labels.blank_rows = source->dialect.purpose == PURPOSE_PREDICT;
     TRY(reader_open(&readers->main, source->path));
     if (!source->labels) return STATUS_OK;
     /* --header speaks of the labels only when the data is not a table. */
@@ -197,4 +200,16 @@ static uint64_t table_checksum(const Table *table) {
 
 uint64_t dataset_fingerprint(const Dataset *dataset) {
     return table_checksum(&dataset->main) << 32 | table_checksum(&dataset->labels);
+}
+
+static uLong add_spelling(uLong crc, const Table *table) {
+    if (!table->text) return crc;
+    crc = add_bytes(crc, table->forms, (size_t)table->rows * table->columns);
+    for (int i = 0; i < table->columns; i++)
+        crc = add_bytes(crc, table->text[i].kept.chars, table->text[i].kept.length);
+    return crc;
+}
+
+uint64_t dataset_spelling_checksum(const Dataset *dataset) {
+    return add_spelling(add_spelling(0, &dataset->main), &dataset->labels);
 }

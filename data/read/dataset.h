@@ -57,4 +57,7 @@ Status dataset_check(const Dataset *dataset, Status status);
 /* A checksum of the names and values, labels included. The path and compression do not count. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
 
+/* Tells 042 from 0042, and "NA" from NA, which the fingerprint does not. It is 0 for arrays. */
+uint64_t dataset_spelling_checksum(const Dataset *dataset);
+
 #endif

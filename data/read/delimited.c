@@ -141,23 +141,18 @@ static Status open_quote(const Delimited *file) {
                 file->table->name, (long)file->line, MAX_CELL_BYTES >> 20);
 }
 
-/* Without its line end, or the byte order mark that a joined file brings along. */
-static Line line_content(Line line) {
-    const size_t mark = byte_order_mark_length(line.text);
-    line = (Line){.text = line.text + mark, .length = line.length - mark};
-    while (line.length > 0 &&
-           (line.text[line.length - 1] == '\n' || line.text[line.length - 1] == '\r'))
-        line.length--;
-    return line;
-}
+/* The headers of joined files may differ in these, and in a byte order mark. */
+static bool is_quote_or_line_end(char c) { return c == '"' || c == '\r' || c == '\n'; }
 
 static bool repeats_header(const Delimited *file, const Line *line) {
-    if (!file->header.length || file->line ||
-        (*line->text != *file->header.chars && *line->text != '\xEF'))
-        return false;
-    const Line content = line_content(*line);
-    return content.length + 1 == file->header.length &&
-           memcmp(content.text, file->header.chars, content.length) == 0;
+    if (!file->header.length || file->line) return false;
+    const char *header = file->header.chars + byte_order_mark_length(file->header.chars);
+    const char *end = line->text + line->length;
+    for (const char *at = line->text + byte_order_mark_length(line->text);; at++, header++) {
+        while (is_quote_or_line_end(*header)) header++;
+        while (at < end && is_quote_or_line_end(*at)) at++;
+        if (at == end || !*header || *at != *header) return at == end && !*header;
+    }
 }
 
 static Status skip_header_copy(Delimited *file, int64_t number) {
@@ -176,10 +171,7 @@ static Status parse_line(Delimited *file, const Line *line, int64_t number) {
     Heading *heading = &file->heading;
     const bool starts = !file->line;
     const bool blank = strspn(line->text, " \t\r\n") >= line->length;
-    /* In a file of one column, a blank line is how a missing cell looks, and it gets a prediction.
-     */
-    if (starts && blank && heading->columns == 1 && !heading->skipped &&
-        file->reader->dialect.purpose == PURPOSE_PREDICT) {
+    if (starts && blank && heading->columns == 1 && !heading->skipped && file->reader->blank_rows) {
         on_cell(file, (SplitCell){.text = ""});
         on_record(file);
         return file->status;
@@ -188,10 +180,8 @@ static Status parse_line(Delimited *file, const Line *line, int64_t number) {
     const bool may_be_header = starts && heading->skipped == 1 && heading->copy != COPY_IS_DATA;
     TRY(splitter_feed(&file->splitter, line->text, line->length));
     TRY(file->status);
-    if (may_be_header && !heading->skipped) {
-        const Line content = line_content(*line);
-        TRY(keep_text(&file->header, content.text, content.length));
-    }
+    if (may_be_header && !heading->skipped && !blank)
+        TRY(keep_text(&file->header, line->text, line->length));
     return csv_get_buffer_size(&file->splitter.parser) > MAX_CELL_BYTES ? open_quote(file)
                                                                         : STATUS_OK;
 }

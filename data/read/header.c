@@ -100,21 +100,68 @@ static int find_top(const Preview *preview, const bool *holds_values) {
     return top < 0 ? 0 : top;
 }
 
+static bool is_comment(const Preview *preview, int record) {
+    return starts_with_hash(preview, record) ||
+           strncmp(cell_text(preview, record, 0), "# ", 2) == 0;
+}
+
+/* Adds the comment's words to the preview's cells, as the record `names`. numpy.savetxt writes the
+ * header as it was given, so it may be separated by commas above rows that have spaces, or by
+ * spaces above rows that have commas. */
+static Status split_comment(Record *names, Preview *preview, int record) {
+    const Record *comment = &preview->record[record];
+    *names = (Record){.first = preview->open.first + preview->open.cells, .line = comment->line};
+    Text line = {0};
+    for (int i = 0; i < comment->cells; i++) text_add(&line, "%s ", cell_text(preview, record, i));
+    Status status = line.failed ? out_of_memory(line.length, 1) : STATUS_OK;
+    const char *separators = !status && strchr(line.chars, ',') ? "," : " \t";
+    char *rest = status ? NULL : line.chars + 1;
+    for (char *name = NULL; !status && (name = strsep(&rest, separators));) {
+        name += strspn(name, " ");
+        size_t length = strlen(name);
+        while (length > 0 && name[length - 1] == ' ') name[--length] = 0;
+        if (length == 0) continue;
+        const size_t cell = names->first + names->cells;
+        names->filled = ++names->cells;
+        status = GROW(preview->cell, preview->cell_room, cell + 1);
+        if (!status) status = words_add(&preview->texts, name, length, 0, &preview->cell[cell]);
+    }
+    text_free(&line);
+    return status;
+}
+
+/* Whether a comment with a word for each column names them. A model knows which names to expect. */
+static bool names_columns(const Preview *preview, int record, const Reader *reader) {
+    if (reader->dialect.header != HEADER_AUTO) return reader->dialect.header == HEADER_YES;
+    const Schema *model = reader->model;
+    const char *first = cell_text(preview, record, 0);
+    if (!model) return is_word(first);
+    for (int i = 0; i < model->features; i++)
+        if (strcasecmp_l(first, model->column[i].name, c_locale()) == 0) return is_word(first);
+    return names_a_model_column(preview, record, model);
+}
+
 /* numpy.savetxt writes its header as the last comment above the numbers. This drops its #, and
- * blanks the comments above it. */
-static void uncomment_header(Preview *preview, const bool *holds_values) {
+ * blanks the other comments. */
+static Status uncomment_header(Preview *preview, const bool *holds_values, const Reader *reader) {
     int below = 0;
-    while (below < preview->records && starts_with_hash(preview, below)) below++;
-    if (below == 0 || below == preview->records) return;
-    Record *comment = &preview->record[below - 1];
-    if (comment->cells != preview->width + 1 || !is_word(cell_text(preview, below - 1, 1)) ||
+    while (below < preview->records && is_comment(preview, below)) below++;
+    if (below == 0 || below == preview->records || preview->width == 1 ||
         words_among_values(preview, below, holds_values) > 0)
-        return;
-    comment->first++;
-    comment->cells--;
-    comment->filled--;
-    for (Record *above = preview->record; above < comment; above++)
-        above->filled = above->cells = 0;
+        return STATUS_OK;
+    const int last = below - 1;
+    const Record comment = preview->record[last];
+    const int hash = starts_with_hash(preview, last);
+    if (!hash && comment.cells > 1) return STATUS_OK; /* an ordinary header, or an ordinary title */
+    Record names = {comment.first + 1, comment.cells - 1, comment.filled - 1, 0, comment.line};
+    if (names.cells != preview->width || strchr(cell_text(preview, last, 1), ','))
+        TRY(split_comment(&names, preview, last));
+    if (names.cells != preview->width) return STATUS_OK;
+    preview->record[last] = names;
+    const int comments = names_columns(preview, last, reader) ? last : below;
+    for (int above = 0; above < comments; above++)
+        preview->record[above].filled = preview->record[above].cells = 0;
+    return STATUS_OK;
 }
 
 /* Where no header follows, a line like "red,," is no title but a row with missing cells. Returns
@@ -219,12 +266,14 @@ static HeaderGuess guess_header(const Reader *reader, const Preview *preview, in
         return like_data ? (HeaderGuess){.header = true} : certain;
     }
     if (numbered) return guess_numbered_header(reader, preview, top);
+    const bool sparse = 2 * preview->record[top].filled <= preview->width;
     if (words == 0 &&
-        (model ? !model->named || value_columns > 0 : value_columns == preview->width))
+        (model ? !model->named || value_columns > 0 || sparse : value_columns == preview->width))
         return (HeaderGuess){0};
     if (recurs_below(preview, top, words > 0)) return (HeaderGuess){0};
+    /* In a lone column, the first cell may be a rare class. */
     return (HeaderGuess){words > 0 || value_columns == 0, true,
-                         words > 0 ? COPY_IS_HEADER : COPY_IS_UNCLEAR};
+                         words > 0 || preview->width > 1 ? COPY_IS_HEADER : COPY_IS_UNCLEAR};
 }
 
 Status find_header(HeaderGuess *guess, int *top, Preview *preview, const Reader *reader) {
@@ -232,7 +281,7 @@ Status find_header(HeaderGuess *guess, int *top, Preview *preview, const Reader 
     TRY(NEW(holds_values, preview->width));
     find_value_columns(preview, holds_values);
     const bool version_1 = trains_version_1(reader);
-    if (!version_1) uncomment_header(preview, holds_values);
+    const Status status = version_1 ? STATUS_OK : uncomment_header(preview, holds_values, reader);
     *top = find_top(preview, holds_values);
     *guess = guess_header(reader, preview, *top, holds_values);
     if (guess->unclear)
@@ -243,5 +292,5 @@ Status find_header(HeaderGuess *guess, int *top, Preview *preview, const Reader 
                  guess->header ? "no" : "yes");
     if (!guess->header && !version_1) *top = take_back_sparse_rows(preview, *top, holds_values);
     free(holds_values);
-    return STATUS_OK;
+    return status;
 }

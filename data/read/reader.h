@@ -13,6 +13,7 @@ struct Reader {
     Text *notes;
     int threads;
     int64_t rows_read;
+    bool blank_rows; /* in a file of one column, a blank line is a row with a missing cell */
 
     /* The format sets the rest when it opens. */
     int columns;     /* for sizing the pieces */

@@ -6,7 +6,8 @@
 /* Spaces also occur inside cells, so they separate only a row that is mostly plain numbers, starts
  * with two, or has quotes round everything else. */
 static bool spaces_separate(const Preview *preview) {
-    const int last = preview->records - 1;
+    int last = preview->records - 1;
+    while (last > 0 && starts_with_hash(preview, last)) last--;
     int numbers = 0;
     int leading = 0;
     for (int column = 0; column < preview->width; column++) {
@@ -26,6 +27,14 @@ static bool starts_with_spaced_numbers(const Preview *preview) {
            !spells_value(text);
 }
 
+/* Whether the first cell is cut off inside a quoted name, as in 1.5 "Smith, John". */
+static bool cuts_a_quoted_name(const Preview *preview) {
+    const char *text = cell_text(preview, preview->records - 1, 0);
+    const char *quote = strchr(text, '"');
+    return quote && quote > text && quote[-1] == ' ' && !strchr(quote + 1, '"') &&
+           scan_number(text, '.', &(double){0});
+}
+
 static bool is_worth_trying(char delimiter, const Preview *best, const Reader *reader) {
     /* Under the lone name of a model's column, 1,5 is one number. */
     if (delimiter == ',' && best->width == 1 && reader->model) {
@@ -36,7 +45,8 @@ static bool is_worth_trying(char delimiter, const Preview *best, const Reader *r
     if (delimiter != ' ' || best->width <= 1) return true;
     if (reader->model && reader->model->version_1)
         return false; /* it took such a cell for a word */
-    return best->delimiter == '\t' && starts_with_spaced_numbers(best);
+    return cuts_a_quoted_name(best) ||
+           (best->delimiter == '\t' && starts_with_spaced_numbers(best));
 }
 
 /* The delimiter that gives the most lines one width. The comma loses a tie, because it also occurs

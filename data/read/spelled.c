@@ -99,3 +99,73 @@ Status find_marker_clash(bool *clash, const Table *table, int column) {
     words_free(&seen[1]);
     return status;
 }
+
+/* One way in which a column writes one number. */
+typedef struct {
+    double value;
+    CellForm form;
+    const char *text; /* only for FORM_KEPT */
+    int uses;
+} Spelling;
+
+enum { MOST_SPELLINGS = 40 };
+
+/* Counts the spellings of plain numbers and strings of digits, in blocks of rows from all over the
+ * column. Returns how many there are, or 0 if they are too many for labels. */
+static int tally_spellings(Spelling *spellings, const Table *table, int column) {
+    enum { BLOCK_ROWS = 32, BLOCKS = 64 };
+    const int64_t period = BLOCK_ROWS * (int64_t)(table->rows / (BLOCK_ROWS * BLOCKS) + 1);
+    const char *cursor = table->text[column].kept.chars;
+    int count = 0;
+    for (int64_t row = 0; row < table->rows; row++) {
+        /* Kept texts can only be reached by passing every row. */
+        if (!cursor && row % period == BLOCK_ROWS) row += period - BLOCK_ROWS;
+        if (row >= table->rows) break;
+        const CellForm form = form_at(table, (int32_t)row, column);
+        const char *text = next_kept(&cursor, form);
+        if (form == FORM_NONE || row % period >= BLOCK_ROWS ||
+            (text && text[strspn(text, "0123456789")]))
+            continue;
+        const double value = table_cell(table, (int32_t)row, column);
+        Spelling *at = spellings;
+        while (at < spellings + count &&
+               (at->value != value || at->form != form || (text && strcmp(at->text, text) != 0)))
+            at++;
+        if (at == spellings + MOST_SPELLINGS || form == FORM_FLOAT) return 0;
+        if (at == spellings + count) spellings[count++] = (Spelling){value, form, text, 0};
+        at->uses++;
+    }
+    return count;
+}
+
+/* Whether the first spelling is the plainer of two for one value, and neither is a slip. A whole
+ * number's fraction, as in 9 and 9.0, is no spelling of its own. */
+static bool are_twins(const Spelling *plain, const Spelling *other) {
+    enum { SLIP = 10 };
+    const bool whole = !(plain->form & FORM_PLACES);
+    return plain != other && plain->value == other->value && plain->form <= other->form &&
+           (!whole || other->text || !(other->form & FORM_PLACES)) && plain->uses > 1 &&
+           other->uses > 1 && plain->uses < SLIP * other->uses && other->uses < SLIP * plain->uses;
+}
+
+static bool has_one_spelling(const Spelling *spellings, int count, double value) {
+    int found = 0;
+    for (int i = 0; i < count; i++) found += spellings[i].value == value;
+    return found == 1;
+}
+
+bool spells_twin_labels(const Table *table, int column) {
+    Spelling spellings[MOST_SPELLINGS];
+    const int count = tally_spellings(spellings, table, column);
+    for (const Spelling *plain = spellings; plain < spellings + count; plain++) {
+        bool twinned = false;
+        for (int i = 0; i < count; i++) twinned |= are_twins(plain, &spellings[i]);
+        if (twinned && (count == 2 || plain->text)) return true;
+        /* Rows joined from two number formats would spell every such number in both ways. */
+        for (int i = 0; twinned && i < count; i++)
+            if (spellings[i].form <= plain->form && spellings[i].uses > 1 &&
+                has_one_spelling(spellings, count, spellings[i].value))
+                return true;
+    }
+    return false;
+}

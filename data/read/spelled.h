@@ -19,4 +19,8 @@ Status spell_column(Table *spelled, const Table *table, int column, Markers mark
 /* Whether the column holds one marker both quoted and bare, as R writes the word NA and a gap. */
 Status find_marker_clash(bool *clash, const Table *table, int column);
 
+/* Whether a column of few different numbers keeps two spellings of one apart, as versions do with
+ * 1.1, 1.2 and 1.10. */
+bool spells_twin_labels(const Table *table, int column);
+
 #endif
