@@ -62,6 +62,7 @@ TEST(spaces_separate_numbers_beside_names_and_under_comments) {
     assert_same_data("# and a longer one\n1 2 0\n3 4 1\n", "1,2,0\n3,4,1\n");
     assert_same_data("# made by me\na b y\n1 2 0\n3 4 1\n", "a,b,y\n1,2,0\n3,4,1\n");
     assert_same_data("# a,b c,y\n1 2 0\n3 4 1\n", "a,b c,y\n1,2,0\n3,4,1\n");
+    assert_same_data("# on colours\nc,y\nred,a\nblue,b\n", "c,y\nred,a\nblue,b\n");
     assert_same_data("# a, b, y\n1 2 0\n3 4 1\n", "a,b,y\n1,2,0\n3,4,1\n");
     assert_same_data("# by me\n# a b y\n1,2,0\n3,4,1\n", "a,b,y\n1,2,0\n3,4,1\n");
     assert_same_data("1 2 \"a, b\"\n3 4 \"c, d\"\n", "1,2,\"a, b\"\n3,4,\"c, d\"\n");
@@ -157,11 +158,25 @@ TEST(headers_are_told_from_data) {
     }
 }
 
+TEST(a_first_row_of_0_1_far_from_the_rest_is_a_header) {
+    for (int offset = 1; offset <= 101; offset += 100) {
+        Text text = {0};
+        text_add(&text, "0,1\n");
+        for (int i = 0; i < 30; i++) text_add(&text, "%d,%d\n", offset + i % 9, offset + 1 + i);
+        Sample sample = {0};
+        assert_ok(sample_text(&sample, text.chars));
+        assert_int_equal(dataset_rows(sample.dataset), offset > 1 ? 30 : 31);
+        sample_free(&sample);
+        text_free(&text);
+    }
+}
+
 TEST(bad_text_is_refused_with_line_and_cause) {
     static const char *const CASES[][2] = {
         {"", "empty"},
         {"\n\n", "no rows"},
         {"a,b,y\n", "no rows"},
+        {"{\"a\":1,\"y\":0}\n", "this is JSON"},
         {"PK\3\4....", "zip"},
         {"\x89PNG\r\n\x1a\n", "not UTF-8"},
         {"a,y\n1,0\ncaf\xe9,1\n", ":3: this is not UTF-8"},
@@ -282,6 +297,7 @@ int main(void) {
         cmocka_unit_test(a_quoted_cell_may_look_like_rows),
         cmocka_unit_test(the_fast_path_and_the_parser_keep_out_of_each_others_rows),
         cmocka_unit_test(headers_are_told_from_data),
+        cmocka_unit_test(a_first_row_of_0_1_far_from_the_rest_is_a_header),
         cmocka_unit_test(bad_text_is_refused_with_line_and_cause),
         cmocka_unit_test(numbers_round_as_strtod_does),
         cmocka_unit_test(a_long_run_of_zeros_is_read_within_its_bounds),

@@ -31,6 +31,9 @@ static const Signature SIGNATURES[] = {
     {"an SQLite database", CONVERT, AT(0, "SQLite format 3\0")},
     {"a Python pickle", CONVERT, AT(0, "\x80\x04\x95")},
     {"a Python pickle", CONVERT, AT(0, "\x80\x05\x95")},
+    {"JSON", CONVERT, AT(0, "{\"")},
+    {"JSON", CONVERT, AT(0, "[{\"")},
+    {"JSON", CONVERT, AT(0, "[\n  {\n")},
     {"a PDF file", CONVERT, AT(0, "%PDF-1.")},
 };
 

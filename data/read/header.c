@@ -147,6 +147,7 @@ static Status uncomment_header(Preview *preview, const bool *holds_values, const
     int below = 0;
     while (below < preview->records && is_comment(preview, below)) below++;
     if (below == 0 || below == preview->records || preview->width == 1 ||
+        !memchr(holds_values, true, (size_t)preview->width) ||
         words_among_values(preview, below, holds_values) > 0)
         return STATUS_OK;
     const int last = below - 1;
@@ -190,9 +191,31 @@ static bool counts_up(const Preview *preview, int record) {
     return preview->width > 1;
 }
 
-/* Whether a whole number of this record tops a column that has no others, only fractions or words.
- */
+/* Whether the record's number lies much further below its column than the others lie apart. */
+static bool is_far_below(const Preview *preview, int top, int column) {
+    enum { LEAST_ROWS = 20, GAPS = 10 };
+    double low = INFINITY;
+    double high = -INFINITY;
+    double value = 0;
+    int rows = 0;
+    for (int record = top + 1; record < preview->records; record++) {
+        if (same_cells(preview, record, top) ||
+            !parse_number(cell_text(preview, record, column), '.', &value))
+            continue;
+        low = fmin(low, value);
+        high = fmax(high, value);
+        rows++;
+    }
+    return rows >= LEAST_ROWS && parse_number(cell_text(preview, top, column), '.', &value) &&
+           low - value > fmax(1, GAPS * (high - low) / rows);
+}
+
+/* Whether the record is far below every column, or a whole number of it tops a column that has no
+ * others, only fractions or words. */
 static bool stands_out(const Preview *preview, int top) {
+    int below = 0;
+    while (below < preview->width && is_far_below(preview, top, below)) below++;
+    if (below == preview->width) return true;
     for (int column = 0; column < preview->width; column++) {
         int whole = 0;
         int others = 0;
