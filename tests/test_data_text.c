@@ -77,6 +77,7 @@ TEST(a_comment_or_a_sparse_row_is_no_header_to_a_model) {
     assert_ok(sample_text(&sample, "a,b,y\n1,2,0\n3,4,1\n"));
     assert_encodes_as(&sample, "# B A\n6 5\n", "5 6\n");
     assert_encodes_as(&sample, "# new rows\n5 6\n7 8\n", "5 6\n7 8\n");
+    assert_encodes_as(&sample, "5,6,0,\n7,8,1,\n", "5 6\n7 8\n");
     sample_free(&sample);
     sample.options.unscaled = false;
     assert_ok(sample_text(&sample, "c,n,y\nred,2,0\nblue,2,1\n"));

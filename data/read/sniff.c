@@ -152,6 +152,10 @@ static Status read_heading(Reader *reader, Heading *heading, Preview *preview) {
                  preview->file, (long)preview->record[top].line);
     reader->dialect.delimiter = preview->delimiter;
     heading->columns = preview->width;
+    /* A delimiter at the end of each row adds no column to those that a model knows. */
+    while (reader->model && heading->columns > reader->model->file_columns &&
+           !is_used(preview, top, heading->columns - 1))
+        heading->columns--;
     heading->skipped = top + guess.header;
     heading->copy = guess.header && !version_1 ? guess.copy : COPY_IS_DATA;
     if (guess.header) TRY(take_names(heading, preview, top, reader->notes));

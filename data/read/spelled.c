@@ -103,9 +103,9 @@ Status find_marker_clash(bool *clash, const Table *table, int column) {
 /* One way in which a column writes one number. */
 typedef struct {
     double value;
-    CellForm form;
     const char *text; /* only for FORM_KEPT */
     int uses;
+    CellForm form;
 } Spelling;
 
 enum { MOST_SPELLINGS = 40 };
@@ -122,7 +122,7 @@ static int tally_spellings(Spelling *spellings, const Table *table, int column) 
         if (!cursor && row % period == BLOCK_ROWS) row += period - BLOCK_ROWS;
         if (row >= table->rows) break;
         const CellForm form = form_at(table, (int32_t)row, column);
-        const char *text = next_kept(&cursor, form);
+        const char *text = cursor ? next_kept(&cursor, form) : NULL;
         if (form == FORM_NONE || row % period >= BLOCK_ROWS ||
             (text && text[strspn(text, "0123456789")]))
             continue;
@@ -132,7 +132,7 @@ static int tally_spellings(Spelling *spellings, const Table *table, int column) 
                (at->value != value || at->form != form || (text && strcmp(at->text, text) != 0)))
             at++;
         if (at == spellings + MOST_SPELLINGS || form == FORM_FLOAT) return 0;
-        if (at == spellings + count) spellings[count++] = (Spelling){value, form, text, 0};
+        if (at == spellings + count) spellings[count++] = (Spelling){value, text, 0, form};
         at->uses++;
     }
     return count;
