@@ -17,7 +17,7 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-#define MLPC_VERSION "0.1.0"
+#define MLPC_VERSION "0.2.0"
 
 typedef enum {
     MLPC_OK,
@@ -104,11 +104,15 @@ mlpc_status mlpc_model_export(const mlpc_model *model, const char *path, bool ov
 void mlpc_model_free(mlpc_model *model);
 
 typedef struct {
-    bool classify;
-    int inputs;  /* the columns that it reads, before they are encoded */
-    int outputs; /* classes or targets */
-    int digits;  /* the significant digits that printing an output should keep */
+    bool classify; /* into one of several classes */
+    int inputs;    /* the columns that it reads, before they are encoded */
+    int outputs;   /* classes, or targets times quantiles */
+    int digits;    /* the significant digits that printing an output should keep */
     size_t parameters;
+    bool multilabel; /* each output is the probability of a label of its own */
+    int targets;     /* a classifier has one */
+    int quantiles;   /* of each target in turn, rising; 0 if the model predicts none */
+    int central;     /* among those, the index of the nearest to the median; otherwise 0 */
 } mlpc_shape;
 
 mlpc_shape mlpc_model_shape(const mlpc_model *model);
@@ -119,11 +123,13 @@ mlpc_status mlpc_model_describe(const mlpc_model *model, mlpc_log log, void *con
 const char *mlpc_input_name(const mlpc_model *model, int input);
 const char *mlpc_output_name(const mlpc_model *model, int output); /* a class or a target */
 const char *mlpc_target_name(const mlpc_model *model, int target); /* a classifier has one */
+/* How a multilabel model's target spells that a row lacks or has the label, such as no and yes. */
+const char *mlpc_label_name(const mlpc_model *model, int target, bool present);
 /* The value that stands for a category in mlpc_predict's rows; -1 if the model never saw it. */
 int mlpc_category(const mlpc_model *model, int input, const char *name);
 
 /* Rows hold numbers as they were in training, dates as days since 1970, times of day as days since
- * midnight, and NaN where missing. Outputs are class probabilities, or targets in their units. */
+ * midnight, and NaN where missing. Outputs are probabilities, or targets in their units. */
 mlpc_status mlpc_predict(const mlpc_model *model, float *y /* [rows, outputs] */,
                          const float *x /* [rows, inputs] */, size_t rows);
 mlpc_status mlpc_predict_double(const mlpc_model *model, double *y, const double *x, size_t rows);
@@ -136,8 +142,9 @@ mlpc_status mlpc_input_gradient(const mlpc_model *model, float *dx /* [rows, inp
 typedef struct {
     size_t rows;
     const double *outputs; /* [rows, outputs] */
-    const int *classes;    /* [rows]: the likeliest; -1 in a regression */
-    const double *truth;   /* when scoring: classes [rows], or targets [rows, outputs] */
+    const int *classes;    /* [rows]: a classifier's likeliest; otherwise -1 */
+    const double *truth;   /* when scoring: classes [rows], or targets [rows, targets] */
+    const double *weights; /* when scoring: [rows] */
 } mlpc_predictions;
 
 /* Any status but MLPC_OK ends the call that was given the sink, which returns that status. */
@@ -148,11 +155,17 @@ typedef mlpc_status (*mlpc_sink)(const mlpc_predictions *predictions, void *cont
 mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
                               const mlpc_settings *settings, mlpc_sink sink, void *context);
 
+/* Means over the rows, by their weights if the model and the data have any. What does not apply to
+ * the model is NaN. */
 typedef struct {
     int64_t rows;
-    double loss;     /* cross-entropy, or the mean squared error of the scaled targets */
-    double accuracy; /* NaN in a regression */
-    double rmse, r2; /* NaN in a classifier; r2 is the mean over the targets that vary */
+    double loss;          /* the model's own, on the scaled targets */
+    double accuracy;      /* the share of classes, or of labels, that are right */
+    double rmse, r2, mae; /* of the central quantile, if any; r2 is over the targets that vary */
+    double pinball;       /* of quantiles, in the targets' units */
+    double coverage;      /* the share of targets from the lowest quantile to the highest */
+    const char *measure;  /* what suits the loss: "accuracy", "rmse", "mae" or "pinball" */
+    double value;         /* that field's */
 } mlpc_score;
 
 mlpc_status mlpc_evaluate(const mlpc_model *model, const mlpc_data *data,
@@ -196,7 +209,7 @@ mlpc_status mlpc_run_model(const mlpc_run *run, mlpc_model **model);
 typedef struct {
     mlpc_score score;
     bool held_out;   /* whether the rows are validation rows, and not training rows */
-    double baseline; /* the accuracy of the commonest class, or the RMSE of the mean */
+    double baseline; /* score.measure, of the best prediction that is the same for all rows */
 } mlpc_summary;
 
 /* Scores a model of this run on the validation rows, or else the training rows; on an even sample
@@ -242,7 +255,8 @@ bool mlpc_ranks_lost(const mlpc_ranks *ranks);
 typedef struct mlpc_learner mlpc_learner;
 
 /* Inputs and targets reach the net as they are. "batch" is the most rows in a step, and "task" is
- * regress unless set. The rate is constant unless "schedule" and "steps" are set. */
+ * regress unless set. The rate is constant unless "schedule" and "steps" are set. `outputs` counts
+ * classes or targets; "quantiles" gives the model that many outputs for each target. */
 mlpc_status mlpc_learner_open(mlpc_learner **learner, int inputs, int outputs,
                               const mlpc_settings *settings);
 void mlpc_learner_free(mlpc_learner *learner);
@@ -256,6 +270,15 @@ mlpc_status mlpc_learner_step(mlpc_learner *learner, const float *x /* [rows, in
  * cudaStream_t, as a kernel would, and the call returns without waiting for it. */
 mlpc_status mlpc_learner_queue(mlpc_learner *learner, const float *x, const void *y, int rows,
                                void *stream);
+
+/* The same three calls, for rows whose losses are multiplied by `weights`, as they are given. */
+mlpc_status mlpc_learner_open_weighted(mlpc_learner **learner, int inputs, int outputs,
+                                       const mlpc_settings *settings);
+mlpc_status mlpc_learner_step_weighted(mlpc_learner *learner, const float *x, const void *y,
+                                       const float *weights /* [rows] */, int rows, float *loss);
+mlpc_status mlpc_learner_queue_weighted(mlpc_learner *learner, const float *x, const void *y,
+                                        const float *weights, int rows, void *stream);
+
 /* Waits for the queued steps, reports what went wrong in them, and gives the last step's loss. */
 mlpc_status mlpc_learner_wait(mlpc_learner *learner, float *loss);
 

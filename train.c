@@ -159,20 +159,23 @@ static bool work_left(const Run *run) {
     return validation_due(run) || (at->step < at->steps && !out_of_patience);
 }
 
-static bool loss_blew_up(const Position *at) {
-    return at->epoch_loss > 100 * at->first_loss * (double)at->epoch_rows;
+static bool loss_blew_up(const Run *run) {
+    const Position *at = &run->state.at;
+    return at->epoch_loss >
+           100 * fmax(at->first_loss, run->untrained_loss) * (double)at->epoch_rows;
 }
 
 /* A run that is going wrong keeps the checkpoint from before it did. */
-static bool going_wrong(const Position *at) {
-    return at->skipped_in_a_row || loss_blew_up(at) || at->val_loss >= FLT_MAX;
+static bool going_wrong(const Run *run) {
+    const Position *at = &run->state.at;
+    return at->skipped_in_a_row || loss_blew_up(run) || at->val_loss >= FLT_MAX;
 }
 
 /* The last step's checkpoint waits until its weights have passed the final check. */
 static bool checkpoint_due(const Run *run) {
     const Position *at = &run->state.at;
     const int64_t every = run->settings->checkpoint_every;
-    if (at->step == run->saved_step || at->step == at->steps || going_wrong(at)) return false;
+    if (at->step == run->saved_step || at->step == at->steps || going_wrong(run)) return false;
     return every ? at->step % every == 0 : clock_now() >= run->next_save;
 }
 
@@ -192,9 +195,9 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
         run->seconds += clock_now() - start;
         int all_go_on = goes_on(run, callback, context);
         TRY(ranks_least(run->settings->ranks, &all_go_on));
-        if (!all_go_on) return going_wrong(at) ? STATUS_OK : run_save_checkpoint(run);
+        if (!all_go_on) return going_wrong(run) ? STATUS_OK : run_save_checkpoint(run);
     }
-    if (loss_blew_up(at))
+    if (loss_blew_up(run))
         return fail(STATUS_DIVERGED,
                     "Diverged at step %lld: the last epoch's loss is %.3g, and the"
                     " first step's was %.3g; lower --lr",

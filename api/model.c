@@ -62,6 +62,13 @@ const char *mlpc_target_name(const mlpc_model *model, int target) {
     return target >= 0 && target < encoding->targets ? encoding->target[target].name : NULL;
 }
 
+const char *mlpc_label_name(const mlpc_model *model, int target, bool present) {
+    if (!mlpc_target_name(model, target)) return NULL;
+    const Encoding *encoding = model->model.encoding;
+    return encoding->task == TASK_MULTILABEL ? encoding_label_name(encoding, target, present)
+                                             : NULL;
+}
+
 int mlpc_category(const mlpc_model *model, int input, const char *name) {
     if (!name || !mlpc_input_name(model, input)) return -1;
     const Column *column = &model->model.encoding->feature[input];

@@ -39,18 +39,37 @@ mlpc_status mlpc_run_score(const Run *run, const mlpc_model *model, mlpc_summary
 mlpc_status mlpc_learner_open(Learner **learner, int inputs, int outputs,
                               const Settings *settings) {
     REQUIRE_EMPTIED(learner);
-    return (mlpc_status)learner_open(learner, inputs, outputs, settings);
+    return (mlpc_status)learner_open(learner, inputs, outputs, false, settings);
+}
+
+mlpc_status mlpc_learner_open_weighted(Learner **learner, int inputs, int outputs,
+                                       const Settings *settings) {
+    REQUIRE_EMPTIED(learner);
+    return (mlpc_status)learner_open(learner, inputs, outputs, true, settings);
 }
 
 void mlpc_learner_free(Learner *learner) { learner_free(learner); }
+
+static mlpc_status step_and_wait(Learner *learner, CallerRows batch, int rows, float *loss) {
+    const Status status = learner_start_step(learner, batch, rows);
+    return (mlpc_status)(status ? status : learner_finish_steps(learner, loss));
+}
 
 mlpc_status mlpc_learner_step(Learner *learner, const float *x, const void *y, int rows,
                               float *loss) {
     REQUIRE(learner);
     REQUIRE(x);
     REQUIRE(y);
-    const Status status = learner_start_step(learner, (CallerRows){.x = x, .y = y}, rows);
-    return (mlpc_status)(status ? status : learner_finish_steps(learner, loss));
+    return step_and_wait(learner, (CallerRows){.x = x, .y = y}, rows, loss);
+}
+
+mlpc_status mlpc_learner_step_weighted(Learner *learner, const float *x, const void *y,
+                                       const float *weights, int rows, float *loss) {
+    REQUIRE(learner);
+    REQUIRE(x);
+    REQUIRE(y);
+    REQUIRE(weights);
+    return step_and_wait(learner, (CallerRows){x, y, .weights = weights}, rows, loss);
 }
 
 mlpc_status mlpc_learner_queue(Learner *learner, const float *x, const void *y, int rows,
@@ -60,6 +79,16 @@ mlpc_status mlpc_learner_queue(Learner *learner, const float *x, const void *y, 
     REQUIRE(y);
     return (mlpc_status)learner_start_step(
         learner, (CallerRows){x, y, .on_device = true, .stream = stream}, rows);
+}
+
+mlpc_status mlpc_learner_queue_weighted(Learner *learner, const float *x, const void *y,
+                                        const float *weights, int rows, void *stream) {
+    REQUIRE(learner);
+    REQUIRE(x);
+    REQUIRE(y);
+    REQUIRE(weights);
+    return (mlpc_status)learner_start_step(
+        learner, (CallerRows){x, y, .weights = weights, .on_device = true, .stream = stream}, rows);
 }
 
 mlpc_status mlpc_learner_wait(Learner *learner, float *loss) {

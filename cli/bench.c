@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "cli/cli.h"
+#include "model/objective.h"
 
 enum { WINDOWS = 5, MOST_WIDTHS = 65, LARGEST = 1 << 24, TEACHER_TERMS = 4 };
 static const double WINDOW_SECONDS = 0.2;
@@ -24,7 +25,8 @@ typedef struct {
     const char *name;
     size_t inputs, outputs, rows;
     char hidden[MOST_WIDTHS * 10], batch[24];
-    bool classify;
+    Loss loss;
+    bool classify, weighted; /* the weights follow each row's inputs */
 } Case;
 
 /* A number from 1 to LARGEST, or 0. */
@@ -36,8 +38,23 @@ static size_t read_size(const char **text) {
     return size <= LARGEST ? size : 0;
 }
 
-static bool parse_case(Case *parsed, const char *name) {
-    *parsed = (Case){.name = name, .hidden = "none"};
+static bool parse_loss(Loss *loss, const char *name) {
+    if (!strcmp(name, "ce")) name = loss_name(LOSS_CROSS_ENTROPY);
+    if (!strcmp(name, "bce")) name = loss_name(LOSS_BINARY);
+    for (*loss = 0; (int)*loss < LOSSES; ++*loss)
+        if (!strcmp(name, loss_name(*loss))) return true;
+    return false;
+}
+
+/* A case's last width counts the net's outputs, so quantiles divide it among the targets. */
+static size_t count_quantiles(const mlpc_settings *settings) {
+    size_t count = 1;
+    for (const char *at = mlpc_get(settings, "quantiles"); at && *at; at++) count += *at == ',';
+    return count;
+}
+
+static bool parse_case(Case *parsed, const char *name, const mlpc_settings *settings) {
+    *parsed = (Case){.name = name, .hidden = "none", .weighted = mlpc_get(settings, "weighted")};
     const char *text = name;
     for (size_t i = 0; i < sizeof named_cases / sizeof *named_cases; i++)
         if (!strcmp(name, named_cases[i][0])) text = named_cases[i][1];
@@ -48,11 +65,12 @@ static bool parse_case(Case *parsed, const char *name) {
     } while (*text == '-' && *++text);
     if (count < 2 || *text++ != ':') return false;
     const size_t batch = read_size(&text);
-    parsed->classify = !strcmp(text, ":ce");
-    if (!batch || (!parsed->classify && strcmp(text, ":mse") != 0)) return false;
+    if (!batch || *text++ != ':' || !parse_loss(&parsed->loss, text)) return false;
+    if (widths[count - 1] % count_quantiles(settings)) return false;
+    parsed->classify = parsed->loss == LOSS_CROSS_ENTROPY;
 
     parsed->inputs = widths[0];
-    parsed->outputs = widths[count - 1];
+    parsed->outputs = widths[count - 1] / count_quantiles(settings);
     parsed->rows = batch * (65536 / batch > 8 ? 65536 / batch : 8);
     snprintf(parsed->batch, sizeof parsed->batch, "%zu", batch);
     for (int i = 1, at = 0; i < count - 1; i++)
@@ -74,13 +92,17 @@ static void make_row(const Case *shape, size_t row, float *x, void *y) {
     const uint32_t key = random_bits(random_key(0, STREAM_DATA), (uint32_t)row);
 #pragma omp simd
     for (uint32_t i = 0; i < (uint32_t)shape->inputs; i++) x[i] = random_normal(key, i);
+    if (shape->weighted) x[shape->inputs] = 0.5F + random_unit(key, (uint32_t)shape->inputs);
+    const bool any_sign = loss_link(shape->loss) == LINK_IDENTITY;
     float largest = -INFINITY;
     for (size_t output = 0; output < shape->outputs; output++) {
         float sum = 0;
         uint32_t pick = random_bits(1, (uint32_t)output);
         for (int term = 0; term < TEACHER_TERMS; term++, pick *= 0x9e3779b9U)
             sum += x[pick * shape->inputs >> 32];
-        if (!shape->classify) ((float *)y)[row * shape->outputs + output] = tanhf(sum / 2);
+        if (!shape->classify)
+            ((float *)y)[row * shape->outputs + output] =
+                any_sign ? tanhf(sum / 2) : (float)(sum > 0);
         if (shape->classify && sum > largest) ((int32_t *)y)[row] = (int32_t)output;
         largest = sum > largest ? sum : largest;
     }
@@ -132,40 +154,62 @@ static int print_timing(const Case *shape, Timing *timing, bool json) {
     return EXIT_SUCCESS;
 }
 
-/* The recipe on which other frameworks are timed too. The user's flags override the first three. */
+/* The recipe on which other frameworks are timed too. The user's flags override the first four. */
 static mlpc_status set_recipe(mlpc_settings *settings, const Case *shape) {
-    enum { YIELDING = 3 };
+    enum { YIELDING = 4 };
     const char *optimizer = mlpc_get(settings, "optimizer");
     const bool sgd = optimizer && !strcmp(optimizer, "sgd");
+    const bool pinball = shape->loss == LOSS_PINBALL, multilabel = shape->loss == LOSS_BINARY;
+    char weight[24];
+    snprintf(weight, sizeof weight, "%zu", shape->inputs + 1);
     const char *const recipe[][2] = {
         {"lr", "1e-3"},
         {"clip", "1"},
         {sgd ? "momentum" : "betas", sgd ? "0.9" : "0.9,0.999"},
+        {"quantiles", pinball ? "0.5" : NULL},
         {"weight-decay", "0.01"},
         {"plain", "yes"},
         {"shuffle", "yes"},
         {"steps", "1000000000"},
         {"hidden", shape->hidden},
         {"batch", shape->batch},
-        {"task", shape->classify ? "classify" : "regress"},
+        {"task", shape->classify ? "classify"
+                 : multilabel    ? "multilabel"
+                                 : "regress"},
+        {"loss", shape->classify || multilabel || pinball ? NULL : loss_name(shape->loss)},
+        {"weight", shape->weighted ? weight : NULL},
     };
     mlpc_status status = MLPC_OK;
     for (size_t i = 0; !status && i < sizeof recipe / sizeof *recipe; i++)
-        if (i >= YIELDING || !mlpc_get(settings, recipe[i][0]))
+        if (recipe[i][1] && (i >= YIELDING || !mlpc_get(settings, recipe[i][0])))
             status = mlpc_set(settings, recipe[i][0], recipe[i][1]);
     return status;
 }
 
-static int time_case(const Case *shape, mlpc_settings *settings, float *x, void *y) {
+/* Each case gets its own, since a setting cannot be taken back. */
+static mlpc_status copy_settings(mlpc_settings **copy, const mlpc_settings *given) {
+    mlpc_status status = mlpc_settings_new(copy);
+    const mlpc_option *option = NULL;
+    for (int i = 0; !status && (option = mlpc_option_at(i)); i++)
+        if (mlpc_get(given, option->name))
+            status = mlpc_set(*copy, option->name, mlpc_get(given, option->name));
+    mlpc_set_ranks(*copy, joined_ranks);
+    return status;
+}
+
+static int time_case(const Case *shape, const mlpc_settings *given, float *x, void *y) {
+    const size_t columns = shape->inputs + shape->weighted;
 #pragma omp parallel for
-    for (size_t row = 0; row < shape->rows; row++) make_row(shape, row, x + row * shape->inputs, y);
-    const mlpc_array inputs = {x, MLPC_FLOAT, (int)shape->inputs};
+    for (size_t row = 0; row < shape->rows; row++) make_row(shape, row, x + row * columns, y);
+    const mlpc_array inputs = {x, MLPC_FLOAT, (int)columns};
     const mlpc_array targets = {y, shape->classify ? MLPC_INT32 : MLPC_FLOAT,
                                 shape->classify ? 1 : (int)shape->outputs};
     mlpc_data *data = NULL;
     mlpc_run *run = NULL;
     Timing timing = {0};
-    mlpc_status status = set_recipe(settings, shape);
+    mlpc_settings *settings = NULL;
+    mlpc_status status = copy_settings(&settings, given);
+    if (!status) status = set_recipe(settings, shape);
     if (!status) status = mlpc_data_from_arrays(&data, shape->rows, &inputs, &targets);
     if (!status) status = mlpc_run_open(&run, data, NULL, settings);
     const bool timer = mlpc_rank(joined_ranks) == 0;
@@ -174,21 +218,21 @@ static int time_case(const Case *shape, mlpc_settings *settings, float *x, void 
                                       : print_timing(shape, &timing, mlpc_get(settings, "json"));
     mlpc_run_free(run);
     mlpc_data_free(data);
+    mlpc_settings_free(settings);
     return code;
 }
 
 int command_bench(const Call *call) {
     Case shape;
     for (int i = 0; i < call->count; i++)
-        if (!parse_case(&shape, call->operands[i]))
+        if (!parse_case(&shape, call->operands[i], call->settings))
             return complain(EXIT_USAGE,
                             "'%s' is not a case such as tiny or 32-64-64-4:4096:mse;"
                             " see mlpc bench --help",
                             call->operands[i]);
-    mlpc_set_log(call->settings, NULL, NULL);
     int worst = EXIT_SUCCESS;
-    for (int i = 0; i < call->count && parse_case(&shape, call->operands[i]); i++) {
-        float *x = calloc(shape.rows * shape.inputs, sizeof *x);
+    for (int i = 0; i < call->count && parse_case(&shape, call->operands[i], call->settings); i++) {
+        float *x = calloc(shape.rows * (shape.inputs + shape.weighted), sizeof *x);
         void *y = calloc(shape.rows * (shape.classify ? 1 : shape.outputs), sizeof(float));
         const int code = x && y ? time_case(&shape, call->settings, x, y)
                                 : complain(EXIT_FAILURE, "out of memory for %s", shape.name);

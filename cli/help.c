@@ -16,6 +16,7 @@ const Command commands[] = {
      "mlpc train --resume RUN [DATA]",
      "Train a model. What no option sets is chosen from the data, and printed.",
      "mlpc train houses.csv --target price --out run\n"
+     "mlpc train houses.csv --target price --quantiles 0.1,0.5,0.9 --out run\n"
      "mlpc train images.npy --labels labels.npy --hidden 512,256 --epochs 30 --out run\n"
      "mlpc train images.npy --labels labels.npy --gpus 4 --batch 8192 --out run\n"
      "mlpc train --resume run"},
@@ -24,7 +25,7 @@ const Command commands[] = {
      "mlpc predict run new-houses.csv > prices.csv\n"
      "mlpc predict run images.npy --npy probabilities.npy"},
     {"eval", MLPC_FOR_EVAL, 2, 2, command_eval, "mlpc eval RUN DATA [--labels FILE] [options]",
-     "Score a model: rows, loss, and accuracy or rmse and r2.",
+     "Score a model: rows, loss, and accuracy or errors such as rmse.",
      "mlpc eval run test.csv\n"
      "mlpc eval run images.npy --labels labels.npy --json"},
     {"export", MLPC_FOR_EXPORT, 1, 1, command_export, "mlpc export RUN --c FILE.c [options]",
@@ -32,8 +33,8 @@ const Command commands[] = {
     {"info", MLPC_FOR_INFO, 1, 1, command_info, "mlpc info RUN [options]",
      "Show a model's layers and columns.", "mlpc info run"},
     {"bench", MLPC_FOR_BENCH, 1, INT_MAX, command_bench, "mlpc bench CASE... [options]",
-     "Time a training step. CASE is WIDTHS:BATCH:ce, WIDTHS:BATCH:mse or one of\n"
-     "tiny, mnist, table, field64, field128 and wide.",
+     "Time a training step. CASE is WIDTHS:BATCH:LOSS or one of tiny, mnist, table,\n"
+     "field64, field128 and wide. LOSS is ce, bce, pinball or a name that --loss takes.",
      "mlpc bench tiny mnist --json\n"
      "mlpc bench 32-64-64-4:4096:mse --device cpu --threads 4"},
     {0},
@@ -70,7 +71,7 @@ void print_help(const Command *command) {
     for (int i = 0; (option = mlpc_option_at(i)); i++) {
         if (!(option->commands & command->bit)) continue;
         const int used = printf("  --%s %s", option->name, option->value ? option->value : "");
-        printf("%*s %s\n", HELP_COLUMN - used, "", option->help);
+        printf("%*s %s\n", used < HELP_COLUMN ? HELP_COLUMN - used : 0, "", option->help);
     }
     printf("\nExamples:\n");
     print_indented(stdout, command->examples, 2, 2);

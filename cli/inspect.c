@@ -13,15 +13,18 @@ static void print_measure(const char *name, double value, bool json) {
         printf(", \"%s\": null", name);
 }
 
-static void print_score(const mlpc_score *score, bool classify, bool json) {
+static void print_score(const mlpc_score *score, mlpc_shape shape, bool json) {
     printf(json ? "{\"rows\": %lld" : "rows     %lld\n", (long long)score->rows);
     print_measure("loss", score->loss, json);
-    if (classify) {
+    if (shape.classify || shape.multilabel) {
         print_measure("accuracy", score->accuracy, json);
     } else {
         print_measure("rmse", score->rmse, json);
         print_measure("r2", score->r2, json);
+        print_measure("mae", score->mae, json);
     }
+    if (shape.quantiles) print_measure("pinball", score->pinball, json);
+    if (shape.quantiles > 1) print_measure("coverage", score->coverage, json);
     if (json) puts("}");
 }
 
@@ -31,8 +34,7 @@ int command_eval(const Call *call) {
     mlpc_status status = mlpc_set(call->settings, "data", call->operands[1]);
     if (!status) status = mlpc_model_load(&model, call->operands[0], call->settings);
     if (!status) status = mlpc_evaluate(model, NULL, call->settings, &score);
-    if (!status)
-        print_score(&score, mlpc_model_shape(model).classify, mlpc_get(call->settings, "json"));
+    if (!status) print_score(&score, mlpc_model_shape(model), mlpc_get(call->settings, "json"));
     mlpc_model_free(model);
     return exit_code(status);
 }

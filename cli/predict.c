@@ -54,22 +54,35 @@ static void put_text(FILE *out, const char *prefix, const char *name) {
     free(text);
 }
 
+/* The columns before the numbers: a classifier's class, or each label. */
+static int label_columns(const mlpc_shape *shape) {
+    return shape->classify || shape->multilabel ? shape->targets : 0;
+}
+
 static void put_header(const Output *output) {
-    const bool classify = output->shape.classify;
-    if (classify) put_text(output->out, "", mlpc_target_name(output->model, 0));
+    const int labels = label_columns(&output->shape);
+    for (int i = 0; i < labels; i++) {
+        put_text(output->out, "", mlpc_target_name(output->model, i));
+        fputc(',', output->out);
+    }
     for (int i = 0; i < output->shape.outputs; i++) {
-        if (classify || i) fputc(',', output->out);
-        put_text(output->out, classify ? "p_" : "", mlpc_output_name(output->model, i));
+        if (i) fputc(',', output->out);
+        put_text(output->out, labels ? "p_" : "", mlpc_output_name(output->model, i));
     }
     fputc('\n', output->out);
 }
 
 static void put_row(FILE *out, const Output *output, const mlpc_predictions *batch, size_t row) {
     const mlpc_shape *shape = &output->shape;
-    if (shape->classify) put_text(out, "", mlpc_output_name(output->model, batch->classes[row]));
+    const double *values = batch->outputs + row * shape->outputs;
+    for (int i = 0; i < label_columns(shape); i++) {
+        put_text(out, "",
+                 shape->classify ? mlpc_output_name(output->model, batch->classes[row])
+                                 : mlpc_label_name(output->model, i, values[i] > 0.5));
+        fputc(',', out);
+    }
     for (int i = 0; i < shape->outputs; i++)
-        fprintf(out, shape->classify || i ? ",%.*g" : "%.*g", shape->digits,
-                batch->outputs[row * shape->outputs + i]);
+        fprintf(out, i ? ",%.*g" : "%.*g", shape->digits, values[i]);
     fputc('\n', out);
 }
 
@@ -108,8 +121,9 @@ static mlpc_status put_npy(const mlpc_predictions *batch, void *context) {
     Output *output = context;
     output->rows += batch->rows;
     const size_t count = batch->rows * output->shape.outputs;
-    if (!output->shape.classify) fwrite(batch->outputs, sizeof(double), count, output->out);
-    for (size_t at = 0; output->shape.classify && at < count; at += BLOCK_FLOATS) {
+    const bool floats = label_columns(&output->shape) > 0;
+    if (!floats) fwrite(batch->outputs, sizeof(double), count, output->out);
+    for (size_t at = 0; floats && at < count; at += BLOCK_FLOATS) {
         float block[BLOCK_FLOATS];
         const size_t length = count - at < BLOCK_FLOATS ? count - at : BLOCK_FLOATS;
         for (size_t i = 0; i < length; i++) block[i] = (float)batch->outputs[at + i];
@@ -123,7 +137,7 @@ static void put_npy_header(const Output *output) {
     fwrite(start, 1, sizeof start, output->out);
     const int used =
         fprintf(output->out, "{'descr': '<f%d', 'fortran_order': False, 'shape': (%zu, %d), }",
-                output->shape.classify ? 4 : 8, output->rows, output->shape.outputs);
+                label_columns(&output->shape) ? 4 : 8, output->rows, output->shape.outputs);
     fprintf(output->out, "%*s", NPY_HEADER_BYTES - (int)sizeof start - used, "\n");
 }
 

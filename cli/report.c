@@ -261,6 +261,30 @@ static void put_confusion(FILE *page, const Report *report) {
     fprintf(page, "</table></section>\n");
 }
 
+static void put_share(FILE *page, size_t part, size_t whole) {
+    fprintf(page, whole ? "<td>%.3f" : "<td>", (double)part / fmax((double)whole, 1));
+}
+
+static void put_labels(FILE *page, const Report *report) {
+    fprintf(page, "<section><h2>Labels");
+    put_rows_note(page, report);
+    fprintf(page, "<table><tr><th><th>true<th>predicted<th>precision<th>recall");
+    for (int label = 0; label < report->outputs && label < MAX_MATRIX; label++) {
+        size_t present = 0, predicted = 0, found = 0;
+        for (size_t row = 0, at = (size_t)label; row < report->rows; row++, at += report->outputs) {
+            present += report->truth[at] > 0.5;
+            predicted += report->predicted[at] > 0.5;
+            found += report->truth[at] > 0.5 && report->predicted[at] > 0.5;
+        }
+        fprintf(page, "\n<tr>");
+        put_class(page, report->names[label]);
+        fprintf(page, "<td>%zu<td>%zu", present, predicted);
+        put_share(page, found, predicted);
+        put_share(page, found, present);
+    }
+    fprintf(page, "</table></section>\n");
+}
+
 static void put_lines(FILE *page, const char *lines) {
     if (!lines || !*lines) return;
     fprintf(page, "<section class='wide'><pre>");
@@ -281,10 +305,12 @@ static void put_page(FILE *page, const Report *report, const Series *curves) {
                                         "<span class='b'>&#9632;</span> validation</small>"
                                       : "Loss",
                &curves[LOSS], 2, true);
-    if (report->rows && report->classify) put_confusion(page, report);
-    for (int i = 0; report->rows && !report->classify && i < report->outputs && i < MAX_TARGETS;
-         i++)
-        put_scatter(page, report, i);
+    if (report->rows && report->classify)
+        put_confusion(page, report);
+    else if (report->rows && report->multilabel)
+        put_labels(page, report);
+    else if (report->rows)
+        for (int i = 0; i < report->outputs && i < MAX_TARGETS; i++) put_scatter(page, report, i);
     put_curves(page, "Gradient norm <small>before clipping</small>", &curves[GRAD_NORM], 1, true);
     put_curves(page, "Learning rate", &curves[LEARNING_RATE], 1, false);
     put_lines(page, report->details);

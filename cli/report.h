@@ -11,12 +11,12 @@ typedef struct {
     const char *summary; /* plain lines, as on the terminal */
     const char *details; /* more of them, shown last: the settings and the columns; or NULL */
     const char *metrics; /* the path of metrics.jsonl */
-    bool classify;
+    bool classify, multilabel;
     int outputs;
     const char *const *names; /* [outputs]: the classes or the targets */
     size_t rows;              /* that were scored; may be 0 */
     bool held_out;            /* whether those are validation rows */
-    /* Class indices [rows], or values in the targets' own units [rows, outputs]. */
+    /* Class indices [rows], or probabilities or values in the targets' units [rows, outputs]. */
     const double *truth, *predicted;
 } Report;
 

@@ -42,35 +42,51 @@ static void show_and_keep(const char *lines, void *context) {
 
 /* The scored rows that the report draws. */
 typedef struct {
-    bool classify;
-    size_t width, rows;
-    double *truth, *predicted;
+    mlpc_shape shape;
+    size_t rows;
+    double *truth, *predicted; /* [rows, targets] */
 } Sample;
 
 static mlpc_status keep_sample(const mlpc_predictions *batch, void *context) {
     Sample *sample = context;
-    for (size_t r = 0; r < batch->rows && (sample->rows + 1) * sample->width <= REPORT_VALUES;
-         r++) {
-        for (size_t i = 0; i < sample->width; i++) {
-            const size_t from = r * sample->width + i, to = sample->rows * sample->width + i;
+    const mlpc_shape *shape = &sample->shape;
+    const size_t width = (size_t)shape->targets,
+                 each = shape->quantiles ? (size_t)shape->quantiles : 1;
+    for (size_t r = 0; r < batch->rows && (sample->rows + 1) * width <= REPORT_VALUES; r++) {
+        if (batch->weights[r] == 0) continue;
+        for (size_t i = 0; i < width; i++) {
+            const size_t from = r * width + i, to = sample->rows * width + i;
             sample->truth[to] = batch->truth[from];
-            sample->predicted[to] = sample->classify ? batch->classes[r] : batch->outputs[from];
+            sample->predicted[to] =
+                shape->classify ? batch->classes[r] : batch->outputs[from * each + shape->central];
         }
         sample->rows++;
     }
     return MLPC_OK;
 }
 
-static void write_summary(FILE *out, const mlpc_summary *summary, const mlpc_progress *progress,
-                          bool classify) {
+static void write_score(FILE *out, const mlpc_summary *summary, const mlpc_shape *shape) {
     const mlpc_score *score = &summary->score;
-    const char *rows = summary->held_out ? "validation" : "training";
-    if (classify)
-        fprintf(out, "accuracy %.4f on %lld %s rows (baseline %.4f: always the commonest class)\n",
-                score->accuracy, (long long)score->rows, rows, summary->baseline);
+    const bool labels = shape->classify || shape->multilabel,
+               squared = !strcmp(score->measure, "rmse");
+    fprintf(out, labels ? "%s %.4f" : "%s %.6g", score->measure, score->value);
+    if (squared) fprintf(out, ", r2 %.4f", score->r2);
+    if (shape->quantiles > 1) fprintf(out, ", coverage %.4f", score->coverage);
+    fprintf(out, " on %lld %s rows (baseline ", (long long)score->rows,
+            summary->held_out ? "validation" : "training");
+    if (labels)
+        fprintf(out, "%.4f: always the commonest %s)\n", summary->baseline,
+                shape->classify ? "class" : "labels");
     else
-        fprintf(out, "rmse %.6g, r2 %.4f on %lld %s rows (baseline rmse %.6g: always the mean)\n",
-                score->rmse, score->r2, (long long)score->rows, rows, summary->baseline);
+        fprintf(out, "%s %.6g: always the %s)\n", score->measure, summary->baseline,
+                squared            ? "mean"
+                : shape->quantiles ? "same quantiles"
+                                   : "median");
+}
+
+static void write_summary(FILE *out, const mlpc_summary *summary, const mlpc_progress *progress,
+                          const mlpc_shape *shape) {
+    write_score(out, summary, shape);
     fprintf(out, "kept step %lld of %lld%s\n", (long long)progress->kept_step,
             (long long)progress->step, progress->step < progress->steps ? " (stopped early)" : "");
     if (progress->skipped)
@@ -103,19 +119,23 @@ static int conclude_with(Session *session, const mlpc_progress *progress, const 
     char lines[1024] = "", metrics[PATH_MAX];
     FILE *text = fmemopen(lines, sizeof lines, "w");
     if (!text) return complain(EXIT_FAILURE, "out of memory");
-    write_summary(text, &summary, progress, sample->classify);
+    write_summary(text, &summary, progress, &sample->shape);
     fclose(text);
     say(stdout, "%ssaved %s/model.safetensors\n", lines, session->folder);
 
-    const int outputs = mlpc_model_shape(model).outputs;
-    for (int i = 0; i < outputs; i++) names[i] = mlpc_output_name(model, i);
+    const mlpc_shape *shape = &sample->shape;
+    const int outputs = shape->quantiles ? shape->targets : shape->outputs;
+    for (int i = 0; i < outputs; i++)
+        names[i] =
+            mlpc_output_name(model, shape->quantiles ? i * shape->quantiles + shape->central : i);
     snprintf(metrics, sizeof metrics, "%s/metrics.jsonl", session->folder);
     fflush(session->log);
     Page page = {.report = {.title = session->folder,
                             .summary = lines,
                             .details = session->details,
                             .metrics = metrics,
-                            .classify = sample->classify,
+                            .classify = shape->classify,
+                            .multilabel = shape->multilabel,
                             .outputs = outputs,
                             .names = names,
                             .rows = sample->rows,
@@ -133,8 +153,8 @@ static int conclude(Session *session, const mlpc_progress *progress) {
     const mlpc_status status = mlpc_run_model(session->run, &model);
     if (status) return exit_code(status);
     const mlpc_shape shape = mlpc_model_shape(model);
-    Sample sample = {shape.classify, shape.classify ? 1 : (size_t)shape.outputs, 0,
-                     calloc(REPORT_VALUES, sizeof(double)), calloc(REPORT_VALUES, sizeof(double))};
+    Sample sample = {shape, 0, calloc(REPORT_VALUES, sizeof(double)),
+                     calloc(REPORT_VALUES, sizeof(double))};
     const char **names = calloc((size_t)shape.outputs, sizeof *names);
     const int code = sample.truth && sample.predicted && names
                          ? conclude_with(session, progress, model, &sample, names)

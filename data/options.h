@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum { TASK_AUTO, TASK_CLASSIFY, TASK_REGRESS } Task;
+typedef enum { TASK_AUTO, TASK_CLASSIFY, TASK_REGRESS, TASK_MULTILABEL } Task;
 typedef enum { HEADER_AUTO, HEADER_YES, HEADER_NO } Header;
 typedef enum { DATES_AUTO, DATES_DAY_FIRST, DATES_MONTH_FIRST } DateOrder;
 
@@ -25,13 +25,20 @@ typedef struct {
     Purpose purpose;         /* not the user's to say: examples_stream sets it */
 } Dialect;
 
-enum { MAX_BINS = 256, MAX_FOURIER = 24 };
+enum { MAX_BINS = 256, MAX_FOURIER = 24, MAX_QUANTILES = 255 };
+
+typedef struct {
+    int count;
+    double level[MAX_QUANTILES]; /* rising, between 0 and 1 */
+} Quantiles;
 
 /* How a data set becomes training examples. */
 typedef struct {
-    const char *target, *ignore;
+    const char *target, *ignore, *weight;
     const char *numbers, *categories, *dates; /* columns whose type is not to be guessed */
     Task task;
+    int loss; /* 1 + a Loss of EACH_REGRESSION_LOSS */
+    Quantiles quantiles;
     bool unscaled;    /* inputs and targets reach the net as they are */
     int outputs;      /* of a net that exists already: labels within 0..outputs-1 are its outputs */
     int bins;         /* for each number of a table; -1 is none */

@@ -1,18 +1,33 @@
 #include "model/gradient.h"
 
-void decode_backward(const Encoding *encoding, float *d_outputs, const float *d_decoded,
-                     const double *decoded) {
-    if (encoding->task == TASK_REGRESS) {
-        for (int i = 0; i < encoding->outputs; i++) {
-            const double scale = encoding->target[i].code.scale;
-            d_outputs[i] = scale == 0 ? 0 : (float)(d_decoded[i] / scale);
-        }
-        return;
+/* Where the stable sort of code_unscale puts one of a target's outputs. */
+static int sorted_place(const double *outputs, int count, int output) {
+    int place = 0;
+    for (int i = 0; i < count; i++)
+        place += outputs[i] < outputs[output] || (outputs[i] == outputs[output] && i < output);
+    return place;
+}
+
+void decode_backward(const Encoding *encoding, float *outputs, const float *d_decoded,
+                     double *scratch) {
+    const int count = encoding->outputs, each = outputs_per_target(encoding);
+    const LinkFunction link = loss_link(encoding->loss);
+    double *predictions = scratch, *gradient = scratch + count;
+    for (int i = 0; i < count; i++) {
+        predictions[i] = outputs[i];
+        gradient[i] = d_decoded[i];
     }
-    double mean = 0;
-    for (int i = 0; i < encoding->outputs; i++) mean += decoded[i] * d_decoded[i];
-    for (int i = 0; i < encoding->outputs; i++)
-        d_outputs[i] = (float)(decoded[i] * (d_decoded[i] - mean));
+    link_invert(link, predictions, count);
+    for (int t = 0, first = 0; encoding->task == TASK_REGRESS && first < count;
+         t++, first += each) {
+        const double scale = encoding->target[t].code.scale;
+        for (int i = 0; i < each; i++)
+            gradient[first + i] =
+                scale == 0 ? 0
+                           : d_decoded[first + sorted_place(predictions + first, each, i)] / scale;
+    }
+    link_backward(link, gradient, predictions, count);
+    for (int i = 0; i < count; i++) outputs[i] = (float)gradient[i];
 }
 
 /* Follows code_apply, input by input. */

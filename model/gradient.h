@@ -4,9 +4,10 @@
 
 #include "data/encode/encoding.h"
 
-/* From the gradient by what encoding_decode gave to the gradient by the net's outputs. */
-void decode_backward(const Encoding *encoding, float *d_outputs /* [outputs] */,
-                     const float *d_decoded, const double *decoded);
+/* Replaces the net's outputs by their gradient, given that by what encoding_decode makes of them.
+ */
+void decode_backward(const Encoding *encoding, float *outputs, const float *d_decoded,
+                     double *scratch /* [2, outputs] */);
 
 /* From the gradient by the net's inputs to the gradient by what encoding_apply was given.
  * A category and a missing value get 0. */

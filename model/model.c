@@ -8,11 +8,9 @@
 /* No checksum, so that other tools may change the weights and keep the metadata. */
 static const Format format = {.name = "mlpc_model", .version = 2};
 
-const char *const activation_names[] = {"gelu", "gelu-tanh", "relu", NULL};
-
 json_t *model_metadata(const Model *model) {
-    return json_pack("{s:s, s:o}", "activation", activation_names[model->net.activation],
-                     "encoding", encoding_to_json(model->encoding));
+    return json_pack("{s:s, s:o}", "activation", activation_name(model->net.activation), "encoding",
+                     encoding_to_json(model->encoding));
 }
 
 Status model_save(const Model *model, const char *path, bool overwrite) {
@@ -26,8 +24,8 @@ Status model_save(const Model *model, const char *path, bool overwrite) {
 
 static Status read_activation(const TensorFile *file, Activation *activation) {
     const char *name = tensors_text(file, "activation");
-    for (*activation = 0; name && activation_names[*activation]; ++*activation)
-        if (!strcmp(name, activation_names[*activation])) return STATUS_OK;
+    for (*activation = 0; name && (int)*activation < ACTIVATIONS; ++*activation)
+        if (!strcmp(name, activation_name(*activation))) return STATUS_OK;
     return fail(STATUS_DATA, "%s: its activation is missing or unknown", file->path);
 }
 
@@ -73,5 +71,5 @@ void model_free(Model *model) {
 void net_describe(const Net *net, Text *text) {
     text_add(text, "%d", net->layer[0].in);
     for (int l = 0; l < net->layers; l++) text_add(text, "-%d", net->layer[l].out);
-    text_add(text, ", %s, %zu parameters", activation_names[net->activation], net_param_count(net));
+    text_add(text, ", %s, %zu parameters", activation_name(net->activation), net_param_count(net));
 }

@@ -11,8 +11,6 @@ typedef struct {
     Encoding *encoding; /* NULL from a bare state_dict, whose activation is unknown too */
 } Model;
 
-extern const char *const activation_names[];
-
 Status model_save(const Model *model, const char *path, bool overwrite);
 /* From a model file or a bare state_dict. Free the model even if this fails. */
 Status model_read_file(Model *model, TensorFile *file);

@@ -55,12 +55,9 @@ static Status gradient_tile(const Tile *tile, const void *context) {
     const ArrayCall *call = context;
     const Encoding *encoding = call->model->model.encoding;
     TRY(forward(call, tile));
-    for (size_t r = 0; r < tile->rows; r++) {
-        float *y = tile->y + r * tile->out_pad;
-        encoding_decode(encoding, tile->decoded, y);
-        decode_backward(encoding, y, call->dy + (tile->first + r) * encoding->outputs,
-                        tile->decoded);
-    }
+    for (size_t r = 0; r < tile->rows; r++)
+        decode_backward(encoding, tile->y + r * tile->out_pad,
+                        call->dy + (tile->first + r) * encoding->outputs, tile->decoded);
     TRY(predictor_input_gradient(call->model->predictor, tile->dx, tile->x, tile->y, tile->rows));
     for (size_t r = 0; r < tile->rows; r++)
         encode_backward(encoding, (float *)call->y + (tile->first + r) * encoding->features,

@@ -4,6 +4,7 @@
 
 #include "base/fork.h"
 #include "base/grow.h"
+#include "data/encode/measure.h"
 #include "model/net.h"
 
 void loaded_free(LoadedModel *loaded) {
@@ -69,5 +70,9 @@ mlpc_shape loaded_shape(const LoadedModel *loaded) {
                         .inputs = encoding->features,
                         .outputs = encoding->outputs,
                         .digits = output_digits(encoding),
-                        .parameters = net_param_count(&loaded->model.net)};
+                        .parameters = net_param_count(&loaded->model.net),
+                        .multilabel = encoding->task == TASK_MULTILABEL,
+                        .targets = encoding->targets,
+                        .quantiles = encoding->quantiles.count,
+                        .central = central_output(encoding)};
 }

@@ -5,6 +5,7 @@
 #include "base/floats.h"
 #include "base/grow.h"
 #include "base/threads.h"
+#include "data/encode/measure.h"
 #include "predict/tile.h"
 
 enum { BATCH_VALUES = 1 << 22, OVERFLOWED = -2 /* in place of a class */ };
@@ -23,25 +24,19 @@ typedef struct {
     /* The batch in hand: `first` on, of `count` evenly spaced examples. */
     const Examples *examples;
     size_t count, first, capacity;
-    double *outputs, *truth, *losses;
+    double *outputs, *truth, *weights, *losses;
     int *classes;
 
-    int64_t rows, hits;
-    double loss;
+    /* Sums over all rows so far, each term times its row's weight. */
+    int64_t rows;
+    double weight, loss, covered, measures[MEASURES];
     Moments *targets;
 } Scan;
 
-static double row_loss(const Encoding *encoding, const float *raw, const double *outputs, int best,
-                       const double *truth) {
-    /* From the logits, because the label's own probability may have underflowed. */
-    if (encoding->task == TASK_CLASSIFY)
-        return (double)raw[best] - raw[(int)*truth] - log(outputs[best]);
-    double sum = 0;
-    for (int i = 0; i < encoding->outputs; i++) {
-        const double error = (outputs[i] - truth[i]) * encoding->target[i].code.scale;
-        sum += error * error;
-    }
-    return sum / encoding->outputs;
+static bool any_infinite(const double *values, int count) {
+    bool any = false;
+    for (int i = 0; i < count; i++) any |= fabs(values[i]) > DBL_MAX;
+    return any;
 }
 
 static Status scan_tile(const Tile *tile, const void *context) {
@@ -58,14 +53,13 @@ static Status scan_tile(const Tile *tile, const void *context) {
         const float *raw = tile->y + r * tile->out_pad;
         double *outputs = scan->outputs + at * encoding->outputs;
         scan->classes[at] = encoding_decode(encoding, outputs, raw);
-        if (!all_finite(raw, (size_t)encoding->outputs)) scan->classes[at] = OVERFLOWED;
+        if (!all_finite(raw, (size_t)encoding->outputs) || any_infinite(outputs, encoding->outputs))
+            scan->classes[at] = OVERFLOWED;
         if (scan->want != WANT_TARGETS || scan->classes[at] == OVERFLOWED) continue;
         double *truth = scan->truth + at * encoding->targets;
-        if (encoding->task == TASK_CLASSIFY)
-            *truth = examples_label(scan->examples, picked[r]);
-        else
-            examples_targets(scan->examples, picked[r], truth);
-        scan->losses[at] = row_loss(encoding, raw, outputs, scan->classes[at], truth);
+        examples_targets(scan->examples, picked[r], truth);
+        scan->weights[at] = examples_weight(scan->examples, picked[r]);
+        scan->losses[at] = row_loss(encoding, raw, truth);
     }
     return STATUS_OK;
 }
@@ -79,44 +73,65 @@ static Status refuse_overflow(const Scan *scan, size_t rows) {
     return STATUS_OK;
 }
 
+static bool applies(Measure measure, const Encoding *encoding) {
+    if (measure == MEASURE_PINBALL) return encoding->quantiles.count > 0;
+    return (measure == MEASURE_ACCURACY) == (encoding->task != TASK_REGRESS);
+}
+
+static void tally_targets(Scan *scan, const double *outputs, const double *truth, double weight) {
+    const Encoding *encoding = scan->model->model.encoding;
+    const int each = outputs_per_target(encoding), central = central_output(encoding);
+    for (int i = 0; i < encoding->targets; i++, outputs += each) {
+        Moments *target = &scan->targets[i];
+        const double error = outputs[central] - truth[i], off = truth[i] - target->mean;
+        target->error += weight * error * error;
+        target->mean += off * (weight / scan->weight);
+        target->spread += weight * off * (truth[i] - target->mean);
+        if (truth[i] >= outputs[0] && truth[i] <= outputs[each - 1]) scan->covered += weight;
+    }
+}
+
 /* In row order, so that the score does not depend on the threads. */
 static void tally(Scan *scan, size_t rows) {
     const Encoding *encoding = scan->model->model.encoding;
     for (size_t r = 0; r < rows; r++) {
-        scan->loss += scan->losses[r];
-        if (encoding->task == TASK_CLASSIFY) {
-            scan->hits += scan->classes[r] == (int)scan->truth[r];
-            continue;
-        }
-        for (size_t i = 0, at = r * encoding->outputs; i < (size_t)encoding->outputs; i++, at++) {
-            Moments *target = &scan->targets[i];
-            const double truth = scan->truth[at], off = truth - target->mean;
-            target->error += (scan->outputs[at] - truth) * (scan->outputs[at] - truth);
-            target->mean += off / (double)(scan->rows + r + 1);
-            target->spread += off * (truth - target->mean);
-        }
+        const double weight = scan->weights[r], *truth = scan->truth + r * encoding->targets;
+        const double *outputs = scan->outputs + r * encoding->outputs;
+        if (weight == 0) continue;
+        scan->weight += weight;
+        scan->loss += weight * scan->losses[r];
+        for (Measure measure = 0; measure < MEASURES; measure++)
+            if (applies(measure, encoding))
+                scan->measures[measure] += weight * measure_term(measure, encoding, outputs, truth);
+        if (encoding->task == TASK_REGRESS) tally_targets(scan, outputs, truth, weight);
     }
 }
 
 static mlpc_score score_of(const Scan *scan) {
     const Encoding *encoding = scan->model->model.encoding;
-    const double rows = (double)scan->rows;
-    mlpc_score score = {scan->rows, scan->loss / rows, NAN, NAN, NAN};
-    if (encoding->task == TASK_CLASSIFY) {
-        score.accuracy = (double)scan->hits / rows;
-        return score;
-    }
-    double error = 0, explained = 0;
+    double values[MEASURES], explained = 0;
+    for (Measure measure = 0; measure < MEASURES; measure++)
+        values[measure] = applies(measure, encoding)
+                              ? measure_of(measure, scan->measures[measure] / scan->weight)
+                              : NAN;
     int varying = 0;
-    for (int i = 0; i < encoding->outputs; i++) {
+    for (int i = 0; i < encoding->targets; i++) {
         const Moments *target = &scan->targets[i];
-        error += target->error;
         varying += target->spread > 0;
         if (target->spread > 0) explained += 1 - target->error / target->spread;
     }
-    score.rmse = sqrt(error / rows / encoding->outputs);
-    if (varying) score.r2 = explained / varying;
-    return score;
+    const bool interval = encoding->quantiles.count > 1;
+    return (mlpc_score){.rows = scan->rows,
+                        .loss = scan->loss / scan->weight,
+                        .accuracy = values[MEASURE_ACCURACY],
+                        .rmse = values[MEASURE_RMSE],
+                        .r2 = varying ? explained / varying : NAN,
+                        .mae = values[MEASURE_MAE],
+                        .pinball = values[MEASURE_PINBALL],
+                        .coverage =
+                            interval ? scan->covered / scan->weight / encoding->targets : NAN,
+                        .measure = MEASURE_NAMES[encoding_measure(encoding)],
+                        .value = values[encoding_measure(encoding)]};
 }
 
 static Status scan_open(Scan *scan) {
@@ -126,6 +141,7 @@ static Status scan_open(Scan *scan) {
     TRY(NEW(scan->classes, scan->capacity));
     if (scan->want != WANT_TARGETS) return STATUS_OK;
     TRY(NEW(scan->truth, scan->capacity * encoding->targets));
+    TRY(NEW(scan->weights, scan->capacity));
     TRY(NEW(scan->losses, scan->capacity));
     return NEW(scan->targets, encoding->targets);
 }
@@ -137,6 +153,7 @@ static Status scan_close(Scan *scan, mlpc_score *score, Status status) {
     free(scan->outputs);
     free(scan->classes);
     free(scan->truth);
+    free(scan->weights);
     free(scan->losses);
     free(scan->targets);
     return status;
@@ -148,7 +165,7 @@ static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
     for (scan->first = 0; scan->first < scan->count; scan->first += scan->capacity) {
         const size_t left = scan->count - scan->first;
         const mlpc_predictions batch = {left < scan->capacity ? left : scan->capacity,
-                                        scan->outputs, scan->classes, scan->truth};
+                                        scan->outputs, scan->classes, scan->truth, scan->weights};
         TRY(each_tile(scan->model, batch.rows, omp_get_max_threads(), false, scan_tile, scan));
         TRY(examples_check(examples, refuse_overflow(scan, batch.rows)));
         if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
@@ -185,8 +202,10 @@ Status score_data(const LoadedModel *model, const Dataset *dataset, const Source
                  .sink = sink,
                  .context = context};
     const int threads = threads_swap(source->threads);
-    const Status status = scan_rows(&scan, dataset, *source, notes);
+    Status status = scan_rows(&scan, dataset, *source, notes);
     threads_swap(threads);
+    if (!status && score && scan.rows && scan.weight == 0)
+        status = fail(STATUS_DATA, "every row's weight is 0");
     return scan_close(&scan, score, status);
 }
 

@@ -38,7 +38,7 @@ static Status take_tiles(TileJob *job, Tile *tile) {
     const Encoding *encoding = job->model->encoding;
     const size_t own_rows = job->gpu ? 0 : job->tile_rows;
     TRY(NEW(tile->x, own_rows * (tile->in_pad * (1 + job->gradient) + tile->out_pad)));
-    TRY(NEW(tile->values, encoding->features + encoding->outputs));
+    TRY(NEW(tile->values, encoding->features + 2 * encoding->outputs));
     tile->y = tile->x + own_rows * tile->in_pad;
     tile->dx = tile->y + own_rows * tile->out_pad;
     tile->decoded = tile->values + encoding->features;

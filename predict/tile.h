@@ -12,7 +12,7 @@ typedef struct {
     float *x, *dx;           /* [rows, in_pad]; `dx` only for a gradient */
     float *y;                /* [rows, out_pad] */
     double *values;          /* [features] */
-    double *decoded;         /* [outputs] */
+    double *decoded;         /* [2, outputs] */
     GpuWorkspace *workspace; /* the owner of x and y, on a GPU */
 } Tile;
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "data/encode/baseline.h"
 #include "tests/sample_checks.h"
 
 #include "base/random.h"
@@ -9,7 +10,7 @@
 
 static void assert_reads_as(const Text *file, int columns, const char *expected) {
     Encoding *identity = NULL;
-    assert_ok(encoding_identity(&identity, columns, 1, TASK_REGRESS));
+    assert_ok(encoding_identity(&identity, columns, 1, &(DataOptions){.task = TASK_REGRESS}));
     Text rows = {0};
     assert_ok(sample_encode(&rows, identity, file->chars, file->length, WANT_INPUTS, NULL));
     assert_string_equal(rows.chars, expected);
@@ -142,7 +143,7 @@ TEST(a_large_array_is_mapped_whole_or_in_pieces) {
     sample_free(&sample);
 
     Encoding *identity = NULL;
-    assert_ok(encoding_identity(&identity, COLUMNS, 1, TASK_REGRESS));
+    assert_ok(encoding_identity(&identity, COLUMNS, 1, &(DataOptions){.task = TASK_REGRESS}));
     const MemoryFile stored = memory_file(file.chars, file.length);
     int32_t counts[2] = {0};
     assert_ok(examples_stream(&(Source){.path = stored.path}, identity, WANT_INPUTS, count_in_order,
@@ -200,7 +201,7 @@ TEST(libsvm_inputs_are_the_indices_that_occur) {
 
     /* A model that has every index, as version 1 gave it, keeps them all when it trains on. */
     Encoding *wide = NULL;
-    assert_ok(encoding_identity(&wide, 5000, 2, TASK_CLASSIFY));
+    assert_ok(encoding_identity(&wide, 5000, 2, &(DataOptions){.task = TASK_CLASSIFY}));
     sample_free(&sample);
     sample.kept = wide;
     assert_ok(sample_text(&sample, "1 1:2\n0 5000:6\n"));

@@ -48,7 +48,7 @@ static Status adopt_net(const Model *model, Settings *settings) {
     TRY(default_hidden(settings, hidden.width, hidden.count));
     if (memcmp(&hidden, &settings->hidden, sizeof hidden) != 0)
         return fail(STATUS_USAGE, "%s has other hidden layers than --hidden: drop it", name);
-    return settings_default(settings, "activation", activation_names[net->activation]);
+    return settings_default(settings, "activation", activation_name(net->activation));
 }
 
 Status engine_net(Model *model, Settings *settings, const Defaults *defaults) {
@@ -184,12 +184,7 @@ static Status open_backend(Backend **backend, Settings *settings, const Model *m
     const int micro_batch = (int)fmin(settings->micro_batch, settings->batch);
     Plan plan = {
         .net = model->net,
-        .objective = {.loss =
-                          model->encoding->task == TASK_CLASSIFY ? LOSS_CROSS_ENTROPY : LOSS_MSE,
-                      .outputs = model->encoding->outputs,
-                      .smoothing =
-                          smoothing_of((float)settings->smoothing, model->encoding->outputs),
-                      .weighted = weighted},
+        .objective = encoding_objective(model->encoding),
         .dropout = dropout_of(settings->dropout),
         .rule = optim_rule(&settings->optim),
         .batch = settings->batch,
@@ -199,6 +194,8 @@ static Status open_backend(Backend **backend, Settings *settings, const Model *m
         .threads = threads_wanted(settings),
         .path = settings->path,
     };
+    plan.objective.smoothing = smoothing_of((float)settings->smoothing, plan.objective.outputs);
+    plan.objective.weighted = weighted;
     if (ranks) reducer_plan(&plan, ranks);
     TRY(choose_device((BackendRequest){backend, plan}, settings, steps, notes));
     const Backend *opened = *backend;

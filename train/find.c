@@ -69,10 +69,8 @@ Status model_find(Model *model, const char *path, const Settings *settings) {
     }
     if (settings_has(settings, "activation") && settings->activation != model->net.activation)
         return fail(STATUS_USAGE, "%s uses %s: drop --activation", path,
-                    activation_names[model->net.activation]);
-    if (settings->columns.task && settings->columns.task != model->encoding->task)
-        return fail(STATUS_USAGE, "%s was trained for the other task: drop --task", path);
-    return STATUS_OK;
+                    activation_name(model->net.activation));
+    return encoding_adopt_loss(model->encoding, &settings->columns, path);
 }
 
 static Status find_complete(Model *model, const char *path, const Settings *settings) {
@@ -84,8 +82,13 @@ static Status find_complete(Model *model, const char *path, const Settings *sett
                     " classify if its outputs are classes",
                     path);
     const Net *net = &model->net;
-    return encoding_identity(&model->encoding, net->layer[0].in, net->layer[net->layers - 1].out,
-                             settings->columns.task ? settings->columns.task : TASK_REGRESS);
+    const int outputs = net->layer[net->layers - 1].out,
+              each = max_int(settings->columns.quantiles.count, 1);
+    if (outputs % each)
+        return fail(STATUS_USAGE, "%s has %d outputs, which %d quantiles do not divide", path,
+                    outputs, each);
+    return encoding_identity(&model->encoding, net->layer[0].in, outputs / each,
+                             &settings->columns);
 }
 
 static Status open_lanes(int gpu, void *context) {

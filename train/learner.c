@@ -35,10 +35,8 @@ static bool is_identity(const Code *code) {
 static Status start_model(Model *model, const Settings *settings, int inputs, int outputs) {
     if (settings->init) TRY(model_find(model, settings->init, settings));
     const Encoding *kept = model->encoding;
-    if (!kept)
-        return encoding_identity(&model->encoding, inputs, outputs,
-                                 settings->columns.task ? settings->columns.task : TASK_REGRESS);
-    bool plain = kept->inputs == inputs && kept->outputs == outputs;
+    if (!kept) return encoding_identity(&model->encoding, inputs, outputs, &settings->columns);
+    bool plain = kept->inputs == inputs && kept->outputs / outputs_per_target(kept) == outputs;
     for (int i = 0; i < kept->features; i++) plain &= is_identity(&kept->feature[i].code);
     for (int i = 0; kept->task == TASK_REGRESS && i < kept->targets; i++)
         plain &= is_identity(&kept->target[i].code);
@@ -49,7 +47,7 @@ static Status start_model(Model *model, const Settings *settings, int inputs, in
                 inputs, outputs, settings->init);
 }
 
-static Status open_learner(Learner *learner, int inputs, int outputs) {
+static Status open_learner(Learner *learner, int inputs, int outputs, bool weighted) {
     enum { TYPICAL_STEPS = 1000 };
     Settings *settings = learner->settings;
     if (inputs < 1 || inputs > MAX_WIDTH || outputs < 1 || outputs > MAX_WIDTH)
@@ -58,6 +56,9 @@ static Status open_learner(Learner *learner, int inputs, int outputs) {
     if (settings->out || settings->resume || settings->class_weights || settings->ranks)
         return fail(STATUS_USAGE,
                     "out, resume, class-weights and ranks are for runs, not learners");
+    if (settings->columns.weight)
+        return fail(STATUS_USAGE,
+                    "a learner has no columns: drop weight, and call mlpc_learner_open_weighted");
     TRY(settings_default(settings, "schedule", "constant"));
     if (settings->optim.schedule != SCHEDULE_CONSTANT && !settings->optim.steps)
         return fail(STATUS_USAGE, "a falling schedule needs steps to be set");
@@ -65,13 +66,14 @@ static Status open_learner(Learner *learner, int inputs, int outputs) {
     TRY(start_model(&learner->model, settings, inputs, outputs));
     TRY(engine_net(&learner->model, settings, &defaults));
     TRY(engine_defaults(settings, &defaults, learner->model.encoding->task));
-    return engine_open(&learner->backend, settings, &learner->model, false, TYPICAL_STEPS);
+    return engine_open(&learner->backend, settings, &learner->model, weighted, TYPICAL_STEPS);
 }
 
-Status learner_open(Learner **learner, int inputs, int outputs, const Settings *settings) {
+Status learner_open(Learner **learner, int inputs, int outputs, bool weighted,
+                    const Settings *settings) {
     Status status = NEW(*learner, 1);
     if (!status) status = settings_copy(&(*learner)->settings, settings);
-    if (!status) status = open_learner(*learner, inputs, outputs);
+    if (!status) status = open_learner(*learner, inputs, outputs, weighted);
     if (status) {
         learner_free(*learner);
         *learner = NULL;
@@ -87,38 +89,62 @@ void learner_free(Learner *learner) {
     free(learner);
 }
 
-static void copy_padded(float *to, const float *from, const int32_t *rows, int n, size_t width,
-                        size_t padded) {
-    for (int i = 0; i < n; i++, to += padded) {
-        memcpy(to, from + rows[i] * width, width * sizeof *to);
-        memset(to + width, 0, (padded - width) * sizeof *to);
+static void fill_record(float *record, const CallerRows *batch, const Objective *objective,
+                        size_t row) {
+    int word = 0;
+    if (target_is_label(objective))
+        memcpy(&record[word++], (const int32_t *)batch->y + row, sizeof *record);
+    if (!word && batch->targets == objective->outputs) { /* the same as below, but quicker */
+        word = batch->targets;
+        memcpy(record, (const float *)batch->y + row * word, word * sizeof *record);
     }
+    for (; word < target_stride(objective); word++)
+        record[word] = caller_target(batch, objective, row, word);
 }
 
 static void fill_batch(const void *source, const int32_t *rows, int n, float *x, void *y) {
     const Learner *learner = source;
-    const Net *net = &learner->model.net;
-    const Layer *first = &net->layer[0], *last = &net->layer[net->layers - 1];
-    copy_padded(x, learner->batch.x, rows, n, first->in, first->in_pad);
-    if (learner->model.encoding->task == TASK_REGRESS)
-        copy_padded(y, learner->batch.y, rows, n, last->out, last->out_pad);
-    else
-        for (int i = 0; i < n; i++)
-            ((int32_t *)y)[i] = ((const int32_t *)learner->batch.y)[rows[i]];
+    const Objective objective = learner->backend->plan.objective;
+    const size_t in = (size_t)learner->model.net.layer->in,
+                 in_pad = (size_t)learner->model.net.layer->in_pad;
+    for (int i = 0; x && i < n; i++, x += in_pad) {
+        memcpy(x, learner->batch.x + rows[i] * in, in * sizeof *x);
+        memset(x + in, 0, (in_pad - in) * sizeof *x);
+    }
+    for (size_t i = 0; y && i < (size_t)n; i++)
+        fill_record((float *)y + i * target_stride(&objective), &learner->batch, &objective,
+                    (size_t)rows[i]);
+}
+
+static Status check_row(const Objective *objective, const CallerRows *batch, int row) {
+    if (batch->weights &&
+        target_word_is_wrong(objective, target_weight_at(objective), batch->weights[row]))
+        return fail(STATUS_USAGE, "row %d has the negative weight %g", row, batch->weights[row]);
+    if (target_is_label(objective)) {
+        const int32_t label = ((const int32_t *)batch->y)[row];
+        if (label >= 0 && label < objective->outputs) return STATUS_OK;
+        return fail(STATUS_USAGE, "row %d has class %d, and the classes are 0 to %d", row, label,
+                    objective->outputs - 1);
+    }
+    const float *targets = (const float *)batch->y + (size_t)row * batch->targets;
+    for (int i = 0; loss_link(objective->loss) != LINK_IDENTITY && i < batch->targets; i++)
+        if (loss_refuses(objective->loss, targets[i]))
+            return fail(STATUS_USAGE, "row %d has the target %g, which the %s loss cannot take",
+                        row, targets[i], loss_name(objective->loss));
+    return STATUS_OK;
 }
 
 static Status check_batch(const Learner *learner, const CallerRows *batch, int rows) {
-    const Encoding *encoding = learner->model.encoding;
+    const Objective *objective = &learner->backend->plan.objective;
     if (rows < 1 || rows > learner->settings->batch)
         return fail(STATUS_USAGE, "a step takes 1 to %d rows, as batch is set, not %d",
                     learner->settings->batch, rows);
     if (batch->on_device && !learner->backend->ops.set_rows)
         return fail(STATUS_USAGE, "this learner runs on the CPU: set device to cuda");
-    const int32_t *labels = batch->y;
-    for (int i = 0; !batch->on_device && encoding->task == TASK_CLASSIFY && i < rows; i++)
-        if (labels[i] < 0 || labels[i] >= encoding->outputs)
-            return fail(STATUS_USAGE, "row %d has class %d, and the classes are 0 to %d", i,
-                        labels[i], encoding->outputs - 1);
+    if (objective->weighted != (batch->weights != NULL))
+        return fail(STATUS_USAGE,
+                    "a learner takes weights if and only if mlpc_learner_open_weighted made it");
+    for (int i = 0; !batch->on_device && i < rows; i++) TRY(check_row(objective, batch, i));
     return STATUS_OK;
 }
 
@@ -127,11 +153,10 @@ static int skipped_in_a_row(const QueuedOutcome *outcome) {
 }
 
 Status learner_start_step(Learner *learner, CallerRows batch, int rows) {
+    batch.targets = learner->model.encoding->targets;
     TRY(check_batch(learner, &batch, rows));
     TRY(engine_check(learner->backend));
     Backend *backend = learner->backend;
-    const Objective *objective = &backend->plan.objective;
-    batch.targets = target_weight_at(objective);
     learner->batch = batch;
     TRY(backend->ops.set_rows ? backend->ops.set_rows(backend, &batch)
                               : backend->ops.attach(backend, SPLIT_TRAIN,
@@ -153,9 +178,9 @@ Status learner_finish_steps(Learner *learner, float *loss) {
     if (loss) *loss = skipped || !learner->step ? NAN : outcome->last.loss;
     if (queued && outcome->bad_labels)
         return fail(STATUS_USAGE,
-                    "the classes are 0 to %d, and queued rows had others (%d in all): their steps"
-                    " were skipped",
-                    learner->model.encoding->outputs - 1, outcome->bad_labels);
+                    "queued rows had classes, targets or weights out of range (%d in all): their"
+                    " steps were skipped",
+                    outcome->bad_labels);
     if (queued && skipped >= MAX_SKIPS_IN_A_ROW)
         return engine_too_many_skips(learner->step, skipped);
     return STATUS_OK;

@@ -7,7 +7,9 @@
 
 typedef struct mlpc_learner Learner;
 
-Status learner_open(Learner **learner, int inputs, int outputs, const Settings *settings);
+/* `outputs` counts classes or targets. A `weighted` learner takes weights with every batch. */
+Status learner_open(Learner **learner, int inputs, int outputs, bool weighted,
+                    const Settings *settings);
 /* Takes NULL. */
 void learner_free(Learner *learner);
 

@@ -205,14 +205,12 @@ static Status plan_run(Run *run) {
 static Status open_device(Run *run) {
     Settings *settings = run->settings;
     const Checkpoint *state = &run->state;
-    float *weights = NULL;
-    if (settings->class_weights) TRY(NEW(weights, state->model.encoding->outputs));
-    if (weights) {
-        examples_weigh(run->training.train, weights);
-        if (run->training.validate) examples_weigh(run->training.validate, NULL);
-        TRY(training_class_weights(&run->training, settings->class_weights, weights));
-    }
-    TRY(engine_open(&run->backend, settings, &state->model, weights != NULL, state->at.steps));
+    if (settings->class_weights)
+        TRY(training_weigh_classes(&run->training, settings->class_weights));
+    const Examples *train = run->training.train;
+    TRY(untrained_loss(train, settings->batch, &run->untrained_loss));
+    TRY(engine_open(&run->backend, settings, &state->model, examples_objective(train).weighted,
+                    state->at.steps));
 
     Backend *backend = run->backend;
     if (state->mean) TRY(backend->ops.write(backend, 0, STATE_MEAN, state->mean));

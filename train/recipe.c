@@ -25,7 +25,7 @@ static Defaults table_recipe(Task task, int32_t rows) {
     if (rows >= MANY_ROWS) return LONG_TABLE;
     Defaults defaults = TABLE;
     for (int i = 0; rows < FEW_ROWS && i < defaults.depth; i++) defaults.hidden[i] /= 2;
-    if (task == TASK_CLASSIFY) {
+    if (task != TASK_REGRESS) {
         defaults.dropout = 0.4;
         defaults.lr = 2e-3;
         defaults.weight_decay = 1;

@@ -42,7 +42,7 @@ Status run_log_validation(Run *run) {
     const bool classify = encoding->task == TASK_CLASSIFY;
     /* The loss mixes the targets' scales, so only a lone target's own units can be recovered. */
     json_t *score = classify ? json_real(at->val_accuracy)
-                    : encoding->targets == 1
+                    : encoding->targets == 1 && encoding->loss == LOSS_MSE
                         ? finite_or_null(sqrt(val_loss(at)) / encoding->target->code.scale)
                         : NULL;
     const json_int_t step = at->step, epoch = (step - 1) / at->steps_per_epoch + 1;
@@ -140,7 +140,7 @@ static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *
     if (!run->training.train) return fail(STATUS_USAGE, "a run that had finished loads no data");
     const Encoding *ours = run->state.model.encoding, *theirs = model->model.encoding;
     if (ours->inputs != theirs->inputs || ours->outputs != theirs->outputs ||
-        ours->task != theirs->task)
+        ours->task != theirs->task || ours->targets != theirs->targets)
         return fail(STATUS_USAGE, "this model does not come from this run");
     summary->held_out = run->training.validate != NULL;
     const double rows = summary->held_out ? run->rows[SPLIT_VALIDATE]

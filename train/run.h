@@ -3,7 +3,7 @@
 #ifndef MLPC_TRAIN_RUN_H
 #define MLPC_TRAIN_RUN_H
 
-#include "data/encode/training.h"
+#include "data/encode/baseline.h"
 #include "predict/loaded.h"
 #include "train/checkpoint.h"
 #include "train/engine.h"
@@ -24,8 +24,9 @@ typedef struct mlpc_run {
     Dataset *loaded[SPLITS]; /* the data sets that the run read itself */
     Training training;       /* its encoding is `state.model`'s */
     int32_t rows[SPLITS];
-    Backend *backend; /* NULL for a resumed run that had finished */
-    Reducer *reducer; /* NULL unless ranks share the run */
+    double untrained_loss; /* with the first step's loss, what divergence is measured against */
+    Backend *backend;      /* NULL for a resumed run that had finished */
+    Reducer *reducer;      /* NULL unless ranks share the run */
 
     /* The host's copy of the parameters and moments is only fresh right after it is read back. */
     Checkpoint state;

@@ -1,6 +1,7 @@
 /* Which columns are inputs and which are targets, and what the task is. */
 #include "base/grow.h"
 #include "data/encode/date_style.h"
+#include "data/encode/match.h"
 #include "data/encode/sparse.h"
 #include "data/encode/typing.h"
 #include "data/read/spelled.h"
@@ -13,7 +14,7 @@ enum {
 };
 
 /* What the user asked of a column. A smaller value is the ColumnType that they gave it. */
-typedef enum { ROLE_GUESS = COLUMN_TYPES, ROLE_IGNORED, ROLE_TARGET } Role;
+typedef enum { ROLE_GUESS = COLUMN_TYPES, ROLE_IGNORED, ROLE_WEIGHT, ROLE_TARGET } Role;
 
 typedef struct {
     Encoding *encoding;
@@ -100,6 +101,7 @@ static Status default_targets(Chooser *chooser) {
     const Table *main = &chooser->dataset->main;
     ColumnGuess guess;
     for (int position = in_file; position < chooser->positions; position++) {
+        if (chooser->roles[position] == ROLE_WEIGHT) continue;
         TRY(judge(chooser, position, &guess));
         if (!guess.unusable || chooser->dataset->labels.columns == 1)
             chooser->targets[chooser->target_count++] = position;
@@ -108,7 +110,7 @@ static Status default_targets(Chooser *chooser) {
         return fail(STATUS_USAGE, "%s has no targets; name their file with --labels", main->name);
     for (int position = in_file - 1; in_file == chooser->positions && position >= 0; position--) {
         TRY(judge(chooser, position, &guess));
-        if (chooser->roles[position] == ROLE_IGNORED ||
+        if (chooser->roles[position] > ROLE_GUESS ||
             (guess.unusable && strcmp(guess.unusable, "empty") == 0))
             continue;
         chooser->targets[chooser->target_count++] = position;
@@ -120,6 +122,13 @@ static Status default_targets(Chooser *chooser) {
     for (int i = 0; i < chooser->target_count; i++)
         chooser->roles[chooser->targets[i]] = ROLE_TARGET;
     return STATUS_OK;
+}
+
+/* A labels file may hold the weights, under a name. */
+static const Table *table_of_weight(const Dataset *dataset, const char *text) {
+    const bool apart =
+        find_column(&dataset->main, text) < 0 && table_find(&dataset->labels, text, 0) >= 0;
+    return apart ? &dataset->labels : &dataset->main;
 }
 
 static Status assign_roles(Chooser *chooser) {
@@ -134,6 +143,9 @@ static Status assign_roles(Chooser *chooser) {
     TRY(assign(chooser, main, "--number", options->numbers, COLUMN_NUMBER));
     TRY(assign(chooser, main, "--category", options->categories, COLUMN_CATEGORY));
     TRY(assign(chooser, main, "--date", options->dates, COLUMN_DATE));
+    if (options->weight)
+        TRY(assign_one(chooser, table_of_weight(chooser->dataset, options->weight), "--weight",
+                       options->weight, ROLE_WEIGHT));
     return chooser->target_count ? STATUS_OK : default_targets(chooser);
 }
 
@@ -143,7 +155,7 @@ static Status ignore_absent_indices(Chooser *chooser) {
     bool *skipped = NULL;
     const Status status = sparse_choose_inputs(&skipped, &chooser->dataset->main, chooser->notes);
     for (int i = 0; !status && i < chooser->encoding->file_columns; i++)
-        if (skipped[i]) chooser->roles[i] = ROLE_IGNORED;
+        if (skipped[i] && chooser->roles[i] != ROLE_WEIGHT) chooser->roles[i] = ROLE_IGNORED;
     free(skipped);
     return status;
 }
@@ -324,14 +336,18 @@ static Status choose_targets(Chooser *chooser) {
     for (int i = 0; i < chooser->target_count; i++)
         TRY(add_column(chooser, &encoding->target[encoding->targets++], chooser->targets[i],
                        COLUMN_NUMBER));
-    encoding->task = chooser->options->task;
+    TRY(task_wanted(&encoding->task, chooser->options));
     if (encoding->targets > 1 && encoding->task == TASK_CLASSIFY)
         return fail(STATUS_USAGE, "a classifier takes one column of labels, not %d",
                     encoding->targets);
     if (encoding->targets > 1 && encoding->task == TASK_AUTO) {
-        encoding->task = TASK_REGRESS;
-        text_add(chooser->notes, "task: regress, for there are %d targets\n", encoding->targets);
+        const bool labels = look_like_labels(encoding, chooser->dataset);
+        encoding->task = labels ? TASK_MULTILABEL : TASK_REGRESS;
+        text_add(chooser->notes, "task: %s, for there are %d targets%s\n",
+                 labels ? "multilabel" : "regress", encoding->targets,
+                 labels ? " of two values (--task changes it)" : "");
     }
+    if (encoding->task == TASK_MULTILABEL) return name_labels(encoding, chooser->dataset);
     if (encoding->task == TASK_REGRESS) return STATUS_OK;
     const Place place = dataset_place(chooser->dataset, encoding->target->position);
     const Table *table = place.table;
@@ -363,7 +379,39 @@ static Status choose(Chooser *chooser) {
     TRY(assign_roles(chooser));
     TRY(ignore_absent_indices(chooser));
     TRY(choose_features(chooser));
-    return choose_targets(chooser);
+    TRY(choose_targets(chooser));
+    encoding_choose_loss(encoding, chooser->options);
+    for (int position = 0; position < chooser->positions; position++) {
+        if (chooser->roles[position] != ROLE_WEIGHT) continue;
+        TRY(NEW(encoding->weight, 1));
+        return add_column(chooser, encoding->weight, position, COLUMN_NUMBER);
+    }
+    return STATUS_OK;
+}
+
+Status choose_weight(Encoding *encoding, const Dataset *dataset, const char *text) {
+    const Table *table = table_of_weight(dataset, text);
+    const int index = find_column(table, text);
+    if (index < 0) return no_such_column(table, "--weight", text);
+    const bool main = table == &dataset->main;
+    const int position =
+        main ? index - table->first_column : dataset_positions(dataset) - table->columns + index;
+    if (encoding->weight) free(encoding->weight->name);
+    if (!encoding->weight) TRY(NEW(encoding->weight, 1));
+    TRY(add_column(&(Chooser){.dataset = dataset}, encoding->weight, position, COLUMN_NUMBER));
+    for (int i = 0; i < encoding->features + encoding->targets; i++)
+        if (!strcmp(encoding_column(encoding, i)->name, encoding->weight->name))
+            return fail(STATUS_USAGE, "--weight: the model to start from reads or predicts '%s'",
+                        text);
+    /* A position only means something in files that are laid out as the model's first was. */
+    if (!dataset->main.row_ends && dataset->main.columns != encoding->file_columns)
+        encoding->weight->position = encoding->file_columns;
+    const Place found = match_weight(dataset, encoding);
+    if (found.table == table && found.index == index) return STATUS_OK;
+    return fail(STATUS_USAGE,
+                "--weight: the model to start from has no place for column %s; give "
+                "the file a header",
+                text);
 }
 
 Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOptions *options,

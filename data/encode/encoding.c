@@ -13,7 +13,62 @@ static Status plain_column(Column *column, int position, const char *name) {
     return copy_string(&column->name, name);
 }
 
-static Status fill_identity(Encoding *encoding, int inputs, int outputs) {
+Status task_wanted(Task *task, const DataOptions *options) {
+    *task = options->task;
+    if (!options->loss && !options->quantiles.count) return STATUS_OK;
+    if (options->loss && options->quantiles.count)
+        return fail(STATUS_USAGE, "--quantiles has a loss of its own: drop --loss");
+    if (*task != TASK_AUTO && *task != TASK_REGRESS)
+        return fail(STATUS_USAGE, "--loss and --quantiles need --task regress");
+    *task = TASK_REGRESS;
+    return STATUS_OK;
+}
+
+void encoding_choose_loss(Encoding *encoding, const DataOptions *options) {
+    encoding->quantiles = options->quantiles;
+    encoding->loss = encoding->task == TASK_CLASSIFY     ? LOSS_CROSS_ENTROPY
+                     : encoding->task == TASK_MULTILABEL ? LOSS_BINARY
+                     : options->quantiles.count          ? LOSS_PINBALL
+                     : options->loss                     ? (Loss)(options->loss - 1)
+                                                         : LOSS_MSE;
+}
+
+static bool same_quantiles(const Quantiles *a, const Quantiles *b) {
+    bool same = a->count == b->count;
+    for (int i = 0; same && i < a->count; i++) same = a->level[i] == b->level[i];
+    return same;
+}
+
+Status encoding_adopt_loss(Encoding *encoding, const DataOptions *options, const char *path) {
+    Task task = TASK_AUTO;
+    TRY(task_wanted(&task, options));
+    if (task && task != encoding->task)
+        return fail(STATUS_USAGE, "%s was trained for another task: drop --%s", path,
+                    options->task   ? "task"
+                    : options->loss ? "loss"
+                                    : "quantiles");
+    if (options->quantiles.count && !same_quantiles(&options->quantiles, &encoding->quantiles))
+        return fail(STATUS_USAGE, "%s does not predict these quantiles: drop --quantiles", path);
+    if (!options->loss) return STATUS_OK;
+    const Loss loss = (Loss)(options->loss - 1);
+    if (encoding->quantiles.count || loss_link(loss) != loss_link(encoding->loss))
+        return fail(STATUS_USAGE,
+                    "%s was trained for %s, and its outputs do not suit %s: drop --loss", path,
+                    loss_name(encoding->loss), loss_name(loss));
+    encoding->loss = loss;
+    return STATUS_OK;
+}
+
+Objective encoding_objective(const Encoding *encoding) {
+    return without_smoothing((Objective){
+        .loss = encoding->loss, .outputs = encoding->outputs, .quantiles = encoding->output_level});
+}
+
+static Status fill_identity(Encoding *encoding, int inputs, int outputs,
+                            const DataOptions *options) {
+    TRY(task_wanted(&encoding->task, options));
+    if (encoding->task == TASK_AUTO) encoding->task = TASK_REGRESS;
+    encoding_choose_loss(encoding, options);
     const int targets = encoding->task == TASK_CLASSIFY ? 1 : outputs;
     TRY(NEW(encoding->feature, inputs));
     TRY(NEW(encoding->target, targets));
@@ -49,11 +104,27 @@ static Status keep_unless_failed(Encoding **encoding, Status status) {
     return status;
 }
 
-Status encoding_identity(Encoding **encoding, int inputs, int outputs, Task task) {
+Status encoding_identity(Encoding **encoding, int inputs, int outputs, const DataOptions *options) {
     TRY(NEW(*encoding, 1));
-    (*encoding)->task = task == TASK_CLASSIFY ? task : TASK_REGRESS;
     (*encoding)->decimal = '.';
-    return keep_unless_failed(encoding, fill_identity(*encoding, inputs, outputs));
+    return keep_unless_failed(encoding, fill_identity(*encoding, inputs, outputs, options));
+}
+
+static Status list_quantile_outputs(Encoding *encoding) {
+    const Quantiles *quantiles = &encoding->quantiles;
+    if (!quantiles->count) return STATUS_OK;
+    TRY(NEW(encoding->output_level, round_up(encoding->outputs, PAD)));
+    TRY(NEW(encoding->output_name, encoding->outputs));
+    for (int i = 0; i < encoding->outputs; i++) {
+        const double level = quantiles->level[i % quantiles->count];
+        Text name = {0};
+        text_add(&name, "%s_q%s", encoding->target[i / quantiles->count].name,
+                 number_text(level).chars);
+        encoding->output_level[i] = (float)level;
+        encoding->output_name[i] = name.chars;
+        if (name.failed) return fail(STATUS_MEMORY, "out of memory for the outputs' names");
+    }
+    return STATUS_OK;
 }
 
 Status encoding_count(Encoding *encoding) {
@@ -63,9 +134,12 @@ Status encoding_count(Encoding *encoding) {
         return fail(STATUS_DATA, "the columns encode to %ld inputs, and the limit is %d",
                     (long)inputs, MAX_COLUMNS);
     encoding->inputs = (int)inputs;
-    encoding->outputs =
-        encoding->task == TASK_CLASSIFY ? encoding->target->code.categories : encoding->targets;
-    return STATUS_OK;
+    encoding->outputs = encoding->task == TASK_CLASSIFY
+                            ? encoding->target->code.categories
+                            : encoding->targets * outputs_per_target(encoding);
+    if (encoding->outputs <= MAX_WIDTH) return list_quantile_outputs(encoding);
+    return fail(STATUS_DATA, "the quantiles make %d outputs, and the limit is %d",
+                encoding->outputs, MAX_WIDTH);
 }
 
 Status code_set_edges(Code *code, const double *edges, int bins) {
@@ -101,7 +175,9 @@ static Status copy_column(Column *copy, const Column *column) {
 
 static Status fill_copy(Encoding *copy, const Encoding *encoding) {
     *copy = *encoding;
-    copy->feature = copy->target = NULL;
+    copy->feature = copy->target = copy->weight = NULL;
+    copy->output_level = NULL;
+    copy->output_name = NULL;
     copy->features = copy->targets = 0;
     TRY(copy_string(&copy->missing, encoding->missing));
     TRY(NEW(copy->feature, encoding->features));
@@ -110,7 +186,11 @@ static Status fill_copy(Encoding *copy, const Encoding *encoding) {
         TRY(copy_column(&copy->feature[copy->features++], &encoding->feature[i]));
     for (int i = 0; i < encoding->targets; i++)
         TRY(copy_column(&copy->target[copy->targets++], &encoding->target[i]));
-    return STATUS_OK;
+    if (encoding->weight) {
+        TRY(NEW(copy->weight, 1));
+        TRY(copy_column(copy->weight, encoding->weight));
+    }
+    return list_quantile_outputs(copy);
 }
 
 Status encoding_copy(Encoding **copy, const Encoding *encoding) {
@@ -134,6 +214,11 @@ void encoding_free(Encoding *encoding) {
     if (!encoding) return;
     free_columns(encoding->feature, encoding->features);
     free_columns(encoding->target, encoding->targets);
+    free_columns(encoding->weight, encoding->weight != NULL);
+    for (int i = 0; encoding->output_name && i < encoding->outputs; i++)
+        free(encoding->output_name[i]);
+    free((void *)encoding->output_name);
+    free(encoding->output_level);
     free(encoding->missing);
     free(encoding);
 }
@@ -146,20 +231,31 @@ void encoding_apply(const Encoding *encoding, float *x, const double *values) {
 }
 
 int encoding_decode(const Encoding *encoding, double *decoded, const float *outputs) {
-    const bool classify = encoding->task == TASK_CLASSIFY;
-    for (int i = 0; i < encoding->outputs; i++)
-        decoded[i] = classify ? outputs[i] : code_unscaled(outputs[i], &encoding->target[i].code);
-    return classify ? code_softmax(decoded, encoding->outputs) : -1;
+    const int each = outputs_per_target(encoding);
+    for (int i = 0; i < encoding->outputs; i++) decoded[i] = outputs[i];
+    const int best = link_invert(loss_link(encoding->loss), decoded, encoding->outputs);
+    for (int i = 0; encoding->task == TASK_REGRESS && i < encoding->targets; i++, decoded += each)
+        code_unscale(decoded, each, &encoding->target[i].code);
+    return best;
 }
 
 const char *encoding_output_name(const Encoding *encoding, int output) {
+    if (encoding->output_name) return encoding->output_name[output];
     return encoding->task == TASK_CLASSIFY ? encoding->target->categories[output]
                                            : encoding->target[output].name;
 }
 
+const char *encoding_label_name(const Encoding *encoding, int target, bool present) {
+    char *const *names = encoding->target[target].categories;
+    return names ? names[present] : present ? "1" : "0";
+}
+
 static void describe_outputs(Text *text, const Encoding *encoding, int most) {
-    for (int i = 0; i < encoding->outputs && i < most; i++)
+    for (int i = 0; i < encoding->outputs && i < most; i++) {
         text_add(text, "%s%s", i ? ", " : "", encoding_output_name(encoding, i));
+        if (encoding->task == TASK_MULTILABEL && encoding->target[i].categories)
+            text_add(text, " = %s", encoding_label_name(encoding, i, true));
+    }
     text_add(text, "%s\n", encoding->outputs > most ? ", ..." : "");
 }
 
@@ -205,6 +301,9 @@ void encoding_describe(const Encoding *encoding, bool in_full, Text *text) {
     if (encoding->task == TASK_CLASSIFY)
         text_add(text, "target %s, %d classes: ", encoding->target->name, encoding->outputs);
     else
-        text_add(text, "target%s ", encoding->targets == 1 ? "" : "s");
+        text_add(text, "%s%s ", encoding->task == TASK_MULTILABEL ? "label" : "target",
+                 encoding->outputs == 1 ? "" : "s");
     describe_outputs(text, encoding, in_full ? encoding->outputs : MAX_OUTPUTS_NAMED);
+    if (in_full) text_add(text, "loss %s\n", loss_name(encoding->loss));
+    if (encoding->weight) text_add(text, "rows are weighted by %s\n", encoding->weight->name);
 }

@@ -8,6 +8,7 @@
 #include "data/encode/formula.h"
 #include "data/read/dataset.h"
 #include "data/read/dates.h"
+#include "model/objective.h"
 
 enum { MAX_CLASSES = 100000 };
 
@@ -33,15 +34,24 @@ typedef struct {
 
 typedef struct {
     Task task;
+    Loss loss;
+    Quantiles quantiles; /* for pinball: each target in turn has an output for each */
     int inputs, outputs; /* of the net */
     int features, targets;
-    Column *feature;  /* [features]: the columns that the net reads */
-    Column *target;   /* [targets]; a classifier has one, whose categories are its classes */
+    Column *feature; /* [features]: the columns that the net reads */
+    /* [targets]. A classifier has one, whose categories are its classes. In a multilabel task each
+     * is a number from 0 to 1, or has two categories, of which the second means "present". */
+    Column *target;
+    Column *weight;   /* the rows' weights, or NULL */
     int file_columns; /* in the training file, whether used or not, without a labels file's */
     bool named;       /* whether that file had a header */
     char decimal;     /* its decimal mark */
     char *missing;    /* its own spellings of a missing cell, or NULL */
     bool version_1;   /* learned by the first release, whose reader had fewer rules */
+
+    /* What encoding_count derives from the quantiles, if there are any. */
+    float *output_level; /* [outputs], padded */
+    char **output_name;  /* [outputs] */
 } Encoding;
 
 /* The features, then the targets. */
@@ -50,8 +60,27 @@ static inline const Column *encoding_column(const Encoding *encoding, int index)
                                       : &encoding->target[index - encoding->features];
 }
 
-/* For a bare net: numbers go in as they are, and classes are named 0, 1, ... */
-Status encoding_identity(Encoding **encoding, int inputs, int outputs, Task task);
+/* How many outputs in a row belong to one target. A classifier's count as one each. */
+static inline int outputs_per_target(const Encoding *encoding) {
+    return encoding->quantiles.count ? encoding->quantiles.count : 1;
+}
+
+/* For a bare net: numbers go in as they are, and classes are named 0, 1, ... `outputs` counts the
+ * classes or the targets. The task is regress unless the options say otherwise. */
+Status encoding_identity(Encoding **encoding, int inputs, int outputs, const DataOptions *options);
+
+/* The task that the options name or imply; TASK_AUTO if they leave it open. */
+Status task_wanted(Task *task, const DataOptions *options);
+
+/* Sets the loss and the quantiles, once the task is known. */
+void encoding_choose_loss(Encoding *encoding, const DataOptions *options);
+
+/* Refuses options that ask the model at `path` for another task or other quantiles, or for a loss
+ * under which its outputs would mean something else. Otherwise the model takes their loss. */
+Status encoding_adopt_loss(Encoding *encoding, const DataOptions *options, const char *path);
+
+/* With no smoothing and no weights. It borrows the quantiles. */
+Objective encoding_objective(const Encoding *encoding);
 
 /* Sums the codes' widths into `inputs` and `outputs`, once the columns are complete. */
 Status encoding_count(Encoding *encoding);
@@ -78,13 +107,16 @@ Status encoding_from_json(Encoding **encoding, const json_t *json);
 void encoding_apply(const Encoding *encoding, float *x /* [inputs] */,
                     const double *values /* [features] */);
 
-/* Turns one row of the net's outputs into class probabilities, or into the targets' own units.
- * Returns the likeliest class, or -1 for a regression. */
+/* Turns one row of the net's outputs into probabilities, or into the targets' own units with each
+ * target's quantiles rising. Returns a classifier's likeliest class, and otherwise -1. */
 int encoding_decode(const Encoding *encoding, double *decoded /* [outputs] */,
                     const float *outputs);
 
-/* A class's name or a target's. */
+/* A class's name or a target's, or for a quantile one such as "price_q0.9". */
 const char *encoding_output_name(const Encoding *encoding, int output);
+
+/* How a target of a multilabel task spells "absent" or "present". */
+const char *encoding_label_name(const Encoding *encoding, int target, bool present);
 
 /* A table of the columns, their types and their inputs, then the targets. Long lists are cut short
  * unless it is `in_full`. */

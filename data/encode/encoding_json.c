@@ -5,7 +5,8 @@
 #include "data/encode/encoding.h"
 #include "data/read/spelling.h"
 
-static const char *const TASK_NAMES[] = {"", "classify", "regress"};
+static const char *const TASK_NAMES[] = {"", "classify", "regress", "multilabel"};
+static const char *const LOSS_NAMES[] = {EACH_LOSS(LIST_NAME)};
 static const char *const ORDER_NAMES[] = {"", "dmy", "mdy"};
 static const char *const MATCH_NAMES[] = {"", "text", "quoted"};
 
@@ -70,12 +71,21 @@ static json_t *columns_to_json(const Column *columns, int count) {
 }
 
 json_t *encoding_to_json(const Encoding *encoding) {
-    return json_pack("{si ss si sb ss# ss* so so}", "version", encoding->version_1 ? 1 : VERSION,
-                     "task", TASK_NAMES[encoding->task], "columns", encoding->file_columns,
-                     "header", encoding->named, "decimal", &encoding->decimal, 1, "missing",
-                     encoding->missing, "features",
-                     columns_to_json(encoding->feature, encoding->features), "targets",
-                     columns_to_json(encoding->target, encoding->targets));
+    const Quantiles *quantiles = &encoding->quantiles;
+    json_t *json =
+        json_pack("{si ss ss si sb ss# ss* so so}", "version", encoding->version_1 ? 1 : VERSION,
+                  "task", TASK_NAMES[encoding->task], "loss", loss_name(encoding->loss), "columns",
+                  encoding->file_columns, "header", encoding->named, "decimal", &encoding->decimal,
+                  1, "missing", encoding->missing, "features",
+                  columns_to_json(encoding->feature, encoding->features), "targets",
+                  columns_to_json(encoding->target, encoding->targets));
+    int failed = 0;
+    if (quantiles->count)
+        failed |= json_object_set_new(json, "quantiles",
+                                      reals_to_json(quantiles->level, quantiles->count));
+    if (encoding->weight)
+        failed |= json_object_set_new(json, "weight", column_to_json(encoding->weight));
+    return unless_failed(json, failed);
 }
 
 #define invalid(what) fail(STATUS_DATA, "the model's encoding is not valid: %s", what)
@@ -90,13 +100,13 @@ static int index_of(const char *name, const char *const *names, int count) {
 
 static Status reals_from_json(double *values, int *count, const json_t *array, int most) {
     if (!json_is_array(array) || json_array_size(array) > (size_t)most)
-        return invalid("edges or turns are not a short array");
+        return invalid("edges, turns or quantiles are not a short array");
     *count = (int)json_array_size(array);
     for (int i = 0; i < *count; i++) {
         const json_t *number = json_array_get(array, (size_t)i);
         values[i] = json_number_value(number);
         if (!json_is_number(number) || fabs(values[i]) > MAX_MAGNITUDE)
-            return invalid("an edge or a turn is not a number in range");
+            return invalid("an edge, a turn or a quantile is not a number in range");
     }
     return STATUS_OK;
 }
@@ -180,12 +190,22 @@ static Status columns_from_json(Column **columns, int *count, json_t *array, int
     return STATUS_OK;
 }
 
+static bool is_plain_number(const Column *column) {
+    return column->type == COLUMN_NUMBER && code_width(&column->code) == 1;
+}
+
+static bool suits_task(const Encoding *encoding, const Column *target) {
+    if (encoding->task == TASK_CLASSIFY)
+        return target->type == COLUMN_CATEGORY && encoding->targets == 1;
+    if (encoding->task == TASK_REGRESS) return is_plain_number(target) && target->code.scale >= 0;
+    return target->code.categories == 2 ||
+           (is_plain_number(target) && target->code.center == 0 && target->code.scale == 1);
+}
+
 /* Matching columns by position relies on each having its own. */
 static Status check_columns(const Encoding *encoding) {
-    const bool classify = encoding->task == TASK_CLASSIFY;
     for (int i = 0; i < encoding->targets; i++)
-        if (encoding->target[i].type != (classify ? COLUMN_CATEGORY : COLUMN_NUMBER) ||
-            (classify ? i > 0 : code_width(&encoding->target[i].code) > 1))
+        if (!suits_task(encoding, &encoding->target[i]))
             return invalid("the targets do not suit the task");
     bool *taken = NULL;
     TRY(NEW(taken, encoding->file_columns));
@@ -200,8 +220,32 @@ static Status check_columns(const Encoding *encoding) {
     return shared ? invalid("two columns share a position") : STATUS_OK;
 }
 
+/* Version 1 names no loss, since each task had one. */
+static Status loss_from_json(Encoding *encoding, const char *name, const json_t *levels) {
+    DataOptions options = {0};
+    Quantiles *quantiles = &options.quantiles;
+    if (levels) TRY(reals_from_json(quantiles->level, &quantiles->count, levels, MAX_QUANTILES));
+    for (int i = 0; i < quantiles->count; i++)
+        if (quantiles->level[i] <= (i ? quantiles->level[i - 1] : 0) || quantiles->level[i] >= 1)
+            return invalid("the quantiles do not rise between 0 and 1");
+    const int loss = name ? INDEX_OF(name, LOSS_NAMES) : -1;
+    if (name && loss < 0) return invalid("its loss is unknown");
+    if (loss < EACH_REGRESSION_LOSS(LIST_COUNT) 0) options.loss = 1 + loss;
+    encoding_choose_loss(encoding, &options);
+    if ((name && (int)encoding->loss != loss) || (levels && encoding->loss != LOSS_PINBALL))
+        return invalid("its loss does not suit its task and quantiles");
+    return STATUS_OK;
+}
+
+static Status weight_from_json(Encoding *encoding, json_t *json) {
+    TRY(NEW(encoding->weight, 1));
+    TRY(column_from_json(encoding->weight, json, 2 * MAX_COLUMNS));
+    return is_plain_number(encoding->weight) ? STATUS_OK : invalid("its weights are not numbers");
+}
+
 static Status fill_from_json(Encoding *encoding, json_t *json) {
     const char *task = NULL;
+    const char *loss = NULL;
     const char *decimal = NULL;
     const char *missing = NULL;
     json_int_t version = 1;
@@ -209,11 +253,13 @@ static Status fill_from_json(Encoding *encoding, json_t *json) {
     int named = 0;
     json_t *features = NULL;
     json_t *targets = NULL;
+    json_t *quantiles = NULL;
+    json_t *weight = NULL;
     json_error_t error;
-    if (json_unpack_ex(json, &error, JSON_STRICT, "{s?I ss sI sb ss s?s so so}", "version",
-                       &version, "task", &task, "columns", &columns, "header", &named, "decimal",
-                       &decimal, "missing", &missing, "features", &features, "targets",
-                       &targets) != 0)
+    if (json_unpack_ex(json, &error, JSON_STRICT, "{s?I ss sI sb ss s?s so so s?s s?o s?o}",
+                       "version", &version, "task", &task, "columns", &columns, "header", &named,
+                       "decimal", &decimal, "missing", &missing, "features", &features, "targets",
+                       &targets, "loss", &loss, "quantiles", &quantiles, "weight", &weight) != 0)
         return invalid(error.text);
     if (version < 1 || version > VERSION) return invalid("its version is unknown");
     if (INDEX_OF(task, TASK_NAMES) < 1) return invalid("the task is unknown");
@@ -229,6 +275,8 @@ static Status fill_from_json(Encoding *encoding, json_t *json) {
     TRY(copy_string(&encoding->missing, missing));
     TRY(columns_from_json(&encoding->feature, &encoding->features, features, (int)columns));
     TRY(columns_from_json(&encoding->target, &encoding->targets, targets, 2 * MAX_COLUMNS));
+    TRY(loss_from_json(encoding, loss, quantiles));
+    if (weight) TRY(weight_from_json(encoding, weight));
     TRY(check_columns(encoding));
     return encoding_count(encoding);
 }

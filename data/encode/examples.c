@@ -3,6 +3,7 @@
 #include "base/grow.h"
 #include "base/integers.h"
 #include "data/encode/match.h"
+#include "data/encode/measure.h"
 #include "data/encode/scaling.h"
 #include "data/encode/sparse.h"
 #include "data/encode/typing.h"
@@ -25,8 +26,9 @@ struct Examples {
     Side inputs, targets; /* no targets under WANT_INPUTS */
     SparseEncoder sparse; /* for the inputs, if the table is sparse */
     int32_t count;
-    int32_t *rows; /* [count], in the data set; NULL when they are all of its rows */
-    bool weighted;
+    int32_t *rows;        /* [count], in the data set; NULL when they are all of its rows */
+    Lookup weights;       /* has no table if rows count alike */
+    double mean_weight;   /* 0 if target records have no weight */
     float *class_weights; /* or NULL */
 };
 
@@ -38,7 +40,7 @@ typedef struct {
 /* The cells and rows that the model could not use as they were, over all pieces of a file. */
 typedef struct {
     char *file;
-    bool by_position;
+    bool by_position, no_weights;
     int64_t no_target, unknown_indices;
     Misfits *feature;
 } Tally;
@@ -83,42 +85,77 @@ FORMULA void encode_run(const Side *side, int first, int32_t row, float *x) {
 }
 
 WIDE static void encode_side(const Examples *examples, const Side *side, const int32_t *rows, int n,
-                             float *x, int width) {
-    const bool apart = side == &examples->targets && examples->dataset->labels.columns > 0;
+                             float *x, int stride) {
+    const bool targets = side == &examples->targets;
+    const bool apart = targets && examples->dataset->labels.columns > 0;
     const Table *table = apart ? &examples->dataset->labels : &examples->dataset->main;
     for (int at = 0, fetched = 0; at < n; at++) {
         fetched = prefetch_rows(examples, table, rows, n, at, fetched);
         const int32_t row = source_row(examples, rows[at]);
+        const float *end = x + stride;
         for (int i = 0; i < side->count;) {
             const int run = side->run[i];
             const Code *code = &side->column[i].code;
             if (run)
                 encode_run(side, i, row, x);
+            else if (targets)
+                *x = (float)lookup_value(&side->lookup[i], row);
             else
                 code_apply(x, lookup_value(&side->lookup[i], row), code);
-            x += run ? run : code_width(code);
+            x += run ? run : targets ? 1 : code_width(code);
             i += run ? run : 1;
         }
-        for (int i = width; i < round_up(width, PAD); i++) *x++ = 0;
+        while (x < end) *x++ = 0;
     }
 }
 
-static void fill_targets(const Examples *examples, const int32_t *rows, int n, void *y) {
+/* Limits a record's scaled targets, and repeats each for its quantiles. */
+static void spread_targets(const Encoding *encoding, float *record) {
+    const int each = outputs_per_target(encoding);
+    for (int t = encoding->targets - 1; t >= 0; t--) {
+        const float limit = (float)target_limit(encoding, &encoding->target[t].code);
+        const float target = record[t] < -limit ? -limit : record[t] > limit ? limit : record[t];
+        for (int i = 0; i < each; i++) record[t * each + i] = target;
+    }
+}
+
+static void fill_targets(const Examples *examples, const int32_t *rows, int n, float *records) {
+    if (!records || examples->targets.count == 0) return;
     const Encoding *encoding = examples->encoding;
-    if (!y || examples->targets.count == 0) return;
-    if (encoding->task == TASK_REGRESS)
-        encode_side(examples, &examples->targets, rows, n, y, encoding->targets);
-    for (int i = 0; encoding->task != TASK_REGRESS && i < n; i++) {
-        const int label = examples_label(examples, rows[i]);
-        ((int32_t *)y)[(size_t)i << examples->weighted] = label;
-        if (examples->weighted)
-            ((float *)y)[2 * i + 1] = examples->class_weights ? examples->class_weights[label] : 1;
+    const Objective objective = examples_objective(examples);
+    const int stride = target_stride(&objective);
+    const bool spread = encoding->quantiles.count || loss_scaling(objective.loss) == SCALING_ROBUST;
+    if (!target_is_label(&objective))
+        encode_side(examples, &examples->targets, rows, n, records, stride);
+    for (int i = 0; i < n; i++, records += stride) {
+        double weight =
+            objective.weighted ? examples_weight(examples, rows[i]) / examples->mean_weight : 1;
+        if (spread) spread_targets(encoding, records);
+        if (target_is_label(&objective)) {
+            const int32_t label = examples_label(examples, rows[i]);
+            memcpy(records, &label, sizeof label);
+            if (examples->class_weights) weight *= examples->class_weights[label];
+        }
+        if (objective.weighted) records[target_weight_at(&objective)] = (float)weight;
     }
 }
 
-void examples_weigh(Examples *examples, float *class_weights) {
-    examples->weighted = true;
+Status examples_weigh(Examples *examples, float *class_weights) {
+    free(examples->class_weights);
     examples->class_weights = class_weights;
+    double total = 0;
+    for (int32_t row = 0; row < examples->count; row++) total += examples_weight(examples, row);
+    examples->mean_weight = total / examples->count;
+    if (examples->mean_weight > 0) return STATUS_OK;
+    return fail(STATUS_DATA,
+                "%s: the weight %s is 0 in every training row, or in every validation row",
+                examples->weights.place.table->name, examples->encoding->weight->name);
+}
+
+Objective examples_objective(const Examples *examples) {
+    Objective objective = encoding_objective(examples->encoding);
+    objective.weighted = examples->mean_weight > 0;
+    return objective;
 }
 
 /* Looking a row up in `examples->rows` misses the cache too, and must precede its prefetch. */
@@ -129,12 +166,12 @@ FORMULA void prefetch_places(const Examples *examples, const int32_t *rows, int 
 static void fill(const void *source, const int32_t *rows, int n, float *x, void *y) {
     const Examples *examples = source;
     prefetch_places(examples, rows, n);
-    const int inputs = examples->encoding->inputs;
-    if (examples->dataset->main.row_ends)
-        for (int i = 0; i < n; i++, x += round_up(inputs, PAD))
+    const int in_pad = round_up(examples->encoding->inputs, PAD);
+    if (x && examples->dataset->main.row_ends)
+        for (int i = 0; i < n; i++, x += in_pad)
             sparse_encode(&examples->sparse, source_row(examples, rows[i]), x);
-    else
-        encode_side(examples, &examples->inputs, rows, n, x, inputs);
+    else if (x)
+        encode_side(examples, &examples->inputs, rows, n, x, in_pad);
     fill_targets(examples, rows, n, y);
 }
 
@@ -184,9 +221,20 @@ Status examples_check(const Examples *examples, Status status) {
     return examples ? dataset_check(examples->dataset, status) : status;
 }
 
+double examples_target(const Examples *examples, int32_t row, int target) {
+    if (examples->encoding->task == TASK_CLASSIFY) return examples_label(examples, row);
+    return lookup_value(&examples->targets.lookup[target], source_row(examples, row));
+}
+
 void examples_targets(const Examples *examples, int32_t row, double *targets) {
     for (int i = 0; i < examples->encoding->targets; i++)
-        targets[i] = lookup_value(&examples->targets.lookup[i], source_row(examples, row));
+        targets[i] = examples_target(examples, row, i);
+}
+
+double examples_weight(const Examples *examples, int32_t row) {
+    return examples->weights.place.table
+               ? lookup_value(&examples->weights, source_row(examples, row))
+               : 1;
 }
 
 static Status bind_side(Side *side, const Examples *examples, const Column *columns, int count,
@@ -218,38 +266,64 @@ static void side_free(Side *side) {
     scaling_free(&side->scaling);
 }
 
-static Status refuse_label(const Examples *examples, int32_t row) {
-    const Column *column = examples->encoding->target;
-    const Place place = examples->targets.lookup->place;
+static Status refuse_label(const Column *column, Place place, int32_t row) {
     Text known = {0};
     for (int i = 0; i < column->code.categories && i < 10; i++)
         text_add(&known, "%s%.40s", i ? ", " : "", column->categories[i]);
     NumberText buffer;
-    error_set("%s: the label '%.60s' is not one of the model's classes: %s%s", place.table->name,
+    error_set("the label '%.60s' is not one of the model's classes: %s%s",
               place_text(place, row, &buffer), known.failed ? "" : known.chars,
               column->code.categories > 10 ? ", ..." : "");
     text_free(&known);
     return STATUS_DATA;
 }
 
+/* Clears `known` if the target is missing. A failure's message does not say where the row is. */
+static Status check_target(const Examples *examples, int32_t row, int target, bool *known) {
+    const Loss loss = examples->encoding->loss;
+    const Column *column = &examples->encoding->target[target];
+    const Lookup *lookup = &examples->targets.lookup[target];
+    const double value = lookup_value(lookup, row);
+    *known &= !isnan(value);
+    if (column->categories)
+        return value == UNSEEN ? refuse_label(column, lookup->place, row) : STATUS_OK;
+    if (!loss_refuses(loss, value)) return STATUS_OK;
+    return fail(STATUS_DATA, "the target %s is %s, and the %s loss takes none so %s", column->name,
+                number_text(value).chars, loss_name(loss), value < 0 ? "low" : "high");
+}
+
+static Status check_weight(const Examples *examples, int32_t row) {
+    const Table *table = examples->weights.place.table;
+    const double weight = table ? lookup_value(&examples->weights, row) : 1;
+    if (weight >= 0 && weight <= 1e30) return STATUS_OK;
+    return fail(STATUS_DATA, "%s%s: the weight %s is %s; it must be a number from 0 to 1e30",
+                table->name, table_where(table, row).chars, examples->encoding->weight->name,
+                isnan(weight) ? "missing" : number_text(weight).chars);
+}
+
 static Status bind_targets(Examples *examples) {
     const Encoding *encoding = examples->encoding;
-    TRY(refuse_totals(&examples->dataset->main));
+    const Dataset *dataset = examples->dataset;
+    const Table *table = dataset->labels.columns ? &dataset->labels : &dataset->main;
+    TRY(refuse_totals(&dataset->main));
     TRY(bind_side(&examples->targets, examples, encoding->target, encoding->targets,
                   match_targets));
+    const Place weights = match_weight(dataset, encoding);
+    if (weights.table) TRY(lookup_open(&examples->weights, dataset, weights, encoding->weight));
     TRY(NEW(examples->rows, examples->count));
-    const bool classify = encoding->task == TASK_CLASSIFY;
-    const int in_doubt = classify || examples->targets.lookup->words ? encoding->targets : 0;
+    /* An array's numbers are all there, and an identity link takes any. */
+    const bool in_doubt = table->text || loss_link(encoding->loss) != LINK_IDENTITY;
     const int32_t all = examples->count;
     examples->count = 0;
     for (int32_t row = 0; row < all; row++) {
         bool known = true;
-        for (int i = 0; i < in_doubt; i++) {
-            const double value = lookup_value(&examples->targets.lookup[i], row);
-            if (classify && value == UNSEEN) return refuse_label(examples, row);
-            known &= !isnan(value);
-        }
-        if (known) examples->rows[examples->count++] = row;
+        for (int i = 0; in_doubt && i < encoding->targets; i++)
+            if (check_target(examples, row, i, &known))
+                return fail(STATUS_DATA, "%s%s: %s", table->name, table_where(table, row).chars,
+                            error_message());
+        if (!known) continue;
+        TRY(check_weight(examples, row));
+        examples->rows[examples->count++] = row;
     }
     return STATUS_OK;
 }
@@ -283,6 +357,8 @@ static Status tally_add(Tally *tally, const Examples *examples) {
     if (!tally->file) TRY(copy_string(&tally->file, table->name));
     if (!tally->feature) TRY(NEW(tally->feature, encoding->features));
     tally->by_position = encoding->named && table->text && table->names.count == 0;
+    tally->no_weights =
+        encoding->weight && examples->targets.count && !examples->weights.place.table;
     tally->no_target += table->rows - examples->count;
     if (table->row_ends) tally->unknown_indices += sparse_count_unread(&examples->sparse);
     for (int i = 0; i < encoding->features; i++)
@@ -295,6 +371,9 @@ static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 static void tally_report(const Tally *tally, const Encoding *encoding, Text *notes) {
     if (tally->by_position)
         text_add(notes, "%s has no header, so its columns were matched by position\n", tally->file);
+    if (tally->no_weights)
+        text_add(notes, "%s has no column %s, so its rows count alike\n", tally->file,
+                 encoding->weight->name);
     if (tally->no_target)
         text_add(notes, "%s: left out %ld row%s with a missing target\n", tally->file,
                  (long)tally->no_target, plural(tally->no_target));
@@ -366,6 +445,7 @@ void examples_free(Examples *examples) {
     side_free(&examples->inputs);
     side_free(&examples->targets);
     sparse_free(&examples->sparse);
+    lookup_free(&examples->weights);
     free(examples->rows);
     free(examples->class_weights);
     free(examples);

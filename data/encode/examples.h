@@ -10,7 +10,7 @@ typedef struct Examples Examples;
 
 typedef enum {
     WANT_INPUTS,  /* every row, in order; targets are not looked at, and `fill` ignores `y` */
-    WANT_TARGETS, /* the rows that have their targets; an unknown label is refused */
+    WANT_TARGETS, /* the rows that have their targets; a wrong target or weight is refused */
 } Want;
 
 /* Matches columns by name where both sides have names, and otherwise by position. */
@@ -21,18 +21,25 @@ void examples_free(Examples *examples);
 /* Keeps the examples whose row of the data set is marked as `wanted`. Needs WANT_TARGETS. */
 void examples_keep(Examples *examples, const bool *held_out, bool wanted);
 
-/* Adds a weight to each target record. Takes `class_weights`, which may be NULL for ones. */
-void examples_weigh(Examples *examples, float *class_weights);
+/* Adds a weight to each target record: the row's own, scaled to average 1 over these examples,
+ * times its class's. Takes `class_weights`, which may be NULL. Call it after examples_keep. */
+Status examples_weigh(Examples *examples, float *class_weights);
 
-/* Valid as long as `examples` is. Its `fill` also takes NULL for `y`. */
+/* The encoding's, and weighted if the target records are. */
+Objective examples_objective(const Examples *examples);
+
+/* Valid as long as `examples` is. Its `fill` takes NULL for `x` or for `y`. */
 Rows examples_rows(const Examples *examples);
 
 /* dataset_check, for the data set behind the examples, which may be NULL. */
 Status examples_check(const Examples *examples, Status status);
 
-/* The true class of one example, or its targets in their own units. Needs WANT_TARGETS. */
+/* These need WANT_TARGETS. An example's class; one or all of its targets in their own units, or as
+ * the index of a category; and its weight as the data has it, which is 1 where it has none. */
 int examples_label(const Examples *examples, int32_t row);
-void examples_targets(const Examples *examples, int32_t row, double *targets /* [outputs] */);
+double examples_target(const Examples *examples, int32_t row, int target);
+void examples_targets(const Examples *examples, int32_t row, double *targets /* [targets] */);
+double examples_weight(const Examples *examples, int32_t row);
 
 /* Binds a file to the encoding piece by piece, so that memory stays bounded. Each piece has a
  * row or more and lives until `visit` returns; a failure from `visit` ends the stream. */

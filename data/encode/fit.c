@@ -103,25 +103,6 @@ static Status fit_quantiles(const Fitter *fitter, Column *column, const Lookup *
     return fitter->bins ? set_bins(code, values, count, fitter->bins) : STATUS_OK;
 }
 
-static Status fit_target(const Fitter *fitter, Column *column, const Lookup *lookup) {
-    const double *values = fitter->values;
-    const int32_t count = gather(fitter, lookup, fitter->train.count);
-    double offset = 0;
-    double farthest = 0;
-    for (int32_t i = 0; i < count; i++) {
-        offset += (values[i] - values[0]) / count;
-        farthest = fmax(farthest, fabs(values[i] - values[0]));
-    }
-    column->code.center = values[0] + offset;
-    double squares = 0;
-    for (int32_t i = 0; i < count; i++) {
-        const double deviation = code_scaled(values[i], column->code.center, scale_for(farthest));
-        squares += deviation * deviation;
-    }
-    column->code.scale = scale_for(farthest * sqrt(squares / count));
-    return STATUS_OK;
-}
-
 static Status refuse_missing(const Fitter *fitter, Column *column, const Lookup *lookup) {
     if (gather(fitter, lookup, fitter->train.count) == fitter->train.count) return STATUS_OK;
     return fail(STATUS_DATA, "%s: column %s has missing cells, but encoding is turned off",
@@ -205,9 +186,8 @@ Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
     fitter.bins = choose_bins(&fitter);
     TRY(NEW(fitter.values, train.count));
     Status status = fit_features(&fitter, notes);
-    const bool scales_targets = encoding->task == TASK_REGRESS && !options->unscaled;
-    for (int i = 0; i < encoding->targets && scales_targets && !status; i++)
-        status = with_lookup(&fitter, &encoding->target[i], fit_target);
     free(fitter.values);
+    if (!status && encoding->task == TASK_REGRESS && !options->unscaled)
+        status = fit_targets(encoding, dataset, train);
     return status ? status : encoding_count(encoding);
 }

@@ -99,21 +99,23 @@ static inline void code_apply(float *x, double value, const Code *code) {
     if (code->flag) *x = missing ? 1.0F : 0.0F;
 }
 
-/* Turns the net's outputs into probabilities, in place, and returns the first likeliest class. */
-static inline int code_softmax(double *outputs, int classes) {
+/* The first class with the highest probability. */
+static inline int code_likeliest(const double *probabilities, int classes) {
     int best = 0;
     for (int i = 1; i < classes; i++)
-        if (outputs[i] > outputs[best]) best = i;
-    const double largest = outputs[best];
-    double sum = 0;
-    for (int i = 0; i < classes; i++) sum += outputs[i] = exp(outputs[i] - largest);
-    for (int i = 0; i < classes; i++) outputs[i] /= sum;
+        if (probabilities[i] > probabilities[best]) best = i;
     return best;
 }
 
-/* One output of the net, in its target's own units. */
-static inline double code_unscaled(double output, const Code *target) {
-    return target->scale == 0 ? target->center : target->center + output / target->scale;
+/* Turns a target's outputs into its own units, in place. Several are its quantiles, and are sorted
+ * so that they never cross. */
+static inline void code_unscale(double *outputs, int count, const Code *target) {
+    for (int i = 0; i < count; i++) {
+        const double value = target->center + (target->scale == 0 ? 0 : outputs[i] / target->scale);
+        int at = i;
+        for (; at > 0 && outputs[at - 1] > value; at--) outputs[at] = outputs[at - 1];
+        outputs[at] = value;
+    }
 }
 
 #endif

@@ -25,6 +25,18 @@ static inline int32_t sampled_row(Subset subset, int32_t index, int32_t sample) 
 Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOptions *options,
                       Text *notes);
 
+/* Makes column `text` of the data the weights of an encoding that exists already. */
+Status choose_weight(Encoding *encoding, const Dataset *dataset, const char *text);
+
+/* Whether each target has at most two values, as labels do. */
+bool look_like_labels(const Encoding *encoding, const Dataset *dataset);
+
+/* Finds how each target of a multilabel task spells "absent" and "present". */
+Status name_labels(Encoding *encoding, const Dataset *dataset);
+
+/* Scales a regression's targets as its loss needs. */
+Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train);
+
 /* Learns every scale, bin and category from the training rows. */
 Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
                     const DataOptions *options, Text *notes);

@@ -13,9 +13,11 @@ static Status tell_reader(Source *source, Schema *schema, const Encoding *encodi
                        .decimal = encoding->decimal,
                        .missing = encoding->missing,
                        .version_1 = encoding->version_1};
-    TRY(NEW(schema->column, schema->features + schema->targets));
-    for (int i = 0; i < schema->features + schema->targets; i++) {
-        const Column *column = encoding_column(encoding, i);
+    const int columns = schema->features + schema->targets;
+    schema->weights = encoding->weight && source->dialect.purpose != PURPOSE_PREDICT;
+    TRY(NEW(schema->column, columns + schema->weights));
+    for (int i = 0; i < columns + schema->weights; i++) {
+        const Column *column = i < columns ? encoding_column(encoding, i) : encoding->weight;
         schema->column[i] = (SchemaColumn){column->name, column->position};
     }
     source->model = schema;
@@ -103,6 +105,13 @@ static Status close_gaps_of_targets(Place *places, const Encoding *encoding) {
     return STATUS_OK;
 }
 
+/* LIBSVM indices count from 1, unless the training file's counted from 0. Its columns were named
+ * after their indices, which shows which it was. */
+static int sparse_index(const Encoding *encoding, const Column *column) {
+    return column->position +
+           (encoding->named || strtol(column->name, NULL, 10) != column->position);
+}
+
 Status match_features(Place **places, const Dataset *dataset, const Encoding *encoding) {
     const Table *table = &dataset->main;
     TRY(NEW(*places, encoding->features));
@@ -111,12 +120,8 @@ Status match_features(Place **places, const Dataset *dataset, const Encoding *en
                            "input");
     for (int i = 0; i < encoding->features; i++) {
         const Column *column = &encoding->feature[i];
-        /* LIBSVM indices count from 1, unless the training file's counted from 0. Its columns were
-         * named after their indices, which shows which it was. */
-        const bool from_one =
-            table->row_ends &&
-            (encoding->named || strtol(column->name, NULL, 10) != column->position);
-        (*places)[i] = (Place){table, column->position + from_one};
+        (*places)[i] =
+            (Place){table, table->row_ends ? sparse_index(encoding, column) : column->position};
     }
     if (table->row_ends || is_whole(table, encoding)) return STATUS_OK;
     const int without = encoding->file_columns - targets_in_file(encoding);
@@ -162,4 +167,25 @@ Status match_targets(Place **places, const Dataset *dataset, const Encoding *enc
                         table->name, encoding->target[i].name);
     }
     return STATUS_OK;
+}
+
+static Place weight_by_name(const Table *table, const Encoding *encoding) {
+    const int index = table_find(table, encoding->weight->name, encoding->weight->position);
+    bool found = index >= 0;
+    /* A name matches in any case, but an input called w does not stand in for W. */
+    for (int i = 0; found && i < encoding->features + encoding->targets; i++)
+        found = strcmp(words_text(&table->names, index), encoding_column(encoding, i)->name) != 0;
+    return (Place){found ? table : NULL, index};
+}
+
+Place match_weight(const Dataset *dataset, const Encoding *encoding) {
+    const Table *table = &dataset->main;
+    const Column *weight = encoding->weight;
+    if (!weight) return (Place){0};
+    if (weight->position < encoding->file_columns && !by_name(table, encoding)) {
+        if (table->row_ends) return (Place){table, sparse_index(encoding, weight)};
+        return (Place){is_whole(table, encoding) ? table : NULL, weight->position};
+    }
+    const Place place = weight_by_name(table, encoding);
+    return place.table ? place : weight_by_name(&dataset->labels, encoding);
 }

@@ -15,4 +15,7 @@ Status dataset_stream_for(const Source *source, const Encoding *encoding,
 Status match_features(Place **places, const Dataset *dataset, const Encoding *encoding);
 Status match_targets(Place **places, const Dataset *dataset, const Encoding *encoding);
 
+/* The place of the rows' weights. It has no table if the model or the data has no such column. */
+Place match_weight(const Dataset *dataset, const Encoding *encoding);
+
 #endif

@@ -16,14 +16,14 @@ typedef struct {
 } Partition;
 
 static Status apply_target(Partition *partition, const Dataset *dataset, Place place,
-                           const Column *target) {
+                           const Column *target, bool classify) {
     Lookup lookup;
     const Status status = lookup_open(&lookup, dataset, place, target);
     const bool matters = !status && (lookup.words || lookup.numbers);
     for (int32_t row = 0; matters && row < partition->rows; row++) {
         const double value = lookup_value(&lookup, row);
         if (isnan(value)) partition->strata[row] = NO_TARGET;
-        if (lookup.numbers && value >= 0) partition->strata[row] = (int32_t)value;
+        if (classify && value >= 0) partition->strata[row] = (int32_t)value;
     }
     lookup_free(&lookup);
     return status;
@@ -33,7 +33,8 @@ static Status find_strata(Partition *partition, const Dataset *dataset, const En
     Place *places = NULL;
     Status status = match_targets(&places, dataset, encoding);
     for (int i = 0; i < encoding->targets && !status; i++)
-        status = apply_target(partition, dataset, places[i], &encoding->target[i]);
+        status = apply_target(partition, dataset, places[i], &encoding->target[i],
+                              encoding->task == TASK_CLASSIFY);
     free(places);
     TRY(status);
     for (int32_t row = 0; row < partition->rows; row++)
@@ -85,9 +86,8 @@ static bool names_target(const Encoding *kept, const char *text) {
     return false;
 }
 
-static Status copy_kept(Encoding **copy, const Encoding *kept, const DataOptions *options) {
-    if (options->task && options->task != kept->task)
-        return fail(STATUS_USAGE, "--task differs from that of the model to start from");
+static Status copy_kept(Encoding **copy, const Encoding *kept, const Dataset *dataset,
+                        const DataOptions *options) {
     Words wanted = {0};
     Status status = STATUS_OK;
     if (options->target && !names_target(kept, options->target))
@@ -98,7 +98,9 @@ static Status copy_kept(Encoding **copy, const Encoding *kept, const DataOptions
                           words_text(&wanted, i), kept->target->name);
     words_free(&wanted);
     TRY(status);
-    return encoding_copy(copy, kept);
+    TRY(encoding_copy(copy, kept));
+    TRY(encoding_adopt_loss(*copy, options, "the model to start from"));
+    return options->weight ? choose_weight(*copy, dataset, options->weight) : STATUS_OK;
 }
 
 /* Categories that differ only in case are nearly always a mistake, but only the user can tell. */
@@ -156,7 +158,7 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
                       const Dataset *validation, const Encoding *kept, const DataOptions *options,
                       Text *notes) {
     TRY(check_options(options));
-    TRY(kept ? copy_kept(&training->encoding, kept, options) : NEW(training->encoding, 1));
+    TRY(kept ? copy_kept(&training->encoding, kept, dataset, options) : NEW(training->encoding, 1));
     Encoding *encoding = training->encoding;
     if (!kept) TRY(choose_columns(encoding, dataset, options, notes));
 
@@ -183,12 +185,19 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
     return STATUS_OK;
 }
 
+/* Takes `class_weights`. Validation judges the classes alike. */
+static Status weigh(Training *training, float *class_weights) {
+    TRY(examples_weigh(training->train, class_weights));
+    return training->validate ? examples_weigh(training->validate, NULL) : STATUS_OK;
+}
+
 Status training_prepare(Training *training, const Dataset *dataset, const Dataset *validation,
                         const Encoding *kept, const DataOptions *options, Text *notes) {
     *training = (Training){0};
     Partition partition = {.rows = dataset_rows(dataset)};
-    const Status status = dataset_check(
-        dataset, prepare(training, &partition, dataset, validation, kept, options, notes));
+    Status status = prepare(training, &partition, dataset, validation, kept, options, notes);
+    if (!status && training->encoding->weight) status = weigh(training, NULL);
+    status = dataset_check(dataset, status);
     free(partition.strata);
     free(partition.held_out);
     free(partition.order);
@@ -205,13 +214,6 @@ void training_free(Training *training) {
     examples_free(training->validate);
     encoding_free(training->encoding);
     *training = (Training){0};
-}
-
-static Status count_classes(int32_t **counts, const Examples *examples, int classes) {
-    TRY(NEW(*counts, classes));
-    const int32_t rows = examples_rows(examples).count;
-    for (int32_t row = 0; row < rows; row++) (*counts)[examples_label(examples, row)]++;
-    return STATUS_OK;
 }
 
 /* A class's name may hold an equals sign, as <=50K does, so the last one divides an item. */
@@ -242,62 +244,35 @@ static Status parse_weights(const Encoding *encoding, const char *spec, float *w
                 encoding->outputs);
 }
 
-Status training_class_weights(const Training *training, const char *spec, float *weights) {
+static Status find_class_weights(const Training *training, const char *spec, float *weights) {
     const int classes = training->encoding->outputs;
-    if (training->encoding->task != TASK_CLASSIFY)
-        return fail(STATUS_USAGE, "--class-weights needs --task classify");
     const bool balanced = strcmp(spec, "balanced") == 0;
     for (int i = 0; i < classes; i++) weights[i] = 1;
     if (!balanced) TRY(parse_weights(training->encoding, spec, weights));
-    int32_t *counts = NULL;
-    TRY(count_classes(&counts, training->train, classes));
-    double total = 0;
+    const int32_t rows = examples_rows(training->train).count;
+    double *counts = NULL, all = 0, total = 0;
+    TRY(NEW(counts, classes));
+    for (int32_t row = 0; row < rows; row++)
+        counts[examples_label(training->train, row)] += examples_weight(training->train, row);
+    for (int i = 0; i < classes; i++) all += counts[i];
     for (int i = 0; i < classes; i++) {
-        if (balanced) weights[i] = counts[i] ? 1.0F / (float)counts[i] : 0;
-        total += (double)weights[i] * counts[i];
+        const double count = counts[i] / (all / rows);
+        if (balanced) weights[i] = count >= FLT_MIN ? 1.0F / (float)count : 0;
+        total += (double)weights[i] * count;
     }
     free(counts);
     if (total == 0) return fail(STATUS_USAGE, "--class-weights leaves no row any weight");
-    for (int i = 0; i < classes; i++)
-        weights[i] = (float)(weights[i] / total * examples_rows(training->train).count);
+    for (int i = 0; i < classes; i++) weights[i] = (float)(weights[i] / total * rows);
     return STATUS_OK;
 }
 
-static Status commonest_accuracy(const Training *training, const Examples *scored, double *score) {
-    int32_t *counts = NULL;
-    TRY(count_classes(&counts, training->train, training->encoding->outputs));
-    int commonest = 0;
-    for (int i = 1; i < training->encoding->outputs; i++)
-        if (counts[i] > counts[commonest]) commonest = i;
-    free(counts);
-    TRY(count_classes(&counts, scored, training->encoding->outputs));
-    *score = (double)counts[commonest] / examples_rows(scored).count;
-    free(counts);
-    return STATUS_OK;
-}
-
-static Status mean_rmse(const Training *training, const Examples *scored, double *score) {
-    const int targets = training->encoding->targets;
-    double *means = NULL;
-    TRY(NEW(means, 2 * (size_t)targets));
-    double *values = means + targets;
-    for (int32_t row = 0; row < examples_rows(training->train).count; row++) {
-        examples_targets(training->train, row, values);
-        for (int i = 0; i < targets; i++) means[i] += (values[i] - means[i]) / (row + 1);
-    }
-    const int32_t rows = examples_rows(scored).count;
-    double squares = 0;
-    for (int32_t row = 0; row < rows; row++) {
-        examples_targets(scored, row, values);
-        for (int i = 0; i < targets; i++) squares += pow(values[i] - means[i], 2);
-    }
-    free(means);
-    *score = sqrt(squares / rows / targets);
-    return STATUS_OK;
-}
-
-Status training_baseline(const Training *training, double *score) {
-    const Examples *scored = training->validate ? training->validate : training->train;
-    return training->encoding->task == TASK_CLASSIFY ? commonest_accuracy(training, scored, score)
-                                                     : mean_rmse(training, scored, score);
+Status training_weigh_classes(Training *training, const char *spec) {
+    if (training->encoding->task != TASK_CLASSIFY)
+        return fail(STATUS_USAGE, "--class-weights needs --task classify");
+    float *weights = NULL;
+    TRY(NEW(weights, training->encoding->outputs));
+    const Status status = find_class_weights(training, spec, weights);
+    if (!status) return weigh(training, weights);
+    free(weights);
+    return status;
 }

@@ -22,12 +22,8 @@ void training_free(Training *training);
 Status training_check(const Training *training, Status status);
 
 /* `spec` is "balanced", a weight for each class in order, or NAME=WEIGHT pairs, separated by
- * commas. The weights are scaled to average 1 over the training rows. */
-Status training_class_weights(const Training *training, const char *spec,
-                              float *weights /* [outputs] */);
-
-/* The score, on the validation rows or else the training rows, of always giving the training rows'
- * commonest class (an accuracy) or their mean (an RMSE over all targets, in their own units). */
-Status training_baseline(const Training *training, double *score);
+ * commas. Each training row's weight is multiplied by its class's, and these products are scaled to
+ * average 1. Both splits' target records then hold weights. */
+Status training_weigh_classes(Training *training, const char *spec);
 
 #endif

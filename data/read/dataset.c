@@ -53,6 +53,7 @@ static Status read_table(Reader *reader, Table *table, Table *labels, int32_t mo
     const Input *input = &reader->input;
     const Status status = reader->read(reader, table, labels, most);
     TRY(check_file_unchanged(input->descriptor, &input->opened, input->name));
+    table->rows_before = reader->rows_read;
     reader->rows_read += table->rows;
     return status ? status : table_fold_names(table);
 }

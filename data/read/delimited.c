@@ -121,7 +121,7 @@ static void on_record(void *context) {
     else if (table->rows == MAX_ROWS)
         file->status = fail(STATUS_DATA, "%s: more than %d rows", table->name, MAX_ROWS);
     else if (file->count >= table->columns && file->end <= table->columns)
-        table->rows++;
+        file->status = table_count_row(table, file->line ? file->line : file->reader->input.line);
     else if (file->end > 0)
         file->status =
             fail(STATUS_DATA, "%s:%ld: %ld cell%s, but the table has %d column%s", table->name,
@@ -210,8 +210,7 @@ static Status take_skimmed(Delimited *file, const Line *line, int64_t number, si
         TRY(read_cell(file, cell, i));
     }
     file->line = 0;
-    table->rows++;
-    return STATUS_OK;
+    return table_count_row(table, number);
 }
 
 /* Whether the row that was skimmed into `slot` can be taken as it is. */

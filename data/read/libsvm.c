@@ -70,7 +70,8 @@ static Status read_pairs(const Input *input, const char *at, Table *table, Growi
     return STATUS_OK;
 }
 
-static Status read_lines(Input *input, Table *table, Growing *growing, int32_t most) {
+static Status read_lines(Input *input, Table *table, Table *labels, Growing *growing,
+                         int32_t most) {
     while (table->rows < most) {
         const char *line = NULL;
         size_t length = 0;
@@ -87,7 +88,9 @@ static Status read_lines(Input *input, Table *table, Growing *growing, int32_t m
         const char *end = scan_number(line, '.', &growing->labels[table->rows]);
         if (!ends_token(end)) return bad_token(input, line, "a number, as a LIBSVM label must be");
         TRY(read_pairs(input, end, table, growing));
-        table->row_ends[table->rows++] = growing->entries;
+        table->row_ends[table->rows] = growing->entries;
+        TRY(table_count_row(table, input->line));
+        TRY(table_count_row(labels, input->line));
     }
     return STATUS_OK;
 }
@@ -96,10 +99,9 @@ static Status read_rows(Reader *reader, Table *table, Table *labels, int32_t mos
     Growing growing = {0};
     table->type = labels->type = CELL_F64;
     table->columns = table->first_column = labels->columns = 1;
-    const Status status = read_lines(&reader->input, table, &growing, most);
+    const Status status = read_lines(&reader->input, table, labels, &growing, most);
     table_take_cells(table, growing.values);
     table_take_cells(labels, growing.labels);
-    labels->rows = table->rows;
     return status;
 }
 

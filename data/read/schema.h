@@ -11,8 +11,8 @@ typedef struct {
 } SchemaColumn;
 
 typedef struct {
-    int features, targets;
-    SchemaColumn *column; /* the features, then the targets */
+    int features, targets, weights;
+    SchemaColumn *column; /* the features, then the targets, then any column of weights */
     int file_columns;     /* whether the model reads them or not */
     bool named;           /* whether the file had a header */
     char decimal;

@@ -128,7 +128,7 @@ static Status take_names(Heading *heading, const Preview *preview, int top, Text
 static Status find_used(Heading *heading, const Schema *model) {
     TRY(NEW(heading->used, heading->columns));
     bool found = false;
-    for (int i = 0; model && i < model->features + model->targets; i++) {
+    for (int i = 0; model && i < model->features + model->targets + model->weights; i++) {
         const SchemaColumn *column = &model->column[i];
         int index = heading->columns == model->file_columns ? column->position : -1;
         if (heading->names.count && model->named) index = words_find(&heading->names, column->name);

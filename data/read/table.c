@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <omp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/floats.h"
@@ -51,6 +52,28 @@ void table_read(const Table *table, int32_t row, int first, int count, double *c
     }
     const size_t offset = ((size_t)row * table->columns + first) * cell_bytes(table->type);
     widen(cells, (const char *)table->cells + offset, table->type, count);
+}
+
+static int64_t line_from(const LineMark *mark, int32_t row) { return mark->line + row - mark->row; }
+
+Status table_count_row(Table *table, int64_t line) {
+    const size_t count = table->mark_count;
+    if (!count || line_from(&table->marks[count - 1], table->rows) != line) {
+        TRY(GROW(table->marks, table->mark_room, count + 1));
+        table->marks[table->mark_count++] = (LineMark){table->rows, line};
+    }
+    table->rows++;
+    return STATUS_OK;
+}
+
+NumberText table_where(const Table *table, int32_t row) {
+    size_t after = table->mark_count;
+    while (after && table->marks[after - 1].row > row) after--;
+    NumberText where;
+    (void)snprintf(
+        where.chars, sizeof where.chars, after ? ":%ld" : ": row %ld",
+        (long)(after ? line_from(&table->marks[after - 1], row) : table->rows_before + row + 1));
+    return where;
 }
 
 /* Long names are cut short, so a match of folded names has to be confirmed. */
@@ -145,6 +168,7 @@ void table_free(Table *table) {
     }
     free(table->text);
     free(table->forms);
+    free(table->marks);
     words_free(&table->names);
     words_free(&table->folded);
     free(table->row_ends);

@@ -19,6 +19,12 @@ typedef struct {
     int32_t non_numbers; /* missing cells and words */
 } ColumnText;
 
+/* From `row` on, rows follow one another line by line. */
+typedef struct {
+    int32_t row;
+    int64_t line;
+} LineMark;
+
 typedef struct {
     char *name; /* for messages */
     int32_t rows;
@@ -28,6 +34,11 @@ typedef struct {
     void *owned;             /* the cells, if they are on the heap */
     struct Mapping *mapping; /* or else the file that holds them, if any */
     bool images;             /* each row has axes of its own, so no column is a likely target */
+
+    /* Where rows are in their file: by line if it is text, and otherwise by count. */
+    LineMark *marks;
+    size_t mark_count, mark_room;
+    int64_t rows_before;
 
     /* Delimited text. Its cells are doubles, among which a NaN is a word or a missing cell. */
     ColumnText *text; /* [columns] */
@@ -63,6 +74,12 @@ void table_read(const Table *table, int32_t row, int first, int count, double *c
 static inline size_t table_row_start(const Table *table, int32_t row) {
     return row ? table->row_ends[row - 1] : 0;
 }
+
+/* Adds to `rows` one that starts on this line. */
+Status table_count_row(Table *table, int64_t line);
+
+/* What follows the table's name in a message about a row: ":12", or ": row 12" for an array. */
+NumberText table_where(const Table *table, int32_t row);
 
 /* Prepares for table_find, once the names are complete. */
 Status table_fold_names(Table *table);

@@ -9,11 +9,11 @@
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection");        \
     extern const char(name)[] __attribute__((visibility("hidden")))
 
+EMBED(PORTABLE_TEXT, "base/portable.h");
+EMBED(ACTIVATION_TEXT, "model/activation.h");
+EMBED(LINK_TEXT, "model/link.h");
 EMBED(FORMULA_TEXT, "data/encode/formula.h");
 EMBED(EXPORTED_TEXT, "model/file/exported.h");
-
-_Static_assert(ACTIVATION_GELU == 0 && ACTIVATION_GELU_TANH == 1,
-               "model/file/exported.h's numbering");
 
 enum { MAX_STEM = 200, MAX_LISTED = 256 };
 
@@ -89,6 +89,8 @@ static void add_header(Text *header, const Names *names, const Encoding *encodin
              lower,
              encoding->task == TASK_CLASSIFY
                  ? "Writes each class's probability, and returns the likeliest class."
+             : encoding->task == TASK_MULTILABEL
+                 ? "Writes each label's probability, and returns -1."
                  : "Writes the targets in their own units, and returns -1.",
              lower, upper, upper);
 }
@@ -154,29 +156,47 @@ static int add_layers(Text *text, const Net *net, const float *params) {
     return widest;
 }
 
+/* Each header comes after those that it includes, so the lines that do so are left out. */
+static void add_headers(Text *text) {
+    const char *const headers[] = {PORTABLE_TEXT, ACTIVATION_TEXT, LINK_TEXT, FORMULA_TEXT,
+                                   EXPORTED_TEXT};
+    text_add(text,
+             "#ifdef __GNUC__\n#pragma GCC diagnostic ignored \"-Wunused-function\"\n#endif\n\n");
+    for (size_t i = 0; i < sizeof headers / sizeof *headers; i++) {
+        const char *rest = headers[i];
+        for (const char *line = NULL; (line = strstr(rest, "#include \""));
+             rest = strchr(line, '\n') + 1)
+            text_add(text, "%.*s", (int)(line - rest), rest);
+        text_add(text, "%s\n", rest);
+    }
+}
+
 Status export_c(Text *source, Text *header, const char *path, const Net *net, const float *params,
                 const Encoding *encoding) {
     Names names = {0};
     TRY(choose_names(&names, path));
     add_header(header, &names, encoding);
-    const bool classify = encoding->task == TASK_CLASSIFY;
+    const bool regress = encoding->task == TASK_REGRESS;
     text_add(source,
              "/* A model exported by mlpc; its header says how to call it. */\n"
-             "#include \"%s.h\"\n\n%s\n%s\n",
-             names.stem, FORMULA_TEXT, EXPORTED_TEXT);
+             "#include \"%s.h\"\n\n",
+             names.stem);
+    add_headers(source);
     add_names(source, &names, encoding);
     add_codes(source, "features", encoding->feature, encoding->features);
-    if (!classify) add_codes(source, "targets", encoding->target, encoding->targets);
+    if (regress) add_codes(source, "targets", encoding->target, encoding->targets);
     const int widest = add_layers(source, net, params);
     text_add(source,
-             "static const Exported exported = {%d, %d, %d, features, %s, layers, categories};\n\n"
+             "static const Exported exported = {%d, %d, %d, %d, %d, features, %s, layers, "
+             "categories};\n\n"
              "int %s_category(int input, const char *text) {\n"
              "    return exported_find(&exported, input, text);\n}\n\n"
              "int %s_predict(const double inputs[%s_INPUTS], double outputs[%s_OUTPUTS]) {\n"
              "    float x[%d] = {0}, y[%d] = {0};\n"
              "    return exported_run(&exported, inputs, outputs, x, y);\n}\n",
-             encoding->features, net->layers, (int)net->activation, classify ? "NULL" : "targets",
-             names.lower, names.lower, names.upper, names.upper, widest, widest);
+             encoding->features, net->layers, outputs_per_target(encoding), (int)net->activation,
+             (int)loss_link(encoding->loss), regress ? "targets" : "NULL", names.lower, names.lower,
+             names.upper, names.upper, widest, widest);
     if (source->failed || header->failed)
         return fail(STATUS_MEMORY, "out of memory for the text of %s", path);
     return STATUS_OK;

@@ -1,10 +1,10 @@
-/* The forward pass of an exported model. Like data/encode/formula.h, it is copied into the file. */
+/* The forward pass of an exported model. Like its includes, it is copied into the file. */
 #ifndef MLPC_MODEL_FILE_EXPORTED_H
 #define MLPC_MODEL_FILE_EXPORTED_H
 
-#ifndef MLPC_DATA_ENCODE_FORMULA_H
 #include "data/encode/formula.h"
-#endif
+#include "model/activation.h"
+#include "model/link.h"
 
 typedef struct {
     int in, out;
@@ -14,18 +14,14 @@ typedef struct {
 
 typedef struct {
     int features, layers;
-    int activation; /* 0: GELU, 1: its tanh form, 2: ReLU */
+    int each; /* outputs for a target */
+    Activation activation;
+    LinkFunction link;
     const Code *feature;
-    const Code *target; /* NULL for a classifier */
+    const Code *target; /* NULL unless it is a regression */
     const ExportedLayer *layer;
     const char *const *const *categories; /* [features], each NULL for a number */
 } Exported;
-
-static inline float exported_activate(int activation, float x) {
-    if (activation == 0) return 0.5F * x * (1 + erff(x * 0.7071067812F));
-    if (activation == 1) return 0.5F * x * (1 + tanhf(0.7978845608F * (x + 0.044715F * x * x * x)));
-    return x < 0 ? 0 : x;
-}
 
 static inline void exported_linear(float *restrict y, const float *restrict x,
                                    const ExportedLayer *layer) {
@@ -44,12 +40,14 @@ static inline int exported_run(const Exported *model, const double *inputs, doub
     const ExportedLayer *layer = model->layer;
     for (; layer < model->layer + model->layers - 1; layer++) {
         exported_linear(y, x, layer);
-        for (int o = 0; o < layer->out; o++) x[o] = exported_activate(model->activation, y[o]);
+        for (int o = 0; o < layer->out; o++) x[o] = activate(model->activation, y[o]).value;
     }
     exported_linear(y, x, layer);
-    for (int o = 0; o < layer->out; o++)
-        outputs[o] = model->target ? code_unscaled(y[o], &model->target[o]) : y[o];
-    return model->target ? -1 : code_softmax(outputs, layer->out);
+    for (int o = 0; o < layer->out; o++) outputs[o] = y[o];
+    const int best = link_invert(model->link, outputs, layer->out);
+    for (int o = 0; model->target && o < layer->out; o += model->each)
+        code_unscale(outputs + o, model->each, &model->target[o / model->each]);
+    return best;
 }
 
 static inline int exported_find(const Exported *model, int input, const char *text) {

@@ -1,6 +1,6 @@
 #include "train/settings/options.h"
 
-#include "model/net.h"
+#include "model/objective.h"
 
 enum {
     TRAIN = MLPC_FOR_TRAIN,
@@ -27,6 +27,8 @@ const Option options[] = {
      ROLE_CALL, .kind = KIND_MARK},
     {{"json", NULL, "print JSON", MLPC_FOR_EVAL | MLPC_FOR_BENCH},
      ROLE_CALL, .kind = KIND_MARK},
+    {{"weighted", NULL, "give each row a weight", MLPC_FOR_BENCH},
+     ROLE_CALL, .kind = KIND_MARK},
     {{"overwrite", NULL, "replace what exists", TRAIN | MLPC_FOR_PREDICT | MLPC_FOR_EXPORT},
      ROLE_CALL, AT(BOOL, overwrite)},
 
@@ -34,8 +36,14 @@ const Option options[] = {
      ROLE_FIXED, AT(TEXT, columns.target)},
     {{"labels", "FILE", "the targets, one row for each row of the data", TRAIN | MLPC_FOR_EVAL},
      ROLE_FREE, AT(PATH, labels)},
-    {{"task", "auto|classify|regress", "auto guesses from the target", BARE},
+    {{"task", "auto|classify|regress|multilabel", "auto guesses from the targets", BARE},
      ROLE_FIXED, AT(CHOICE, columns.task)},
+    {{"loss", "auto" EACH_REGRESSION_LOSS(LIST_CHOICE), "for a regression (default: mse)", BARE},
+     ROLE_RECIPE, AT(CHOICE, columns.loss)},
+    {{"quantiles", "Q,...", "predict quantiles of each target: 0.1,0.5,0.9", BARE | STEPS},
+     ROLE_RECIPE, AT(LEVELS, columns.quantiles), RANGE(1e-6, 0.999999)},
+    {{"weight", "COL", "each row's weight in the loss and the scores; not an input", TRAIN},
+     ROLE_RECIPE, AT(TEXT, columns.weight)},
     {{"ignore", "COL,...", "columns to leave out", TRAIN},
      ROLE_FIXED, AT(TEXT, columns.ignore)},
     {{"number", "COL,...", "columns to read as numbers", TRAIN},
@@ -81,7 +89,7 @@ const Option options[] = {
 
     {{"hidden", "N,...", "the hidden layers' widths, or none", TRAIN},
      ROLE_RECIPE, AT(WIDTHS, hidden), RANGE(1, MAX_WIDTH)},
-    {{"activation", "gelu|gelu-tanh|relu", "gelu is the erf form", BARE | STEPS},
+    {{"activation", &EACH_ACTIVATION(LIST_CHOICE)[1], "gelu is the erf form", BARE | STEPS},
      ROLE_RECIPE, AT(CHOICE, activation)},
     {{"init", "FILE", "start from a model of ours or a PyTorch state_dict", TRAIN},
      ROLE_FIXED, AT(PATH, init)},

@@ -16,6 +16,7 @@ typedef enum {
     KIND_REAL,   /* double */
     KIND_PAIR,   /* double[2] */
     KIND_WIDTHS, /* Widths */
+    KIND_LEVELS, /* Quantiles */
 } OptionKind;
 
 typedef enum {

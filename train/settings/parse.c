@@ -34,7 +34,8 @@ typedef union {
 
 /* Reads numbers in the option's range, separated by commas. Returns their count, or 0. */
 static int read_numbers(const Option *option, const char *text, Number *numbers, int most) {
-    const bool real = option->kind == KIND_REAL || option->kind == KIND_PAIR;
+    const bool real =
+        option->kind == KIND_REAL || option->kind == KIND_PAIR || option->kind == KIND_LEVELS;
     for (int count = 0; count < most;) {
         char *end = NULL;
         errno = 0;
@@ -53,6 +54,7 @@ static Status refuse_number(const Option *option, const char *value) {
     const char *wanted = option->kind == KIND_REAL     ? "a number"
                          : option->kind == KIND_PAIR   ? "two numbers, as in 0.9,0.999,"
                          : option->kind == KIND_WIDTHS ? "none, or up to 63 widths, as in 256,128,"
+                         : option->kind == KIND_LEVELS ? "up to 255 different numbers"
                                                        : "a whole number";
     return fail(STATUS_USAGE, "--%s takes %s from %s to %s, not '%s'", option->about.name, wanted,
                 number_text(option->min).chars, number_text(option->max).chars, value);
@@ -73,6 +75,24 @@ static Status parse_numbers(const Option *option, void *field, const char *value
         *(int *)field = (int)numbers[0].whole;
     else
         memcpy(field, numbers, (size_t)count * sizeof *numbers);
+    return STATUS_OK;
+}
+
+static Status parse_levels(const Option *option, Quantiles *field, const char *value) {
+    Number numbers[MAX_QUANTILES];
+    Quantiles sorted;
+    memset(&sorted, 0, sizeof sorted); /* a resume compares the bytes */
+    const int count = read_numbers(option, value, numbers, MAX_QUANTILES);
+    for (; sorted.count < count; sorted.count++) {
+        const double level = numbers[sorted.count].real;
+        int at = sorted.count;
+        for (; at > 0 && sorted.level[at - 1] > level; at--)
+            sorted.level[at] = sorted.level[at - 1];
+        if (at > 0 && sorted.level[at - 1] == level) return refuse_number(option, value);
+        sorted.level[at] = level;
+    }
+    if (!count) return refuse_number(option, value);
+    memcpy(field, &sorted, sizeof sorted);
     return STATUS_OK;
 }
 
@@ -109,6 +129,7 @@ Status option_parse(const Option *option, Settings *settings, const char *value)
     case KIND_BOOL:
     case KIND_CHOICE: return parse_choice(option, field, value);
     case KIND_CHAR: return parse_char(option, field, value);
+    case KIND_LEVELS: return parse_levels(option, field, value);
     default: return parse_numbers(option, field, value);
     }
 }

@@ -1,0 +1,72 @@
+#include "data/encode/measure.h"
+
+const char *const MEASURE_NAMES[MEASURES] = {"accuracy", "rmse", "mae", "pinball"};
+
+/* From the logits, because the label's own probability may have underflowed. */
+static double class_loss(const float *logits, int classes, int label) {
+    double largest = logits[0], sum = 0;
+    for (int i = 1; i < classes; i++) largest = logits[i] > largest ? logits[i] : largest;
+    for (int i = 0; i < classes; i++) sum += exp(logits[i] - largest);
+    const double log_p = logits[label] - largest - log(sum);
+    return cross_entropy((float)log_p, true, smoothing_of(0, classes)).loss;
+}
+
+double row_loss(const Encoding *encoding, const float *outputs, const double *truth) {
+    if (encoding->task == TASK_CLASSIFY) return class_loss(outputs, encoding->outputs, (int)*truth);
+    const int each = outputs_per_target(encoding);
+    double sum = 0;
+    for (int t = 0; t < encoding->targets; t++) {
+        const Code *code = &encoding->target[t].code;
+        double target = truth[t];
+        if (encoding->task == TASK_REGRESS) {
+            if (code->scale == 0) continue; /* a constant is predicted whatever the net says */
+            const double limit = target_limit(encoding, code);
+            target = fmax(-limit, fmin(code_scaled(target, code->center, code->scale), limit));
+        }
+        for (int i = t * each; i < (t + 1) * each; i++)
+            sum += loss_term(encoding->loss, outputs[i], (float)target,
+                             encoding->output_level ? encoding->output_level[i] : 0)
+                       .loss;
+    }
+    return sum / encoding->outputs;
+}
+
+Measure encoding_measure(const Encoding *encoding) {
+    if (encoding->task != TASK_REGRESS) return MEASURE_ACCURACY;
+    if (encoding->quantiles.count) return MEASURE_PINBALL;
+    return loss_scaling(encoding->loss) == SCALING_ROBUST ? MEASURE_MAE : MEASURE_RMSE;
+}
+
+int central_output(const Encoding *encoding) {
+    const double *level = encoding->quantiles.level;
+    int central = 0;
+    for (int i = 1; i < encoding->quantiles.count; i++)
+        if (fabs(level[i] - 0.5) < fabs(level[central] - 0.5)) central = i;
+    return central;
+}
+
+/* The slope is the shared term's, and the product is taken in double for targets of any size. */
+static double pinball_term(const Quantiles *quantiles, const double *decoded, double truth) {
+    double sum = 0;
+    for (int i = 0; i < quantiles->count; i++) {
+        const double error = decoded[i] - truth;
+        sum += error * pinball(error < 0 ? -1 : 1, (float)quantiles->level[i]).slope;
+    }
+    return sum / quantiles->count;
+}
+
+double measure_term(Measure measure, const Encoding *encoding, const double *decoded,
+                    const double *truth) {
+    if (encoding->task == TASK_CLASSIFY)
+        return code_likeliest(decoded, encoding->outputs) == (int)*truth;
+    const int each = outputs_per_target(encoding), central = central_output(encoding);
+    double sum = 0;
+    for (int t = 0; t < encoding->targets; t++, decoded += each) {
+        const double error = decoded[central] - truth[t];
+        sum += measure == MEASURE_ACCURACY ? (*decoded > 0.5) == (truth[t] > 0.5)
+               : measure == MEASURE_RMSE   ? error * error
+               : measure == MEASURE_MAE    ? fabs(error)
+                                           : pinball_term(&encoding->quantiles, decoded, truth[t]);
+    }
+    return sum / encoding->targets;
+}

@@ -1,0 +1,38 @@
+/* How far a row's predictions are from its targets: by the loss, and in terms that people read. */
+#ifndef MLPC_DATA_ENCODE_MEASURE_H
+#define MLPC_DATA_ENCODE_MEASURE_H
+
+#include "data/encode/encoding.h"
+
+/* A robust loss has the same slope however far away a target is, so a scaled target is brought in
+ * to this distance. It then leaves a float's digits to the other rows' losses. Targets that reach
+ * the net as they are have no limit. */
+static inline double target_limit(const Encoding *encoding, const Code *target) {
+    const bool scaled = target->center != 0 || target->scale != 1;
+    return scaled && loss_scaling(encoding->loss) == SCALING_ROBUST ? 1e4 : INFINITY;
+}
+
+/* In what follows, `truth` is a class, or [targets] in their own units. */
+
+/* A row's loss, as validation takes it, from the net's outputs. */
+double row_loss(const Encoding *encoding, const float *outputs, const double *truth);
+
+/* The last three are in the targets' own units. */
+typedef enum { MEASURE_ACCURACY, MEASURE_RMSE, MEASURE_MAE, MEASURE_PINBALL, MEASURES } Measure;
+extern const char *const MEASURE_NAMES[MEASURES];
+
+/* The one that suits the encoding's loss. */
+Measure encoding_measure(const Encoding *encoding);
+
+/* Of a target's outputs, the one that stands for it alone: the quantile nearest to the median. */
+int central_output(const Encoding *encoding);
+
+/* One row's term, from decoded predictions. measure_of turns the terms' mean into the measure. */
+double measure_term(Measure measure, const Encoding *encoding, const double *decoded,
+                    const double *truth);
+
+static inline double measure_of(Measure measure, double mean) {
+    return measure == MEASURE_RMSE ? sqrt(mean) : mean;
+}
+
+#endif
