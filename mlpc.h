@@ -104,15 +104,16 @@ mlpc_status mlpc_model_export(const mlpc_model *model, const char *path, bool ov
 void mlpc_model_free(mlpc_model *model);
 
 typedef struct {
-    bool classify; /* into one of several classes */
-    int inputs;    /* the columns that it reads, before they are encoded */
-    int outputs;   /* classes, or targets times quantiles */
-    int digits;    /* the significant digits that printing an output should keep */
-    size_t parameters;
-    bool multilabel; /* each output is the probability of a label of its own */
-    int targets;     /* a classifier has one */
-    int quantiles;   /* of each target in turn, rising; 0 if the model predicts none */
-    int central;     /* among those, the index of the nearest to the median; otherwise 0 */
+    bool classify;     /* into one of several classes */
+    int inputs;        /* the columns that it reads, before they are encoded */
+    int outputs;       /* classes, or targets times quantiles */
+    int digits;        /* the significant digits that printing an output should keep */
+    size_t parameters; /* of all members together */
+    bool multilabel;   /* each output is the probability of a label of its own */
+    int targets;       /* a classifier has one */
+    int quantiles;     /* of each target in turn, rising; 0 if the model predicts none */
+    int central;       /* among those, the index of the nearest to the median; otherwise 0 */
+    int members;       /* the nets whose predictions it averages */
 } mlpc_shape;
 
 mlpc_shape mlpc_model_shape(const mlpc_model *model);

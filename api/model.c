@@ -15,13 +15,13 @@ mlpc_status mlpc_model_load(mlpc_model **model, const char *path, const Settings
 mlpc_status mlpc_model_save(const mlpc_model *model, const char *path, bool overwrite) {
     REQUIRE(model);
     REQUIRE(path);
-    return (mlpc_status)model_save(&model->model, path, overwrite);
+    return (mlpc_status)ensemble_save(&model->ensemble, path, overwrite);
 }
 
 mlpc_status mlpc_model_export(const mlpc_model *model, const char *path, bool overwrite) {
     REQUIRE(model);
     REQUIRE(path);
-    return (mlpc_status)export_files(&model->model, path, overwrite);
+    return (mlpc_status)export_files(&model->ensemble, &model->blend, path, overwrite);
 }
 
 void mlpc_model_free(mlpc_model *model) { loaded_free(model); }
@@ -34,10 +34,7 @@ mlpc_status mlpc_model_describe(const mlpc_model *model, mlpc_log log, void *con
     REQUIRE(model);
     REQUIRE(log);
     Text text = {0};
-    text_add(&text, "net: ");
-    net_describe(&model->model.net, &text);
-    text_add(&text, "\n");
-    encoding_describe(model->model.encoding, true, &text);
+    blend_describe(&model->blend, &model->ensemble, &text);
     const Status status = text.failed ? fail(STATUS_MEMORY, "out of memory for text") : STATUS_OK;
     return (mlpc_status)settings_say(&(Settings){.log = log, .log_context = context}, &text,
                                      status);
@@ -45,39 +42,39 @@ mlpc_status mlpc_model_describe(const mlpc_model *model, mlpc_log log, void *con
 
 const char *mlpc_input_name(const mlpc_model *model, int input) {
     if (!model) return NULL;
-    const Encoding *encoding = model->model.encoding;
+    const Encoding *encoding = model->encoding;
     return input >= 0 && input < encoding->features ? encoding->feature[input].name : NULL;
 }
 
 const char *mlpc_output_name(const mlpc_model *model, int output) {
     if (!model) return NULL;
-    const Encoding *encoding = model->model.encoding;
+    const Encoding *encoding = model->encoding;
     return output >= 0 && output < encoding->outputs ? encoding_output_name(encoding, output)
                                                      : NULL;
 }
 
 const char *mlpc_target_name(const mlpc_model *model, int target) {
     if (!model) return NULL;
-    const Encoding *encoding = model->model.encoding;
+    const Encoding *encoding = model->encoding;
     return target >= 0 && target < encoding->targets ? encoding->target[target].name : NULL;
 }
 
 const char *mlpc_label_name(const mlpc_model *model, int target, bool present) {
     if (!mlpc_target_name(model, target)) return NULL;
-    const Encoding *encoding = model->model.encoding;
+    const Encoding *encoding = model->encoding;
     return encoding->task == TASK_MULTILABEL ? encoding_label_name(encoding, target, present)
                                              : NULL;
 }
 
 int mlpc_category(const mlpc_model *model, int input, const char *name) {
     if (!name || !mlpc_input_name(model, input)) return -1;
-    const Column *column = &model->model.encoding->feature[input];
+    const Column *column = &model->blend.columns[input];
     return code_find((const char *const *)column->categories, column->code.categories, name);
 }
 
 /* A negative count reaches us as a huge one, which no array could hold. */
 static mlpc_status predict_rows(const ArrayCall *call, size_t rows) {
-    const Encoding *encoding = call->model->model.encoding;
+    const Encoding *encoding = call->model->encoding;
     if (rows > PTRDIFF_MAX / sizeof(double) / (size_t)(encoding->features + encoding->outputs))
         return fail(MLPC_USAGE, "cannot predict %td rows", (ptrdiff_t)rows);
     return (mlpc_status)predict_arrays(call, rows);

@@ -21,8 +21,8 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     return cuda_start(plan->gpu);
 }
 
-Status gpu_predictor_open(GpuPredictor **predictor, const Net *net, const float *params, int gpu) {
-    (void)net, (void)params;
+Status gpu_predictor_open(GpuPredictor **predictor, const TrainedNet *nets, int count, int gpu) {
+    (void)nets, (void)count;
     *predictor = NULL;
     return cuda_start(gpu);
 }

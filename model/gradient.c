@@ -45,11 +45,11 @@ static double code_backward(const Code *code, const float *dx, const float *x, d
     return sum;
 }
 
-void encode_backward(const Encoding *encoding, float *d_values, const float *d_inputs,
-                     const float *inputs, const double *values) {
+void encode_backward(const Encoding *encoding, double *d_values, double share,
+                     const float *d_inputs, const float *inputs, const double *values) {
     for (int i = 0, at = 0; i < encoding->features; i++) {
         const Code *code = &encoding->feature[i].code;
-        d_values[i] = (float)code_backward(code, d_inputs + at, inputs + at, values[i]);
+        d_values[i] += share * code_backward(code, d_inputs + at, inputs + at, values[i]);
         at += code_width(code);
     }
 }

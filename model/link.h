@@ -3,6 +3,7 @@
 #ifndef MLPC_MODEL_LINK_H
 #define MLPC_MODEL_LINK_H
 
+#include <float.h>
 #include <math.h>
 
 typedef enum {
@@ -11,6 +12,19 @@ typedef enum {
     LINK_LOGIT,   /* each prediction is a probability */
     LINK_SOFTMAX, /* a row's predictions are probabilities that add up to 1 */
 } LinkFunction;
+
+/* An output that gives this prediction. One at the very end of its range gives a finite output. */
+static inline double link_apply(LinkFunction link, double prediction) {
+    const double above_zero = prediction < DBL_MIN ? DBL_MIN : prediction;
+    const double below_one = prediction < 1 ? 1 - prediction : DBL_EPSILON / 2;
+    switch (link) {
+    case LINK_IDENTITY: break;
+    case LINK_LOG:
+    case LINK_SOFTMAX: return log(above_zero);
+    case LINK_LOGIT: return log(above_zero / below_one);
+    }
+    return prediction;
+}
 
 /* Turns one row's outputs into predictions, in place. Returns the first likeliest class under
  * softmax, and otherwise -1. */

@@ -6,7 +6,7 @@
 #include "model/net.h"
 
 /* No checksum, so that other tools may change the weights and keep the metadata. */
-static const Format format = {.name = "mlpc_model", .version = 2};
+const Format MODEL_FORMAT = {.name = "mlpc_model", .version = 2};
 
 json_t *model_metadata(const Model *model) {
     return json_pack("{s:s, s:o}", "activation", activation_name(model->net.activation), "encoding",
@@ -15,18 +15,24 @@ json_t *model_metadata(const Model *model) {
 
 Status model_save(const Model *model, const char *path, bool overwrite) {
     json_t *metadata = model_metadata(model);
-    const TensorGroup weights = {"", model->params};
-    const Status status =
-        tensors_save(path, overwrite, &format, metadata, &model->net, &weights, 1);
+    const TensorGroup weights = {"", &model->net, model->params};
+    const Status status = tensors_save(path, overwrite, &MODEL_FORMAT, metadata, &weights, 1);
     json_decref(metadata);
     return status;
 }
 
-static Status read_activation(const TensorFile *file, Activation *activation) {
-    const char *name = tensors_text(file, "activation");
+Status activation_find(Activation *activation, const char *name, const TensorFile *file) {
     for (*activation = 0; name && (int)*activation < ACTIVATIONS; ++*activation)
         if (!strcmp(name, activation_name(*activation))) return STATUS_OK;
     return fail(STATUS_DATA, "%s: its activation is missing or unknown", file->path);
+}
+
+Status model_check_encoding(const Model *model, const TensorFile *file) {
+    const Net *net = &model->net;
+    if (model->encoding->inputs != net->layer[0].in ||
+        model->encoding->outputs != net->layer[net->layers - 1].out)
+        return fail(STATUS_DATA, "%s: its encoding does not fit its layers", file->path);
+    return STATUS_OK;
 }
 
 static Status read_encoding(Model *model, const TensorFile *file) {
@@ -35,30 +41,27 @@ static Status read_encoding(Model *model, const TensorFile *file) {
     const Status status = encoding_from_json(&model->encoding, json);
     json_decref(json);
     if (status) return fail(status, "%s: %s", file->path, error_message());
-    const Net *net = &model->net;
-    if (model->encoding->inputs != net->layer[0].in ||
-        model->encoding->outputs != net->layer[net->layers - 1].out)
-        return fail(STATUS_DATA, "%s: its encoding does not fit its layers", file->path);
-    return STATUS_OK;
+    return model_check_encoding(model, file);
 }
 
-static Status read_weights(Model *model, TensorFile *file, Activation activation, bool groups) {
-    TRY(tensors_net(file, &model->net, activation, groups));
+Status model_read_weights(Model *model, TensorFile *file, Activation activation,
+                          const char *prefix) {
+    TRY(tensors_net(file, &model->net, activation, prefix));
     TRY(NEW(model->params, model->net.size));
-    return tensors_read(file, &model->net, "", model->params);
+    return tensors_read(file, &model->net, prefix ? prefix : "", model->params);
 }
 
 Status model_read(Model *model, TensorFile *file, bool groups) {
     Activation activation = ACTIVATION_GELU;
-    TRY(read_activation(file, &activation));
-    TRY(read_weights(model, file, activation, groups));
+    TRY(activation_find(&activation, tensors_text(file, "activation"), file));
+    TRY(model_read_weights(model, file, activation, groups ? "" : NULL));
     return read_encoding(model, file);
 }
 
 Status model_read_file(Model *model, TensorFile *file) {
-    if (!tensors_text(file, format.name) && !tensors_text(file, "encoding"))
-        return read_weights(model, file, ACTIVATION_GELU, false);
-    TRY(tensors_check(file, &format));
+    if (!tensors_text(file, MODEL_FORMAT.name) && !tensors_text(file, "encoding"))
+        return model_read_weights(model, file, ACTIVATION_GELU, NULL);
+    TRY(tensors_check(file, &MODEL_FORMAT));
     return model_read(model, file, false);
 }
 

@@ -11,6 +11,8 @@ typedef struct {
     Encoding *encoding; /* NULL from a bare state_dict, whose activation is unknown too */
 } Model;
 
+extern const Format MODEL_FORMAT;
+
 Status model_save(const Model *model, const char *path, bool overwrite);
 /* From a model file or a bare state_dict. Free the model even if this fails. */
 Status model_read_file(Model *model, TensorFile *file);
@@ -19,6 +21,13 @@ void model_free(Model *model);
 /* What checkpoints share with model files. The metadata is NULL when memory runs out. */
 json_t *model_metadata(const Model *model);
 Status model_read(Model *model, TensorFile *file, bool groups);
+
+/* The steps of model_read, for files that hold several nets. `prefix` is tensors_net's, and a NULL
+ * `name` is refused. */
+Status activation_find(Activation *activation, const char *name, const TensorFile *file);
+Status model_read_weights(Model *model, TensorFile *file, Activation activation,
+                          const char *prefix);
+Status model_check_encoding(const Model *model, const TensorFile *file);
 
 /* "784-256-128-10, gelu, 235146 parameters" */
 void net_describe(const Net *net, Text *text);

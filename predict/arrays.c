@@ -6,12 +6,22 @@
 #include "model/gradient.h"
 #include "predict/tile.h"
 
-static const double *row_values(const ArrayCall *call, const Tile *tile, size_t row) {
-    const size_t features = (size_t)call->model->model.encoding->features;
-    if (call->wide) return (const double *)call->x + row * features;
-    const float *x = (const float *)call->x + row * features;
+/* With categories numbered as the group knows them. */
+static const double *row_values(const ArrayCall *call, const Tile *tile, int group, size_t row) {
+    const Blend *blend = &call->model->blend;
+    const size_t features = (size_t)blend->features;
+    int *const *recode = blend->group[group].recode;
+    const double *values = tile->values;
+    if (call->wide) {
+        values = (const double *)call->x + row * features;
+    } else {
+        const float *x = (const float *)call->x + row * features;
 #pragma omp simd
-    for (size_t i = 0; i < features; i++) tile->values[i] = x[i];
+        for (size_t i = 0; i < features; i++) tile->values[i] = x[i];
+    }
+    if (!recode) return values;
+    for (size_t i = 0; i < features; i++)
+        tile->values[i] = code_recode(values[i], recode[i], blend->columns[i].code.categories);
     return tile->values;
 }
 
@@ -21,48 +31,62 @@ WIDE static bool scale_row(float *x, const float *values, const Scaling *scaling
     return all_finite(x, (size_t)count);
 }
 
-static void encode_row(const ArrayCall *call, const Tile *tile, float *x, size_t row) {
-    const Encoding *encoding = call->model->model.encoding;
-    const Scaling *scaling = &call->model->scaling;
-    const int count = encoding->features;
-    if (scaling->scale && !call->wide &&
-        scale_row(x, (const float *)call->x + row * count, scaling, count))
-        return;
-    encoding_apply(encoding, x, row_values(call, tile, row));
-}
-
-static Status forward(const ArrayCall *call, const Tile *tile) {
-    for (size_t r = 0; r < tile->rows; r++)
-        encode_row(call, tile, tile->x + r * tile->in_pad, tile->first + r);
-    return tile_forward(call->model, tile);
+static void fill_tile(const Tile *tile, int group, const void *context) {
+    const ArrayCall *call = context;
+    const Encoding *encoding = call->model->blend.group[group].encoding;
+    const Scaling *scaling = &call->model->scalings[group];
+    const int count = encoding->features, in_pad = round_up(encoding->inputs, PAD);
+    /* Another group's rows may lie where this one has its padding. */
+    if (call->model->blend.groups > 1) memset(tile->x, 0, tile->rows * in_pad * sizeof *tile->x);
+    for (size_t r = 0, row = tile->first; r < tile->rows; r++, row++) {
+        float *x = tile->x + r * in_pad;
+        if (!scaling->scale || call->wide ||
+            !scale_row(x, (const float *)call->x + row * count, scaling, count))
+            encoding_apply(encoding, x, row_values(call, tile, group, row));
+    }
 }
 
 static Status predict_tile(const Tile *tile, const void *context) {
     const ArrayCall *call = context;
-    const Encoding *encoding = call->model->model.encoding;
-    TRY(forward(call, tile));
+    const int outputs = call->model->encoding->outputs;
+    TRY(tile_predict(call->model, tile, fill_tile, call));
     for (size_t r = 0; r < tile->rows; r++) {
-        const size_t at = (tile->first + r) * (size_t)encoding->outputs;
+        const size_t at = (tile->first + r) * (size_t)outputs;
         double *decoded = call->wide ? (double *)call->y + at : tile->decoded;
-        encoding_decode(encoding, decoded, tile->y + r * tile->out_pad);
-        for (int i = 0; !call->wide && i < encoding->outputs; i++)
+        tile_decode(call->model, tile, r, decoded);
+        for (int i = 0; !call->wide && i < outputs; i++)
             ((float *)call->y)[at + i] = (float)decoded[i];
     }
     return STATUS_OK;
 }
 
-static Status gradient_tile(const Tile *tile, const void *context) {
-    const ArrayCall *call = context;
-    const Encoding *encoding = call->model->model.encoding;
-    TRY(forward(call, tile));
+/* After tile_forward. */
+static Status add_gradient(const ArrayCall *call, const Tile *tile, const BlendTerm *term) {
+    const Encoding *encoding = call->model->ensemble.members[term->member].encoding;
+    const size_t in_pad = (size_t)round_up(encoding->inputs, PAD);
     for (size_t r = 0; r < tile->rows; r++)
         decode_backward(encoding, tile->y + r * tile->out_pad,
                         call->dy + (tile->first + r) * encoding->outputs, tile->decoded);
-    TRY(predictor_input_gradient(call->model->predictor, tile->dx, tile->x, tile->y, tile->rows));
+    TRY(predictor_input_gradient(call->model->predictors[term->member], tile->dx, tile->x, tile->y,
+                                 tile->rows));
     for (size_t r = 0; r < tile->rows; r++)
-        encode_backward(encoding, (float *)call->y + (tile->first + r) * encoding->features,
-                        tile->dx + r * tile->in_pad, tile->x + r * tile->in_pad,
-                        row_values(call, tile, tile->first + r));
+        encode_backward(encoding, tile->sums + r * encoding->features, term->share,
+                        tile->dx + r * in_pad, tile->x + r * in_pad,
+                        row_values(call, tile, term->group, tile->first + r));
+    return STATUS_OK;
+}
+
+static Status gradient_tile(const Tile *tile, const void *context) {
+    const ArrayCall *call = context;
+    const Blend *blend = &call->model->blend;
+    const size_t count = tile->rows * blend->features;
+    memset(tile->sums, 0, count * sizeof *tile->sums);
+    for (int i = 0; i < blend->terms; i++) {
+        TRY(tile_forward(call->model, tile, i, fill_tile, call));
+        TRY(add_gradient(call, tile, &blend->term[i]));
+    }
+    float *dx = (float *)call->y + tile->first * blend->features;
+    for (size_t i = 0; i < count; i++) dx[i] = (float)tile->sums[i];
     return STATUS_OK;
 }
 

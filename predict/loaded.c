@@ -1,7 +1,5 @@
 #include "predict/loaded.h"
 
-#include <string.h>
-
 #include "base/fork.h"
 #include "base/grow.h"
 #include "data/encode/measure.h"
@@ -9,48 +7,74 @@
 
 void loaded_free(LoadedModel *loaded) {
     if (!loaded) return;
-    predictor_close(loaded->predictor);
+    for (int i = 0; loaded->predictors && i < loaded->ensemble.count; i++)
+        predictor_close(loaded->predictors[i]);
     if (loaded->gpu && !fork_lost_cuda()) loaded->gpu->close(loaded->gpu);
-    model_free(&loaded->model);
-    scaling_free(&loaded->scaling);
+    for (int i = 0; loaded->scalings && i < loaded->blend.groups; i++)
+        scaling_free(&loaded->scalings[i]);
+    blend_free(&loaded->blend);
+    ensemble_free(&loaded->ensemble);
+    free((void *)loaded->predictors);
+    free(loaded->scalings);
     free(loaded);
 }
 
-static Status gather_scaling(LoadedModel *loaded) {
-    const Encoding *encoding = loaded->model.encoding;
+static Status gather_scaling(Scaling *scaling, const Encoding *encoding) {
     for (int i = 0; i < encoding->features; i++)
         if (!only_scales(&encoding->feature[i].code)) return STATUS_OK;
-    return scaling_gather(&loaded->scaling, encoding->feature, encoding->features);
+    return scaling_gather(scaling, encoding->feature, encoding->features);
 }
 
-Status loaded_open(LoadedModel **loaded, Model *model, int threads) {
-    Status status = NEW(*loaded, 1);
-    if (status) return status;
-    LoadedModel *made = *loaded;
-    made->model = *model;
-    made->threads = threads;
-    *model = (Model){0};
-    status = gather_scaling(made);
-    if (!status) status = predictor_open(&made->predictor, &made->model.net, made->model.params);
+static Status prepare(LoadedModel *loaded) {
+    const Ensemble *ensemble = &loaded->ensemble;
+    loaded->encoding = ensemble->members->encoding;
+    TRY(blend_open(&loaded->blend, ensemble));
+    TRY(NEW(loaded->scalings, loaded->blend.groups));
+    for (int i = 0; i < loaded->blend.groups; i++)
+        TRY(gather_scaling(&loaded->scalings[i], loaded->blend.group[i].encoding));
+    TRY(NEW(loaded->predictors, ensemble->count));
+    for (int i = 0; i < ensemble->count; i++) {
+        const Model *member = &ensemble->members[i];
+        if ((size_t)member->net.layer->in_pad > loaded->most_in_pad)
+            loaded->most_in_pad = (size_t)member->net.layer->in_pad;
+        TRY(predictor_open(&loaded->predictors[i], &member->net, member->params));
+    }
+    return STATUS_OK;
+}
+
+Status loaded_open(LoadedModel **loaded, Ensemble *ensemble, int threads) {
+    TRY(NEW(*loaded, 1));
+    **loaded = (LoadedModel){*ensemble, .threads = threads};
+    *ensemble = (Ensemble){0};
+    const Status status = prepare(*loaded);
     if (status) {
-        loaded_free(made);
+        loaded_free(*loaded);
         *loaded = NULL;
     }
     return status;
 }
 
-static Status copy_model(Model *copy, const Model *model) {
-    copy->net = model->net;
-    TRY(NEW(copy->params, model->net.size));
-    memcpy(copy->params, model->params, model->net.size * sizeof(float));
-    return encoding_copy(&copy->encoding, model->encoding);
+Status loaded_copy_ensemble(LoadedModel **loaded, const Ensemble *ensemble, int threads) {
+    Ensemble copy;
+    Status status = ensemble_copy(&copy, ensemble);
+    if (!status) status = loaded_open(loaded, &copy, threads);
+    ensemble_free(&copy);
+    return status;
 }
 
 Status loaded_copy(LoadedModel **loaded, const Model *model, int threads) {
-    Model copy = {0};
-    Status status = copy_model(&copy, model);
-    if (!status) status = loaded_open(loaded, &copy, threads);
-    model_free(&copy);
+    Model borrowed = *model;
+    return loaded_copy_ensemble(loaded, &(Ensemble){.count = 1, .members = &borrowed}, threads);
+}
+
+Status loaded_use_gpu(LoadedModel *loaded, int gpu) {
+    const Ensemble *ensemble = &loaded->ensemble;
+    TrainedNet *nets = NULL;
+    TRY(NEW(nets, ensemble->count));
+    for (int i = 0; i < ensemble->count; i++)
+        nets[i] = (TrainedNet){&ensemble->members[i].net, ensemble->members[i].params};
+    const Status status = gpu_predictor_open(&loaded->gpu, nets, ensemble->count, gpu);
+    free(nets);
     return status;
 }
 
@@ -65,14 +89,18 @@ static int output_digits(const Encoding *encoding) {
 }
 
 mlpc_shape loaded_shape(const LoadedModel *loaded) {
-    const Encoding *encoding = loaded->model.encoding;
+    const Encoding *encoding = loaded->encoding;
+    size_t parameters = 0;
+    for (int i = 0; i < loaded->ensemble.count; i++)
+        parameters += net_param_count(&loaded->ensemble.members[i].net);
     return (mlpc_shape){.classify = encoding->task == TASK_CLASSIFY,
                         .inputs = encoding->features,
                         .outputs = encoding->outputs,
                         .digits = output_digits(encoding),
-                        .parameters = net_param_count(&loaded->model.net),
+                        .parameters = parameters,
                         .multilabel = encoding->task == TASK_MULTILABEL,
                         .targets = encoding->targets,
                         .quantiles = encoding->quantiles.count,
-                        .central = central_output(encoding)};
+                        .central = central_output(encoding),
+                        .members = loaded->ensemble.count};
 }

@@ -6,22 +6,30 @@
 #include "kernels/cpu/predict.h"
 #include "kernels/gpu_predict.h"
 #include "mlpc.h"
-#include "model/model.h"
+#include "model/blend.h"
 
 typedef struct mlpc_model {
-    Model model;
-    Predictor *predictor;
-    GpuPredictor *gpu; /* or NULL; it serves all but gradients */
-    int threads;       /* the most that share the caller's arrays */
-    Scaling scaling;   /* empty unless every column only scales; it speeds up images by a third */
+    Ensemble ensemble;
+    const Encoding *encoding; /* the first member's, which names the columns and the outputs */
+    Blend blend;
+    Predictor **predictors; /* [members] */
+    GpuPredictor *gpu;      /* or NULL; it serves all but gradients */
+    int threads;            /* the most that share the caller's arrays */
+    size_t most_in_pad;     /* of any member */
+    /* [groups]; each is empty unless every column only scales. It speeds up images by a third. */
+    Scaling *scalings;
 } LoadedModel;
 
-/* Moves what `model` holds into a new model on the CPU. Free `model` even if this succeeds. */
-Status loaded_open(LoadedModel **loaded, Model *model, int threads);
-/* The same, from copies of the parameters and the encoding. */
+/* Moves what `ensemble` owns into a new model on the CPU. Free `ensemble` even if this succeeds. */
+Status loaded_open(LoadedModel **loaded, Ensemble *ensemble, int threads);
+/* The same, from copies of the parameters and the encodings. */
+Status loaded_copy_ensemble(LoadedModel **loaded, const Ensemble *ensemble, int threads);
 Status loaded_copy(LoadedModel **loaded, const Model *model, int threads);
 /* Takes NULL. */
 void loaded_free(LoadedModel *loaded);
+
+/* Before any use, moves prediction to this GPU. */
+Status loaded_use_gpu(LoadedModel *loaded, int gpu);
 
 mlpc_shape loaded_shape(const LoadedModel *loaded);
 

@@ -21,9 +21,10 @@ typedef struct {
     mlpc_sink sink;
     void *context;
 
-    /* The batch in hand: `first` on, of `count` evenly spaced examples. */
+    /* The batch in hand: `first` on, of `count` that are evenly spaced among `all` examples. */
     const Examples *examples;
-    size_t count, first, capacity;
+    Examples **recoded; /* [groups]; NULL where `examples` has that group's inputs */
+    size_t all, count, first, capacity;
     double *outputs, *truth, *weights, *losses;
     int *classes;
 
@@ -39,26 +40,33 @@ static bool any_infinite(const double *values, int count) {
     return any;
 }
 
+static int32_t pick_row(const Scan *scan, size_t at) {
+    return (int32_t)((scan->first + at) * scan->all / scan->count);
+}
+
+static void fill_tile(const Tile *tile, int group, const void *context) {
+    const Scan *scan = context;
+    const Rows rows = examples_rows(scan->recoded[group] ? scan->recoded[group] : scan->examples);
+    int32_t picked[MAX_WORKSPACE_ROWS];
+    for (size_t r = 0; r < tile->rows; r++) picked[r] = pick_row(scan, tile->first + r);
+    rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
+}
+
 static Status scan_tile(const Tile *tile, const void *context) {
     const Scan *scan = context;
-    const Encoding *encoding = scan->model->model.encoding;
-    const Rows rows = examples_rows(scan->examples);
-    int32_t picked[MAX_WORKSPACE_ROWS];
-    for (size_t r = 0; r < tile->rows; r++)
-        picked[r] = (int32_t)((scan->first + tile->first + r) * rows.count / scan->count);
-    rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
-    TRY(tile_forward(scan->model, tile));
+    const Encoding *encoding = scan->model->encoding;
+    TRY(tile_predict(scan->model, tile, fill_tile, scan));
     for (size_t r = 0; r < tile->rows; r++) {
         const size_t at = tile->first + r;
         const float *raw = tile->y + r * tile->out_pad;
         double *outputs = scan->outputs + at * encoding->outputs;
-        scan->classes[at] = encoding_decode(encoding, outputs, raw);
+        scan->classes[at] = tile_decode(scan->model, tile, r, outputs);
         if (!all_finite(raw, (size_t)encoding->outputs) || any_infinite(outputs, encoding->outputs))
             scan->classes[at] = OVERFLOWED;
         if (scan->want != WANT_TARGETS || scan->classes[at] == OVERFLOWED) continue;
         double *truth = scan->truth + at * encoding->targets;
-        examples_targets(scan->examples, picked[r], truth);
-        scan->weights[at] = examples_weight(scan->examples, picked[r]);
+        examples_targets(scan->examples, pick_row(scan, at), truth);
+        scan->weights[at] = examples_weight(scan->examples, pick_row(scan, at));
         scan->losses[at] = row_loss(encoding, raw, truth);
     }
     return STATUS_OK;
@@ -79,7 +87,7 @@ static bool applies(Measure measure, const Encoding *encoding) {
 }
 
 static void tally_targets(Scan *scan, const double *outputs, const double *truth, double weight) {
-    const Encoding *encoding = scan->model->model.encoding;
+    const Encoding *encoding = scan->model->encoding;
     const int each = outputs_per_target(encoding), central = central_output(encoding);
     for (int i = 0; i < encoding->targets; i++, outputs += each) {
         Moments *target = &scan->targets[i];
@@ -93,7 +101,7 @@ static void tally_targets(Scan *scan, const double *outputs, const double *truth
 
 /* In row order, so that the score does not depend on the threads. */
 static void tally(Scan *scan, size_t rows) {
-    const Encoding *encoding = scan->model->model.encoding;
+    const Encoding *encoding = scan->model->encoding;
     for (size_t r = 0; r < rows; r++) {
         const double weight = scan->weights[r], *truth = scan->truth + r * encoding->targets;
         const double *outputs = scan->outputs + r * encoding->outputs;
@@ -108,7 +116,7 @@ static void tally(Scan *scan, size_t rows) {
 }
 
 static mlpc_score score_of(const Scan *scan) {
-    const Encoding *encoding = scan->model->model.encoding;
+    const Encoding *encoding = scan->model->encoding;
     double values[MEASURES], explained = 0;
     for (Measure measure = 0; measure < MEASURES; measure++)
         values[measure] = applies(measure, encoding)
@@ -135,9 +143,10 @@ static mlpc_score score_of(const Scan *scan) {
 }
 
 static Status scan_open(Scan *scan) {
-    const Encoding *encoding = scan->model->model.encoding;
+    const Encoding *encoding = scan->model->encoding;
     scan->capacity = BATCH_VALUES / (encoding->outputs + 4) + 1;
     TRY(NEW(scan->outputs, scan->capacity * encoding->outputs));
+    TRY(NEW(scan->recoded, scan->model->blend.groups));
     TRY(NEW(scan->classes, scan->capacity));
     if (scan->want != WANT_TARGETS) return STATUS_OK;
     TRY(NEW(scan->truth, scan->capacity * encoding->targets));
@@ -150,6 +159,7 @@ static Status scan_open(Scan *scan) {
 static Status scan_close(Scan *scan, mlpc_score *score, Status status) {
     if (!status && score && !scan->rows) status = fail(STATUS_DATA, "no row has a target to score");
     if (!status && score) *score = score_of(scan);
+    free((void *)scan->recoded);
     free(scan->outputs);
     free(scan->classes);
     free(scan->truth);
@@ -159,15 +169,13 @@ static Status scan_close(Scan *scan, mlpc_score *score, Status status) {
     return status;
 }
 
-static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
-    scan->examples = examples;
-    scan->count = (size_t)count;
+static Status scan_batches(Scan *scan) {
     for (scan->first = 0; scan->first < scan->count; scan->first += scan->capacity) {
         const size_t left = scan->count - scan->first;
         const mlpc_predictions batch = {left < scan->capacity ? left : scan->capacity,
                                         scan->outputs, scan->classes, scan->truth, scan->weights};
         TRY(each_tile(scan->model, batch.rows, omp_get_max_threads(), false, scan_tile, scan));
-        TRY(examples_check(examples, refuse_overflow(scan, batch.rows)));
+        TRY(examples_check(scan->examples, refuse_overflow(scan, batch.rows)));
         if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
         scan->rows += (int64_t)batch.rows;
         const Status status = scan->sink ? (Status)scan->sink(&batch, scan->context) : STATUS_OK;
@@ -176,12 +184,26 @@ static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
     return STATUS_OK;
 }
 
+static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
+    const Blend *blend = &scan->model->blend;
+    scan->examples = examples;
+    scan->all = (size_t)examples_rows(examples).count;
+    scan->count = (size_t)count;
+    Status status = STATUS_OK;
+    int opened = 0;
+    for (; opened < blend->groups && !status; opened++)
+        status = examples_recode(&scan->recoded[opened], examples, blend->group[opened].encoding);
+    if (!status) status = scan_batches(scan);
+    while (opened-- > 0) examples_free(scan->recoded[opened]);
+    return status;
+}
+
 static Status scan_all(const Examples *examples, void *scan) {
     return scan_some(scan, examples, examples_rows(examples).count);
 }
 
 static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text *notes) {
-    const Encoding *encoding = scan->model->model.encoding;
+    const Encoding *encoding = scan->model->encoding;
     TRY(scan_open(scan));
     if (!dataset) {
         if (!source.path) return fail(STATUS_USAGE, "no data was given");

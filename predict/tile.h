@@ -8,11 +8,12 @@
 /* One thread's scratch, which starts as zeros, and the rows that it is to work on. */
 typedef struct {
     size_t first, rows; /* at most MAX_WORKSPACE_ROWS */
-    size_t in_pad, out_pad;
-    float *x, *dx;           /* [rows, in_pad]; `dx` only for a gradient */
-    float *y;                /* [rows, out_pad] */
-    double *values;          /* [features] */
-    double *decoded;         /* [2, outputs] */
+    size_t out_pad;
+    float *x, *dx;   /* [rows, the in_pad of the member in hand]; `dx` only for a gradient */
+    float *y;        /* [rows, out_pad] */
+    double *values;  /* [features] */
+    double *decoded; /* [2, outputs] */
+    double *sums;    /* a gradient's [rows, features], or several members' [rows, outputs] */
     GpuWorkspace *workspace; /* the owner of x and y, on a GPU */
 } Tile;
 
@@ -21,7 +22,18 @@ typedef Status (*TileWork)(const Tile *tile, const void *context);
 Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradient, TileWork work,
                  const void *context);
 
-/* From x to y. */
-Status tile_forward(const LoadedModel *model, const Tile *tile);
+/* Writes x, padding and all, as the members of one input group take it. */
+typedef void (*TileFill)(const Tile *tile, int group, const void *context);
+
+/* Takes the rows through one term of the blend, from x to y. Call it for each term in order. */
+Status tile_forward(const LoadedModel *model, const Tile *tile, int term, TileFill fill,
+                    const void *context);
+
+/* Takes the rows through the whole model. With several members, y then holds the outputs from which
+ * the first would decode their blend, or NaN if one of them overflowed. */
+Status tile_predict(const LoadedModel *model, const Tile *tile, TileFill fill, const void *context);
+
+/* After tile_predict, does for the whole model what encoding_decode does. */
+int tile_decode(const LoadedModel *model, const Tile *tile, size_t row, double *decoded);
 
 #endif

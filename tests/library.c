@@ -31,8 +31,9 @@ mlpc_model *trained(mlpc_data *data, const char *words, mlpc_callback callback, 
 }
 
 void assert_same_weights(mlpc_model *a, mlpc_model *b) {
-    assert_int_equal(a->model.net.size, b->model.net.size);
-    assert_true(!memcmp(a->model.params, b->model.params, a->model.net.size * sizeof(float)));
+    assert_int_equal(a->ensemble.members->net.size, b->ensemble.members->net.size);
+    assert_true(!memcmp(a->ensemble.members->params, b->ensemble.members->params,
+                        a->ensemble.members->net.size * sizeof(float)));
     mlpc_model_free(a);
     mlpc_model_free(b);
 }

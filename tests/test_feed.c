@@ -45,13 +45,13 @@ static void check_levels(const char *words, CellType type) {
     static uint8_t stored[PICKS][INPUTS];
     int32_t columns[MOST_INPUTS] = {0}, picks[PICKS], y[2][PICKS];
     mlpc_model *model = trained(array_data(true, true), words, NULL, NULL);
-    const int width = model->model.net.layer[0].in_pad;
+    const int width = model->ensemble.members->net.layer[0].in_pad;
     assert_in_range(width, INPUTS, MOST_INPUTS);
     Dataset *dataset = NULL;
     Examples *examples = NULL;
     OK(dataset_from_arrays(&dataset, ROWS, &(Array){bytes, type, INPUTS},
                            &(Array){labels, CELL_I32, 1}));
-    OK(examples_bind(&examples, dataset, model->model.encoding, WANT_TARGETS, NULL));
+    OK(examples_bind(&examples, dataset, model->encoding, WANT_TARGETS, NULL));
     const Rows rows = examples_rows(examples);
     assert_int_equal(rows.bytes.width, INPUTS);
 

@@ -66,8 +66,8 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     return STATUS_OK;
 }
 
-Status gpu_predictor_open(GpuPredictor **predictor, const Net *net, const float *params, int gpu) {
-    (void)net, (void)params;
+Status gpu_predictor_open(GpuPredictor **predictor, const TrainedNet *nets, int count, int gpu) {
+    (void)nets, (void)count;
     TRY(start_gpu(gpu));
     *predictor = calloc(1, sizeof **predictor);
     if (*predictor) **predictor = (GpuPredictor){.rows = 1, .close = close_predictor};

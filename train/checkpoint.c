@@ -54,18 +54,18 @@ static bool position_from_json(Position *at, const json_t *json) {
 }
 
 Status checkpoint_save(const Checkpoint *checkpoint, const char *path) {
-    TensorGroup groups[4] = {{"", checkpoint->model.params}};
+    const Net *net = &checkpoint->model.net;
+    TensorGroup groups[4] = {{"", net, checkpoint->model.params}};
     int count = 1;
-    if (checkpoint->mean) groups[count++] = (TensorGroup){"mean.", checkpoint->mean};
-    if (checkpoint->square) groups[count++] = (TensorGroup){"square.", checkpoint->square};
-    if (checkpoint->best) groups[count++] = (TensorGroup){"best.", checkpoint->best};
+    if (checkpoint->mean) groups[count++] = (TensorGroup){"mean.", net, checkpoint->mean};
+    if (checkpoint->square) groups[count++] = (TensorGroup){"square.", net, checkpoint->square};
+    if (checkpoint->best) groups[count++] = (TensorGroup){"best.", net, checkpoint->best};
 
     json_t *metadata = model_metadata(&checkpoint->model);
     const bool whole =
         !json_object_set(metadata, "settings", checkpoint->settings) &&
         !json_object_set_new(metadata, "position", position_to_json(&checkpoint->at));
-    const Status status = tensors_save(path, true, &format, whole ? metadata : NULL,
-                                       &checkpoint->model.net, groups, count);
+    const Status status = tensors_save(path, true, &format, whole ? metadata : NULL, groups, count);
     json_decref(metadata);
     return status;
 }

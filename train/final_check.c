@@ -18,21 +18,30 @@ typedef struct {
     size_t *wild;  /* the rows past the bound */
 } FinalCheck;
 
-static Status try_tile(const Tile *tile, const void *context) {
+static int32_t pick_row(const FinalCheck *check, size_t at) {
+    return (int32_t)(at * examples_rows(check->examples).count / check->count);
+}
+
+static void fill_tile(const Tile *tile, int group, const void *context) {
+    (void)group; /* members are tried one at a time */
     const FinalCheck *check = context;
-    const Encoding *encoding = check->model->model.encoding;
     const Rows rows = examples_rows(check->examples);
     int32_t picked[ROWS];
-    for (size_t r = 0; r < tile->rows; r++)
-        picked[r] = (int32_t)((tile->first + r) * rows.count / check->count);
+    for (size_t r = 0; r < tile->rows; r++) picked[r] = pick_row(check, tile->first + r);
     rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
-    TRY(tile_forward(check->model, tile));
+}
+
+static Status try_tile(const Tile *tile, const void *context) {
+    const FinalCheck *check = context;
+    const Encoding *encoding = check->model->encoding;
+    TRY(tile_predict(check->model, tile, fill_tile, check));
     for (size_t r = 0; r < tile->rows; r++) {
         const float *outputs = tile->y + r * tile->out_pad;
-        examples_targets(check->examples, picked[r], check->truth);
+        const int32_t row = pick_row(check, tile->first + r);
+        examples_targets(check->examples, row, check->truth);
         /* Nothing was learnt from a row of no weight, so its targets may be anything. */
         *check->wild += !all_finite(outputs, (size_t)encoding->outputs) ||
-                        (examples_weight(check->examples, picked[r]) > 0 &&
+                        (examples_weight(check->examples, row) > 0 &&
                          !(row_loss(encoding, outputs, check->truth) <= check->bound));
     }
     return STATUS_OK;
@@ -48,7 +57,7 @@ Status run_try_model(Run *run) {
                         .count = (size_t)fmin(ROWS, run->rows[SPLIT_TRAIN]),
                         .bound = GROWTH * fmax(fmax(at->first_loss, run->untrained_loss), 1),
                         .wild = &wild};
-    Status status = NEW(check.truth, model->model.encoding->targets);
+    Status status = NEW(check.truth, model->encoding->targets);
     if (!status) status = each_tile(model, check.count, 1, false, try_tile, &check);
     free(check.truth);
     loaded_free(model);

@@ -5,16 +5,23 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/grow.h"
 #include "train/checkpoint.h"
 #include "train/engine.h"
 #include "train/folder.h"
 #include "train/gpu.h"
 
-static Status load_file(Model *model, const char *path) {
-    *model = (Model){0};
+static Status read_file(Ensemble *ensemble, TensorFile *file) {
+    if (ensemble_is_file(file)) return ensemble_read(ensemble, file);
+    TRY(NEW(ensemble->members, 1));
+    ensemble->count = 1;
+    return checkpoint_read_model(ensemble->members, file);
+}
+
+static Status load_file(Ensemble *ensemble, const char *path) {
     TensorFile file;
     Status status = tensors_open(&file, path);
-    if (!status) status = checkpoint_read_model(model, &file);
+    if (!status) status = read_file(ensemble, &file);
     tensors_close(&file);
     return status;
 }
@@ -49,7 +56,18 @@ static void say_which_run(const char *file, const Settings *settings) {
     settings_say(settings, &notes, STATUS_OK);
 }
 
-Status model_find(Model *model, const char *path, const Settings *settings) {
+static Status apply_settings(Model *model, const char *path, const Settings *settings) {
+    if (!model->encoding) {
+        model->net.activation = settings->activation;
+        return STATUS_OK;
+    }
+    if (settings_has(settings, "activation") && settings->activation != model->net.activation)
+        return fail(STATUS_USAGE, "%s uses %s: drop --activation", path,
+                    activation_name(model->net.activation));
+    return encoding_adopt_loss(model->encoding, &settings->columns, path);
+}
+
+static Status find_ensemble(Ensemble *ensemble, const char *path, const Settings *settings) {
     char inside[PATH_MAX];
     struct stat info;
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
@@ -61,20 +79,31 @@ Status model_find(Model *model, const char *path, const Settings *settings) {
                         path);
         path = inside;
     }
-    TRY(load_file(model, path));
+    TRY(load_file(ensemble, path));
     say_which_run(path, settings);
-    if (!model->encoding) {
-        model->net.activation = settings->activation;
-        return STATUS_OK;
-    }
-    if (settings_has(settings, "activation") && settings->activation != model->net.activation)
-        return fail(STATUS_USAGE, "%s uses %s: drop --activation", path,
-                    activation_name(model->net.activation));
-    return encoding_adopt_loss(model->encoding, &settings->columns, path);
+    for (int i = 0; i < ensemble->count; i++)
+        TRY(apply_settings(&ensemble->members[i], path, settings));
+    return STATUS_OK;
 }
 
-static Status find_complete(Model *model, const char *path, const Settings *settings) {
-    TRY(model_find(model, path, settings));
+Status model_find(Model *model, const char *path, const Settings *settings) {
+    Ensemble found = {0};
+    *model = (Model){0};
+    Status status = find_ensemble(&found, path, settings);
+    if (!status && found.count > 1)
+        status = fail(STATUS_USAGE, "%s has %d members, and --init takes a model of one", path,
+                      found.count);
+    if (!status) {
+        *model = *found.members;
+        *found.members = (Model){0};
+    }
+    ensemble_free(&found);
+    return status;
+}
+
+static Status find_complete(Ensemble *ensemble, const char *path, const Settings *settings) {
+    TRY(find_ensemble(ensemble, path, settings));
+    Model *model = ensemble->members;
     if (model->encoding) return STATUS_OK;
     if (!settings_has(settings, "activation"))
         return fail(STATUS_USAGE,
@@ -91,27 +120,25 @@ static Status find_complete(Model *model, const char *path, const Settings *sett
                              &settings->columns);
 }
 
-static Status open_lanes(int gpu, void *context) {
-    LoadedModel *loaded = context;
-    return gpu_predictor_open(&loaded->gpu, &loaded->model.net, loaded->model.params, gpu);
-}
+static Status use_gpu(int gpu, void *loaded) { return loaded_use_gpu(loaded, gpu); }
 
 static Status place(LoadedModel *loaded, const Settings *settings) {
     const bool on_gpu = settings->device == DEVICE_AUTO ? settings_has(settings, "gpu")
                                                         : settings->device == DEVICE_CUDA;
     Text notes = {0};
-    if (on_gpu) TRY(settings_say(settings, &notes, gpu_open(settings, open_lanes, loaded, &notes)));
-    /* Only on request, since these threads spin between calls. */
-    return predictor_add_threads(loaded->predictor, settings->threads);
+    if (on_gpu) TRY(settings_say(settings, &notes, gpu_open(settings, use_gpu, loaded, &notes)));
+    /* Only on request and for a lone net, since these threads spin between calls. */
+    return predictor_add_threads(*loaded->predictors,
+                                 loaded->ensemble.count == 1 ? settings->threads : 0);
 }
 
 Status model_find_loaded(LoadedModel **loaded, const char *path, const Settings *settings) {
-    Model model = {0};
+    Ensemble ensemble = {0};
     *loaded = NULL;
-    Status status = find_complete(&model, path, settings);
-    if (!status) status = loaded_open(loaded, &model, threads_wanted(settings));
+    Status status = find_complete(&ensemble, path, settings);
+    if (!status) status = loaded_open(loaded, &ensemble, threads_wanted(settings));
     if (!status) status = place(*loaded, settings);
-    model_free(&model);
+    ensemble_free(&ensemble);
     if (status) {
         loaded_free(*loaded);
         *loaded = NULL;

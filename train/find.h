@@ -5,13 +5,13 @@
 #include "predict/loaded.h"
 #include "train/settings/settings.h"
 
-/* Reads a model file, a checkpoint or a run's folder. A bare state_dict takes its activation from
- * the settings, and is left with no encoding. Any other model refuses settings that contradict it.
- * Free the model even if this fails. */
+/* Reads a model file, a checkpoint or a run's folder of one member. A bare state_dict takes its
+ * activation from the settings, and is left with no encoding. Any other model refuses settings that
+ * contradict it. Free the model even if this fails. */
 Status model_find(Model *model, const char *path, const Settings *settings);
 
-/* The same, ready to predict on the device that the settings name. A bare state_dict gets an
- * encoding that changes no value. */
+/* The same for any number of members, ready to predict on the device that the settings name. A bare
+ * state_dict gets an encoding that changes no value. */
 Status model_find_loaded(LoadedModel **loaded, const char *path, const Settings *settings);
 
 #endif

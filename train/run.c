@@ -138,14 +138,15 @@ static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *
     /* This runs on the CPU, and must not take long beside a GPU's whole run. */
     const double most_products = 1e10, least_rows = 1000, most_training_rows = 20000;
     if (!run->training.train) return fail(STATUS_USAGE, "a run that had finished loads no data");
-    const Encoding *ours = run->state.model.encoding, *theirs = model->model.encoding;
+    const Encoding *ours = run->state.model.encoding, *theirs = model->encoding;
     if (ours->inputs != theirs->inputs || ours->outputs != theirs->outputs ||
         ours->task != theirs->task || ours->targets != theirs->targets)
         return fail(STATUS_USAGE, "this model does not come from this run");
     summary->held_out = run->training.validate != NULL;
     const double rows = summary->held_out ? run->rows[SPLIT_VALIDATE]
                                           : fmin(run->rows[SPLIT_TRAIN], most_training_rows);
-    const double affordable = fmax(least_rows, most_products / (double)model->model.net.size);
+    const double affordable =
+        fmax(least_rows, most_products / (double)loaded_shape(model).parameters);
     TRY(training_baseline(&run->training, &summary->baseline));
     return score_examples(model, summary->held_out ? run->training.validate : run->training.train,
                           (int32_t)fmin(rows, affordable), &summary->score, sink, context);

@@ -33,7 +33,7 @@ void encoding_choose_loss(Encoding *encoding, const DataOptions *options) {
                                                          : LOSS_MSE;
 }
 
-static bool same_quantiles(const Quantiles *a, const Quantiles *b) {
+bool same_quantiles(const Quantiles *a, const Quantiles *b) {
     bool same = a->count == b->count;
     for (int i = 0; same && i < a->count; i++) same = a->level[i] == b->level[i];
     return same;
@@ -173,16 +173,51 @@ static Status copy_column(Column *copy, const Column *column) {
     return STATUS_OK;
 }
 
-static Status fill_copy(Encoding *copy, const Encoding *encoding) {
+bool same_categories(const Column *a, const Column *b) {
+    bool same = a->code.categories == b->code.categories;
+    for (int i = 0; same && i < a->code.categories; i++)
+        same = !strcmp(a->categories[i], b->categories[i]);
+    return same;
+}
+
+static bool same_code(const Code *a, const Code *b) {
+    bool same = a->bins == b->bins && a->waves == b->waves && a->clip == b->clip &&
+                a->flag == b->flag && a->center == b->center && a->scale == b->scale;
+    for (int i = 0; same && a->bins && i <= a->bins; i++) same = a->edges[i] == b->edges[i];
+    for (int i = 0; same && i < a->waves; i++) same = a->turns[i] == b->turns[i];
+    return same;
+}
+
+static bool same_column(const Column *a, const Column *b) {
+    return !strcmp(a->name, b->name) && a->position == b->position && a->type == b->type &&
+           a->match == b->match && a->dates.order == b->dates.order &&
+           a->dates.dotted == b->dates.dotted && a->dates.first_year == b->dates.first_year &&
+           same_code(&a->code, &b->code) && same_categories(a, b);
+}
+
+bool encoding_same_inputs(const Encoding *a, const Encoding *b) {
+    bool same = a->features == b->features;
+    for (int i = 0; same && a->feature != b->feature && i < a->features; i++)
+        same = same_column(&a->feature[i], &b->feature[i]);
+    return same;
+}
+
+static Status fill_copy(Encoding *copy, const Encoding *encoding, const Encoding *lender) {
     *copy = *encoding;
     copy->feature = copy->target = copy->weight = NULL;
     copy->output_level = NULL;
     copy->output_name = NULL;
     copy->features = copy->targets = 0;
     TRY(copy_string(&copy->missing, encoding->missing));
-    TRY(NEW(copy->feature, encoding->features));
+    copy->borrows = lender != NULL;
+    if (lender) {
+        copy->feature = lender->feature;
+        copy->features = lender->features;
+    } else {
+        TRY(NEW(copy->feature, encoding->features));
+    }
     TRY(NEW(copy->target, encoding->targets));
-    for (int i = 0; i < encoding->features; i++)
+    for (int i = copy->features; i < encoding->features; i++)
         TRY(copy_column(&copy->feature[copy->features++], &encoding->feature[i]));
     for (int i = 0; i < encoding->targets; i++)
         TRY(copy_column(&copy->target[copy->targets++], &encoding->target[i]));
@@ -193,9 +228,13 @@ static Status fill_copy(Encoding *copy, const Encoding *encoding) {
     return list_quantile_outputs(copy);
 }
 
-Status encoding_copy(Encoding **copy, const Encoding *encoding) {
+Status encoding_copy_borrowing(Encoding **copy, const Encoding *encoding, const Encoding *lender) {
     TRY(NEW(*copy, 1));
-    return keep_unless_failed(copy, fill_copy(*copy, encoding));
+    return keep_unless_failed(copy, fill_copy(*copy, encoding, lender));
+}
+
+Status encoding_copy(Encoding **copy, const Encoding *encoding) {
+    return encoding_copy_borrowing(copy, encoding, NULL);
 }
 
 static void free_columns(Column *columns, int count) {
@@ -212,7 +251,7 @@ static void free_columns(Column *columns, int count) {
 
 void encoding_free(Encoding *encoding) {
     if (!encoding) return;
-    free_columns(encoding->feature, encoding->features);
+    if (!encoding->borrows) free_columns(encoding->feature, encoding->features);
     free_columns(encoding->target, encoding->targets);
     free_columns(encoding->weight, encoding->weight != NULL);
     for (int i = 0; encoding->output_name && i < encoding->outputs; i++)
@@ -237,6 +276,17 @@ int encoding_decode(const Encoding *encoding, double *decoded, const float *outp
     for (int i = 0; encoding->task == TASK_REGRESS && i < encoding->targets; i++, decoded += each)
         code_unscale(decoded, each, &encoding->target[i].code);
     return best;
+}
+
+void encoding_outputs_for(const Encoding *encoding, float *outputs, const double *decoded) {
+    for (int i = 0; i < encoding->outputs; i++) {
+        double prediction = decoded[i];
+        if (encoding->task == TASK_REGRESS) {
+            const Code *code = &encoding->target[i / outputs_per_target(encoding)].code;
+            prediction = code_scaled(prediction, code->center, code->scale);
+        }
+        outputs[i] = (float)link_apply(loss_link(encoding->loss), prediction);
+    }
 }
 
 const char *encoding_output_name(const Encoding *encoding, int output) {

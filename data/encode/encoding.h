@@ -48,6 +48,7 @@ typedef struct {
     char decimal;     /* its decimal mark */
     char *missing;    /* its own spellings of a missing cell, or NULL */
     bool version_1;   /* learned by the first release, whose reader had fewer rules */
+    bool borrows; /* `feature` belongs to another encoding, which must live as long as it is used */
 
     /* What encoding_count derives from the quantiles, if there are any. */
     float *output_level; /* [outputs], padded */
@@ -94,13 +95,23 @@ Status column_number_classes(Column *column, int classes);
 /* Gives a code a copy of these rising edges, and their slopes. */
 Status code_set_edges(Code *code, const double *edges, int bins);
 
-/* A failure leaves `copy` NULL. */
+/* Whether the two read the same cells, and make the same inputs of them. */
+bool encoding_same_inputs(const Encoding *a, const Encoding *b);
+bool same_quantiles(const Quantiles *a, const Quantiles *b);
+bool same_categories(const Column *a, const Column *b);
+
+/* A failure leaves `copy` NULL. The second borrows the features of `lender`, if it is not NULL. */
 Status encoding_copy(Encoding **copy, const Encoding *encoding);
+Status encoding_copy_borrowing(Encoding **copy, const Encoding *encoding, const Encoding *lender);
 void encoding_free(Encoding *encoding);
 
 /* Every double survives json_dumps with its default precision. NULL when memory runs out. */
 json_t *encoding_to_json(const Encoding *encoding);
 Status encoding_from_json(Encoding **encoding, const json_t *json);
+/* The same, where the JSON holds a number in place of features that are stored elsewhere. */
+json_t *encoding_to_json_borrowing(const Encoding *encoding, int number);
+Status encoding_from_json_borrowing(Encoding **encoding, const json_t *json,
+                                    const Encoding *lender);
 
 /* Encodes one row, given as data/encode/formula.h describes. Allocates nothing and writes no
  * padding. */
@@ -111,6 +122,9 @@ void encoding_apply(const Encoding *encoding, float *x /* [inputs] */,
  * target's quantiles rising. Returns a classifier's likeliest class, and otherwise -1. */
 int encoding_decode(const Encoding *encoding, double *decoded /* [outputs] */,
                     const float *outputs);
+
+/* The other way: outputs that encoding_decode would turn into `decoded`. */
+void encoding_outputs_for(const Encoding *encoding, float *outputs, const double *decoded);
 
 /* A class's name or a target's, or for a quantile one such as "price_q0.9". */
 const char *encoding_output_name(const Encoding *encoding, int output);

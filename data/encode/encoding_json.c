@@ -70,14 +70,14 @@ static json_t *columns_to_json(const Column *columns, int count) {
     return unless_failed(array, failed);
 }
 
-json_t *encoding_to_json(const Encoding *encoding) {
+/* Takes `features`. */
+static json_t *to_json(const Encoding *encoding, json_t *features) {
     const Quantiles *quantiles = &encoding->quantiles;
     json_t *json =
         json_pack("{si ss ss si sb ss# ss* so so}", "version", encoding->version_1 ? 1 : VERSION,
                   "task", TASK_NAMES[encoding->task], "loss", loss_name(encoding->loss), "columns",
                   encoding->file_columns, "header", encoding->named, "decimal", &encoding->decimal,
-                  1, "missing", encoding->missing, "features",
-                  columns_to_json(encoding->feature, encoding->features), "targets",
+                  1, "missing", encoding->missing, "features", features, "targets",
                   columns_to_json(encoding->target, encoding->targets));
     int failed = 0;
     if (quantiles->count)
@@ -86,6 +86,14 @@ json_t *encoding_to_json(const Encoding *encoding) {
     if (encoding->weight)
         failed |= json_object_set_new(json, "weight", column_to_json(encoding->weight));
     return unless_failed(json, failed);
+}
+
+json_t *encoding_to_json(const Encoding *encoding) {
+    return to_json(encoding, columns_to_json(encoding->feature, encoding->features));
+}
+
+json_t *encoding_to_json_borrowing(const Encoding *encoding, int number) {
+    return to_json(encoding, json_integer(number));
 }
 
 #define invalid(what) fail(STATUS_DATA, "the model's encoding is not valid: %s", what)
@@ -273,7 +281,8 @@ static Status fill_from_json(Encoding *encoding, json_t *json) {
     encoding->version_1 = version == 1;
     encoding->decimal = *decimal;
     TRY(copy_string(&encoding->missing, missing));
-    TRY(columns_from_json(&encoding->feature, &encoding->features, features, (int)columns));
+    if (!encoding->borrows)
+        TRY(columns_from_json(&encoding->feature, &encoding->features, features, (int)columns));
     TRY(columns_from_json(&encoding->target, &encoding->targets, targets, 2 * MAX_COLUMNS));
     TRY(loss_from_json(encoding, loss, quantiles));
     if (weight) TRY(weight_from_json(encoding, weight));
@@ -282,7 +291,15 @@ static Status fill_from_json(Encoding *encoding, json_t *json) {
 }
 
 Status encoding_from_json(Encoding **encoding, const json_t *json) {
+    return encoding_from_json_borrowing(encoding, json, NULL);
+}
+
+Status encoding_from_json_borrowing(Encoding **encoding, const json_t *json,
+                                    const Encoding *lender) {
     TRY(NEW(*encoding, 1));
+    if (lender)
+        **encoding =
+            (Encoding){.features = lender->features, .feature = lender->feature, .borrows = true};
     const Status status = fill_from_json(*encoding, (json_t *)json);
     if (!status) return STATUS_OK;
     encoding_free(*encoding);

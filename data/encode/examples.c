@@ -433,6 +433,22 @@ Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding
     return tally_finish(&tally, encoding, status, notes);
 }
 
+Status examples_recode(Examples **recoded, const Examples *examples, const Encoding *encoding) {
+    *recoded = NULL;
+    if (encoding_same_inputs(examples->encoding, encoding)) return STATUS_OK;
+    Status status = make_examples(recoded, examples->dataset, encoding, WANT_INPUTS);
+    if (!status && examples->rows) status = NEW((*recoded)->rows, examples->count);
+    if (status) {
+        examples_free(*recoded);
+        *recoded = NULL;
+        return status;
+    }
+    (*recoded)->count = examples->count;
+    if (examples->rows)
+        memcpy((*recoded)->rows, examples->rows, (size_t)examples->count * sizeof *examples->rows);
+    return STATUS_OK;
+}
+
 void examples_keep(Examples *examples, const bool *held_out, bool wanted) {
     int32_t kept = 0;
     for (int32_t i = 0; i < examples->count; i++)

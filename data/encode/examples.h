@@ -16,6 +16,9 @@ typedef enum {
 /* Matches columns by name where both sides have names, and otherwise by position. */
 Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding *encoding,
                      Want want, Text *notes);
+/* The inputs of the same rows under another encoding of the same columns. Gives NULL if they would
+ * be the same as those of `examples`. */
+Status examples_recode(Examples **recoded, const Examples *examples, const Encoding *encoding);
 void examples_free(Examples *examples);
 
 /* Keeps the examples whose row of the data set is marked as `wanted`. Needs WANT_TARGETS. */

@@ -99,6 +99,12 @@ static inline void code_apply(float *x, double value, const Code *code) {
     if (code->flag) *x = missing ? 1.0F : 0.0F;
 }
 
+/* A category's index among other names, given each one's there. NULL `indices` change nothing. */
+static inline double code_recode(double value, const int *indices, int count) {
+    if (!indices || isnan(value)) return value;
+    return value >= 0 && value < count ? indices[(int)value] : -1;
+}
+
 /* The first class with the highest probability. */
 static inline int code_likeliest(const double *probabilities, int classes) {
     int best = 0;

@@ -102,8 +102,8 @@ static void add_doubles(Text *text, const double *values, int count) {
     text_add(text, "%s", count ? "}" : "");
 }
 
-static void add_codes(Text *text, const char *name, const Column *columns, int count) {
-    text_add(text, "static const Code %s[] = {\n", name);
+static void add_codes(Text *text, const char *name, int number, const Column *columns, int count) {
+    text_add(text, "static const Code %s%d[] = {\n", name, number);
     for (int i = 0; i < count; i++) {
         const Code *code = &columns[i].code;
         text_add(text, "    {%d, %d, %d, %d, %d, %.16e, %.16e", code->categories, code->bins,
@@ -115,45 +115,97 @@ static void add_codes(Text *text, const char *name, const Column *columns, int c
     text_add(text, "};\n\n");
 }
 
-static void add_names(Text *text, const Names *names, const Encoding *encoding) {
+static void add_names(Text *text, const Names *names, const Encoding *encoding,
+                      const Column *columns) {
     text_add(text, "const char *const %s_input_names[] = {\n", names->lower);
     for (int i = 0; i < encoding->features; i++) add_string(text, encoding->feature[i].name);
     text_add(text, "};\n\nconst char *const %s_output_names[] = {\n", names->lower);
     for (int i = 0; i < encoding->outputs; i++) add_string(text, encoding_output_name(encoding, i));
-    text_add(text, "};\n\nstatic const char *const *const categories[] = {\n");
+    text_add(text, "};\n\nstatic const ExportedCategories categories[] = {\n");
     for (int i = 0; i < encoding->features; i++) {
-        const Column *column = &encoding->feature[i];
-        text_add(text, "    %s\n", column->code.categories ? "(const char *const[]){" : "NULL,");
-        for (int k = 0; k < column->code.categories; k++) add_string(text, column->categories[k]);
-        text_add(text, "%s", column->code.categories ? "    },\n" : "");
+        const int count = columns[i].code.categories;
+        text_add(text, "    {%d, %s\n", count, count ? "(const char *const[]){" : "NULL},");
+        for (int k = 0; k < count; k++) add_string(text, columns[i].categories[k]);
+        text_add(text, "%s", count ? "    }},\n" : "");
     }
     text_add(text, "};\n\n");
 }
 
+static void add_inputs(Text *text, const Blend *blend, int group) {
+    int *const *recode = blend->group[group].recode;
+    add_codes(text, "features", group, blend->group[group].encoding->feature, blend->features);
+    text_add(text, "static const ExportedInputs inputs%d = {features%d, %s", group, group,
+             recode ? "(const int *const[]){\n" : "NULL");
+    for (int i = 0; recode && i < blend->features; i++) {
+        text_add(text, "    %s", recode[i] ? "(const int[]){" : "NULL,\n");
+        for (int k = 0; k < blend->columns[i].code.categories; k++)
+            text_add(text, "%s%d,", k % 16 ? " " : "\n        ", recode[i][k]);
+        text_add(text, "%s", recode[i] ? "},\n" : "");
+    }
+    text_add(text, "%s};\n\n", recode ? "}" : "");
+}
+
 /* Writes the transpose of [rows, columns]. */
-static void add_floats(Text *text, const char *name, int layer, const float *values, int rows,
-                       int columns, size_t row_step) {
-    text_add(text, "static const float %s%d[] = {", name, layer);
+static void add_floats(Text *text, const char *name, int member, int layer, const float *values,
+                       int rows, int columns, size_t row_step) {
+    text_add(text, "static const float %s%d_%d[] = {", name, member, layer);
     for (size_t i = 0; i < (size_t)rows * (size_t)columns; i++)
         text_add(text, "%s%.8ef,", i % 5 ? " " : "\n    ", values[i % rows * row_step + i / rows]);
     text_add(text, "\n};\n\n");
 }
 
-/* Returns the widest layer's width. */
-static int add_layers(Text *text, const Net *net, const float *params) {
-    int widest = net->layer[0].in;
+static void add_member(Text *text, const Model *model, int member) {
+    const Net *net = &model->net;
+    const Encoding *encoding = model->encoding;
+    if (encoding->task == TASK_REGRESS)
+        add_codes(text, "targets", member, encoding->target, encoding->targets);
     for (int i = 0; i < net->layers; i++) {
         const Layer *layer = &net->layer[i];
-        add_floats(text, "weight", i, params + layer->weight, layer->out, layer->in, layer->in_pad);
-        add_floats(text, "bias", i, params + layer->bias, layer->out, 1, 1);
-        if (layer->out > widest) widest = layer->out;
+        add_floats(text, "weight", member, i, model->params + layer->weight, layer->out, layer->in,
+                   layer->in_pad);
+        add_floats(text, "bias", member, i, model->params + layer->bias, layer->out, 1, 1);
     }
-    text_add(text, "static const ExportedLayer layers[] = {\n");
+    text_add(text, "static const ExportedLayer layers%d[] = {\n", member);
     for (int i = 0; i < net->layers; i++)
-        text_add(text, "    {%d, %d, weight%d, bias%d},\n", net->layer[i].in, net->layer[i].out, i,
-                 i);
+        text_add(text, "    {%d, %d, weight%d_%d, bias%d_%d},\n", net->layer[i].in,
+                 net->layer[i].out, member, i, member, i);
     text_add(text, "};\n\n");
-    return widest;
+}
+
+static void add_model(Text *text, const Ensemble *ensemble, const Blend *blend) {
+    const Encoding *encoding = ensemble->members->encoding;
+    for (int i = 0; i < blend->groups; i++) add_inputs(text, blend, i);
+    for (int i = 0; i < ensemble->count; i++) add_member(text, &ensemble->members[i], i);
+    text_add(text, "static const ExportedMember members[] = {\n");
+    for (const BlendTerm *term = blend->term; term < blend->term + blend->terms; term++) {
+        const Model *model = &ensemble->members[term->member];
+        text_add(text, "    {%.16e, &inputs%d, %d, layers%d, %d, %d, ", term->share, term->group,
+                 model->net.layers, term->member, (int)model->net.activation,
+                 (int)loss_link(model->encoding->loss));
+        text_add(text, encoding->task == TASK_REGRESS ? "targets%d},\n" : "NULL},\n", term->member);
+    }
+    text_add(text,
+             "};\n\nstatic const Exported exported = {%d, %d, %d, %d, members, categories};\n\n",
+             encoding->features, encoding->outputs, blend->terms, outputs_per_target(encoding));
+}
+
+static void add_functions(Text *text, const Names *names, const Ensemble *ensemble) {
+    int inputs = 0, widest = 0;
+    for (int i = 0; i < ensemble->count; i++) {
+        const Net *net = &ensemble->members[i].net;
+        inputs = max_int(inputs, net->layer->in);
+        for (int l = 0; l < net->layers; l++) widest = max_int(widest, net->layer[l].out);
+    }
+    text_add(text,
+             "int %s_category(int input, const char *text) {\n"
+             "    return exported_find(&exported, input, text);\n}\n\n"
+             "int %s_predict(const double inputs[%s_INPUTS], double outputs[%s_OUTPUTS]) {\n"
+             "    float encoded[%d] = {0}, x[%d] = {0}, y[%d] = {0};\n"
+             "    double decoded[%s_OUTPUTS] = {0};\n"
+             "    const ExportedScratch scratch = {encoded, x, y, decoded};\n"
+             "    return exported_run(&exported, inputs, outputs, &scratch);\n}\n",
+             names->lower, names->lower, names->upper, names->upper, inputs, widest, widest,
+             names->upper);
 }
 
 /* Each header comes after those that it includes, so the lines that do so are left out. */
@@ -171,32 +223,20 @@ static void add_headers(Text *text) {
     }
 }
 
-Status export_c(Text *source, Text *header, const char *path, const Net *net, const float *params,
-                const Encoding *encoding) {
+Status export_c(Text *source, Text *header, const char *path, const Ensemble *ensemble,
+                const Blend *blend) {
+    const Encoding *encoding = ensemble->members->encoding;
     Names names = {0};
     TRY(choose_names(&names, path));
     add_header(header, &names, encoding);
-    const bool regress = encoding->task == TASK_REGRESS;
     text_add(source,
              "/* A model exported by mlpc; its header says how to call it. */\n"
              "#include \"%s.h\"\n\n",
              names.stem);
     add_headers(source);
-    add_names(source, &names, encoding);
-    add_codes(source, "features", encoding->feature, encoding->features);
-    if (regress) add_codes(source, "targets", encoding->target, encoding->targets);
-    const int widest = add_layers(source, net, params);
-    text_add(source,
-             "static const Exported exported = {%d, %d, %d, %d, %d, features, %s, layers, "
-             "categories};\n\n"
-             "int %s_category(int input, const char *text) {\n"
-             "    return exported_find(&exported, input, text);\n}\n\n"
-             "int %s_predict(const double inputs[%s_INPUTS], double outputs[%s_OUTPUTS]) {\n"
-             "    float x[%d] = {0}, y[%d] = {0};\n"
-             "    return exported_run(&exported, inputs, outputs, x, y);\n}\n",
-             encoding->features, net->layers, outputs_per_target(encoding), (int)net->activation,
-             (int)loss_link(encoding->loss), regress ? "targets" : "NULL", names.lower, names.lower,
-             names.upper, names.upper, widest, widest);
+    add_names(source, &names, encoding, blend->columns);
+    add_model(source, ensemble, blend);
+    add_functions(source, &names, ensemble);
     if (source->failed || header->failed)
         return fail(STATUS_MEMORY, "out of memory for the text of %s", path);
     return STATUS_OK;

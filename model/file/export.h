@@ -2,12 +2,11 @@
 #ifndef MLPC_MODEL_FILE_EXPORT_H
 #define MLPC_MODEL_FILE_EXPORT_H
 
-#include "data/encode/encoding.h"
-#include "kernels/backend.h"
+#include "model/blend.h"
 
 /* Writes the texts of `path`, which ends in ".c", and of the ".h" beside it; no file is touched.
  * The functions are named after the file. The caller frees both texts, also after a failure. */
-Status export_c(Text *source, Text *header, const char *path, const Net *net,
-                const float *params /* [net.size] */, const Encoding *encoding);
+Status export_c(Text *source, Text *header, const char *path, const Ensemble *ensemble,
+                const Blend *blend);
 
 #endif

@@ -11,9 +11,9 @@ static Status write_text(FILE *stream, const void *text) {
     return STATUS_OK;
 }
 
-static Status export_to(Text *source, Text *header, const Model *model, const char *path,
-                        bool overwrite) {
-    TRY(export_c(source, header, path, &model->net, model->params, model->encoding));
+static Status export_to(Text *source, Text *header, const Ensemble *ensemble, const Blend *blend,
+                        const char *path, bool overwrite) {
+    TRY(export_c(source, header, path, ensemble, blend));
     TRY(file_may_write(path, overwrite));
     char header_path[PATH_MAX];
     snprintf(header_path, sizeof header_path, "%.*sh", (int)strlen(path) - 1, path);
@@ -22,9 +22,10 @@ static Status export_to(Text *source, Text *header, const Model *model, const ch
     return file_write(header_path, overwrite, write_text, header);
 }
 
-Status export_files(const Model *model, const char *path, bool overwrite) {
+Status export_files(const Ensemble *ensemble, const Blend *blend, const char *path,
+                    bool overwrite) {
     Text source = {0}, header = {0};
-    const Status status = export_to(&source, &header, model, path, overwrite);
+    const Status status = export_to(&source, &header, ensemble, blend, path, overwrite);
     text_free(&source);
     text_free(&header);
     return status;

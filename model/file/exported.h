@@ -12,16 +12,39 @@ typedef struct {
     const float *bias;
 } ExportedLayer;
 
+/* How some members encode a row. */
 typedef struct {
-    int features, layers;
-    int each; /* outputs for a target */
+    const Code *feature;
+    const int *const *recode; /* [features], as code_recode takes them; or NULL */
+} ExportedInputs;
+
+typedef struct {
+    double share;
+    const ExportedInputs *inputs;
+    int layers;
+    const ExportedLayer *layer;
     Activation activation;
     LinkFunction link;
-    const Code *feature;
     const Code *target; /* NULL unless it is a regression */
-    const ExportedLayer *layer;
-    const char *const *const *categories; /* [features], each NULL for a number */
+} ExportedMember;
+
+typedef struct {
+    int count; /* 0 for a number */
+    const char *const *names;
+} ExportedCategories;
+
+typedef struct {
+    int features, outputs, members;
+    int each;                             /* outputs for a target */
+    const ExportedMember *member;         /* those that share their inputs follow one another */
+    const ExportedCategories *categories; /* [features] */
 } Exported;
+
+/* The net's inputs, twice the widest layer's outputs, and one member's predictions. */
+typedef struct {
+    float *encoded, *x, *y;
+    double *decoded;
+} ExportedScratch;
 
 static inline void exported_linear(float *restrict y, const float *restrict x,
                                    const ExportedLayer *layer) {
@@ -32,27 +55,46 @@ static inline void exported_linear(float *restrict y, const float *restrict x,
     }
 }
 
-/* `x` and `y` are scratch, each as long as the widest layer. */
-static inline int exported_run(const Exported *model, const double *inputs, double *outputs,
-                               float *x, float *y) {
-    for (int i = 0, at = 0; i < model->features; at += code_width(&model->feature[i++]))
-        code_apply(x + at, inputs[i], &model->feature[i]);
-    const ExportedLayer *layer = model->layer;
-    for (; layer < model->layer + model->layers - 1; layer++) {
-        exported_linear(y, x, layer);
-        for (int o = 0; o < layer->out; o++) x[o] = activate(model->activation, y[o]).value;
+static inline void exported_encode(const Exported *model, const ExportedInputs *how,
+                                   const double *inputs, float *x) {
+    for (int i = 0; i < model->features; x += code_width(&how->feature[i++])) {
+        const int *recode = how->recode ? how->recode[i] : NULL;
+        code_apply(x, code_recode(inputs[i], recode, model->categories[i].count), &how->feature[i]);
     }
-    exported_linear(y, x, layer);
-    for (int o = 0; o < layer->out; o++) outputs[o] = y[o];
-    const int best = link_invert(model->link, outputs, layer->out);
-    for (int o = 0; model->target && o < layer->out; o += model->each)
-        code_unscale(outputs + o, model->each, &model->target[o / model->each]);
-    return best;
+}
+
+static inline void exported_member(const ExportedMember *member, int each,
+                                   const ExportedScratch *scratch) {
+    const ExportedLayer *layer = member->layer;
+    exported_linear(scratch->y, scratch->encoded, layer);
+    for (layer++; layer < member->layer + member->layers; layer++) {
+        for (int i = 0; i < layer->in; i++)
+            scratch->x[i] = activate(member->activation, scratch->y[i]).value;
+        exported_linear(scratch->y, scratch->x, layer);
+    }
+    const int outputs = member->layer[member->layers - 1].out;
+    for (int o = 0; o < outputs; o++) scratch->decoded[o] = scratch->y[o];
+    link_invert(member->link, scratch->decoded, outputs);
+    for (int o = 0; member->target && o < outputs; o += each)
+        code_unscale(scratch->decoded + o, each, &member->target[o / each]);
+}
+
+static inline int exported_run(const Exported *model, const double *inputs, double *outputs,
+                               const ExportedScratch *scratch) {
+    for (int m = 0; m < model->members; m++) {
+        const ExportedMember *member = &model->member[m];
+        if (m == 0 || member->inputs != member[-1].inputs)
+            exported_encode(model, member->inputs, inputs, scratch->encoded);
+        exported_member(member, model->each, scratch);
+        for (int o = 0; o < model->outputs; o++)
+            outputs[o] = (m ? outputs[o] : 0) + member->share * scratch->decoded[o];
+    }
+    return model->member->link == LINK_SOFTMAX ? code_likeliest(outputs, model->outputs) : -1;
 }
 
 static inline int exported_find(const Exported *model, int input, const char *text) {
     if (input < 0 || input >= model->features) return -1;
-    return code_find(model->categories[input], model->feature[input].categories, text);
+    return code_find(model->categories[input].names, model->categories[input].count, text);
 }
 
 #endif

@@ -29,13 +29,14 @@ typedef struct {
 /* One flat array, stored with `prefix` before each tensor's name. */
 typedef struct {
     const char *prefix;
+    const Net *net;
     const float *values; /* [net.size] */
 } TensorGroup;
 
 /* Each member of `metadata` is stored as it is if it is a string, and else as its JSON text.
  * NULL means that memory ran out while making it. */
 Status tensors_save(const char *path, bool overwrite, const Format *format, json_t *metadata,
-                    const Net *net, const TensorGroup *groups, int group_count);
+                    const TensorGroup *groups, int group_count);
 
 typedef struct {
     const char *path; /* borrowed */
@@ -58,9 +59,13 @@ Status tensors_json(const TensorFile *file, const char *key, json_t **value);
 /* Refuses another format, a newer version and a wrong checksum. */
 Status tensors_check(const TensorFile *file, const Format *format);
 
-/* Finds the net that the file's tensors form. Unless the file has `groups`, any tensor that is no
- * part of it is refused, since the net would then compute something else. */
-Status tensors_net(TensorFile *file, Net *net, Activation activation, bool groups);
+/* Finds the net that the tensors of one group form. A NULL `prefix` stands for the whole file,
+ * whatever its names. Any other tensor is then refused, since the net would compute something else.
+ */
+Status tensors_net(TensorFile *file, Net *net, Activation activation, const char *prefix);
+
+/* How many tensors the file holds. */
+size_t tensors_count(const TensorFile *file);
 
 /* After tensors_net. Leaves the padding of `values` alone, and refuses what is not finite. */
 Status tensors_read(const TensorFile *file, const Net *net, const char *prefix, float *values);

@@ -182,13 +182,13 @@ static int split_weight_name(const char *name, int *number) {
 }
 
 /* Layers are ordered by their numbers: a header's own order means nothing. */
-static Status find_layers(TensorFile *file, bool groups, int *layers) {
+static Status find_layers(TensorFile *file, int *layers) {
     const char *name = NULL;
     json_t *entry = NULL;
     json_object_foreach(file->header, name, entry) {
         int number = 0;
         const int stem = split_weight_name(name, &number);
-        if (stem < 0 || stem >= (int)sizeof file->stem || (groups && stem)) continue;
+        if (stem < 0 || stem >= (int)sizeof file->stem) continue;
         if (*layers == MAX_LAYERS) return refuse(file, "it has over %d layers", MAX_LAYERS);
         if (*layers == 0) snprintf(file->stem, sizeof file->stem, "%.*s", stem, name);
         int at = (*layers)++;
@@ -202,20 +202,38 @@ static Status find_layers(TensorFile *file, bool groups, int *layers) {
     return STATUS_OK;
 }
 
-Status tensors_net(TensorFile *file, Net *net, Activation activation, bool groups) {
+/* A group has our own numbering, so this need not go through a file's many names. */
+static int count_layers(TensorFile *file, const char *prefix) {
+    *file->stem = 0;
+    for (int l = 0; l < MAX_LAYERS; l++) file->numbers[l] = 2 * l;
+    int layers = 1;
+    for (; layers < MAX_LAYERS; layers++) {
+        char name[TENSOR_NAME_BYTES];
+        snprintf(name, sizeof name, "%s%d.weight", prefix, file->numbers[layers]);
+        if (!json_object_get(file->header, name)) break;
+    }
+    return layers;
+}
+
+size_t tensors_count(const TensorFile *file) {
+    return json_object_size(file->header) - (file->metadata != NULL);
+}
+
+Status tensors_net(TensorFile *file, Net *net, Activation activation, const char *prefix) {
     int layers = 0, widths[MAX_LAYERS + 1] = {0};
-    TRY(find_layers(file, groups, &layers));
+    if (prefix) layers = count_layers(file, prefix);
+    if (!prefix) TRY(find_layers(file, &layers));
     for (int l = 0; l < layers; l++) {
         Tensor weight, bias;
-        TRY(find_tensor(file, &weight, "", l, false));
-        TRY(find_tensor(file, &bias, "", l, true));
+        TRY(find_tensor(file, &weight, prefix ? prefix : "", l, false));
+        TRY(find_tensor(file, &bias, prefix ? prefix : "", l, true));
         if (l > 0 && weight.columns != widths[l])
             return refuse(file, "%s takes %d inputs, and the layer before it gives %d", weight.name,
                           weight.columns, widths[l]);
         widths[l] = weight.columns;
         widths[l + 1] = weight.rows;
     }
-    if (!groups && json_object_size(file->header) != 2 * (size_t)layers + (file->metadata != NULL))
+    if (!prefix && tensors_count(file) != 2 * (size_t)layers)
         return refuse(file, "it holds tensors besides the weights and biases of %d numbered layers",
                       layers);
     return net_layout(net, widths, layers, activation) ? refuse(file, "%s", error_message())

@@ -13,7 +13,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 typedef struct {
     const Format *format;
     const char *header;
-    const Net *net;
     const TensorGroup *groups;
     int group_count;
 } Contents;
@@ -53,9 +52,10 @@ static char *header_text(const Contents *contents, json_t *metadata) {
         header && metadata && add_strings(json_object_get(header, "__metadata__"), metadata);
     json_int_t offset = 0;
     for (int g = 0; g < contents->group_count; g++)
-        for (int l = 0; whole && l < contents->net->layers; l++) {
+        for (int l = 0; whole && l < contents->groups[g].net->layers; l++) {
             const char *prefix = contents->groups[g].prefix;
-            const json_int_t in = contents->net->layer[l].in, out = contents->net->layer[l].out;
+            const Layer *layer = &contents->groups[g].net->layer[l];
+            const json_int_t in = layer->in, out = layer->out;
             whole = add_tensor(header, prefix, l, "weight", json_pack("[I, I]", out, in), out * in,
                                &offset) &&
                     add_tensor(header, prefix, l, "bias", json_pack("[I]", out), out, &offset);
@@ -85,8 +85,8 @@ static Status write_contents(FILE *stream, const void *context) {
     put(&output, contents->header, length);
     put(&output, "       ", padded - length);
     for (int g = 0; g < contents->group_count; g++)
-        for (int l = 0; l < contents->net->layers; l++) {
-            const Layer *layer = &contents->net->layer[l];
+        for (int l = 0; l < contents->groups[g].net->layers; l++) {
+            const Layer *layer = &contents->groups[g].net->layer[l];
             const float *values = contents->groups[g].values;
             for (size_t unit = 0; unit < (size_t)layer->out; unit++)
                 put(&output, values + layer->weight + unit * layer->in_pad,
@@ -100,8 +100,8 @@ static Status write_contents(FILE *stream, const void *context) {
 }
 
 Status tensors_save(const char *path, bool overwrite, const Format *format, json_t *metadata,
-                    const Net *net, const TensorGroup *groups, int group_count) {
-    Contents contents = {format, NULL, net, groups, group_count};
+                    const TensorGroup *groups, int group_count) {
+    Contents contents = {format, NULL, groups, group_count};
     char *header = header_text(&contents, metadata);
     if (!header) return fail(STATUS_MEMORY, "out of memory for the header of %s", path);
     contents.header = header;
