@@ -43,7 +43,8 @@ typedef struct mlpc_settings mlpc_settings;
 mlpc_status mlpc_settings_new(mlpc_settings **settings);
 void mlpc_settings_free(mlpc_settings *settings);
 
-/* mlpc_set(settings, "hidden", "256,128"). A switch such as "plain" takes "yes" or "no". */
+/* mlpc_set(settings, "hidden", "256,128"). A switch such as "plain" takes "yes" or "no". Each value
+ * of "sweep" adds to the earlier ones. */
 mlpc_status mlpc_set(mlpc_settings *settings, const char *name, const char *value);
 /* NULL when it is not set. */
 const char *mlpc_get(const mlpc_settings *settings, const char *name);
@@ -146,6 +147,9 @@ typedef struct {
     const int *classes;    /* [rows]: a classifier's likeliest; otherwise -1 */
     const double *truth;   /* when scoring: classes [rows], or targets [rows, targets] */
     const double *weights; /* when scoring: [rows] */
+    /* Out of fold, and otherwise NULL: each row's place in the data, and its fold, both from 0. */
+    const int64_t *places;
+    const int *folds;
 } mlpc_predictions;
 
 /* Any status but MLPC_OK ends the call that was given the sink, which returns that status. */
@@ -182,6 +186,8 @@ mlpc_status mlpc_run_open(mlpc_run **run, const mlpc_data *data, const mlpc_data
                           const mlpc_settings *settings);
 void mlpc_run_free(mlpc_run *run);
 
+/* With several members, steps are means over the members, losses are the leading member's, and
+ * `skipped` and `rows` are sums. */
 typedef struct {
     int64_t step, steps, steps_per_epoch;
     int64_t train_rows, val_rows;
@@ -194,29 +200,59 @@ typedef struct {
     int64_t rows;                                     /* trained on since mlpc_run_open */
     double seconds;                                   /* spent on those rows, validation included */
     const char *device, *precision, *path, *declined; /* last as long as the run */
+    int members, training, dropped; /* in all; those begun and not finished; those that diverged */
+    int candidates;                 /* the points of a sweep, or 0 */
 } mlpc_progress;
 
-/* Called several times a second, after each validation, and with `finished` set once the model is
- * saved. Returning false stops the run after a checkpoint; mlpc_train then returns MLPC_OK, and
- * may be called again to go on. */
+/* Called several times a second, after each validation of a lone net, and with `finished` set once
+ * the model is saved. Returning false stops the run after a checkpoint; mlpc_train then returns
+ * MLPC_OK, and may be called again to go on. */
 typedef bool (*mlpc_callback)(const mlpc_progress *progress, void *context);
 
 mlpc_status mlpc_train(mlpc_run *run, mlpc_callback callback /* or NULL */, void *context);
 mlpc_progress mlpc_run_progress(const mlpc_run *run);
 
-/* A new model with the best weights so far, or the latest where there is no validation. */
+/* A new model with the best weights so far, or the latest where there is no validation. Several
+ * members give one only once they have finished: their mean, or in a sweep the best candidate's. */
 mlpc_status mlpc_run_model(const mlpc_run *run, mlpc_model **model);
 
 typedef struct {
     mlpc_score score;
-    bool held_out;   /* whether the rows are validation rows, and not training rows */
-    double baseline; /* score.measure, of the best prediction that is the same for all rows */
+    bool held_out;     /* whether the rows are validation rows, and not training rows */
+    double baseline;   /* score.measure, of the best prediction that is the same for all rows */
+    bool chose_epochs; /* whether those rows also chose the kept epochs, which flatters the score */
+    int folds;         /* if the score is out of fold, how many it covers; otherwise 0 */
+    double spread;     /* the standard deviation of score.value among those folds */
 } mlpc_summary;
 
 /* Scores a model of this run on the validation rows, or else the training rows; on an even sample
- * of them where all would take long. `sink` may be NULL. */
+ * of them where all would take long. `sink` may be NULL. With "folds" set, each row is predicted by
+ * the members that did not train on it, and `sink` gets them all at once. */
 mlpc_status mlpc_run_score(const mlpc_run *run, const mlpc_model *model, mlpc_summary *summary,
                            mlpc_sink sink, void *context);
+
+/* One of the nets that "members", "folds" and "sweep" ask for. Texts last as long as the run. */
+typedef struct {
+    int candidate, fold; /* from 0; the fold is -1 where there are none */
+    int64_t seed, step, kept_step;
+    double loss;                   /* the mean over its last epoch */
+    double val_loss, val_accuracy; /* at the kept step; NaN where they do not apply */
+    const char *failure;           /* why it was dropped, or NULL */
+} mlpc_member;
+
+mlpc_status mlpc_run_member(const mlpc_run *run, int index, mlpc_member *member);
+
+/* One point of a finished sweep. */
+typedef struct {
+    const char *flags; /* in place of the sweep, these train it again */
+    int place;         /* from 0, which is the one that was kept */
+    bool by_loss;      /* whether places go by score.loss, and not by score.value */
+    int members, dropped;
+    mlpc_score score; /* of its members' mean, as mlpc_run_score's; no rows if it has no score */
+    double spread;    /* as in mlpc_summary, or NaN */
+} mlpc_candidate;
+
+mlpc_status mlpc_run_candidate(const mlpc_run *run, int index, mlpc_candidate *candidate);
 
 /* Writes a file whole or not at all, as the library does its own. */
 typedef mlpc_status (*mlpc_writer)(FILE *stream, void *context);

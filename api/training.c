@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "train.h"
 #include "train/learner.h"
+#include "train/results.h"
 
 mlpc_status mlpc_run_open(Run **run, const mlpc_data *data, const mlpc_data *validation,
                           const Settings *settings) {
@@ -34,6 +35,18 @@ mlpc_status mlpc_run_score(const Run *run, const mlpc_model *model, mlpc_summary
     REQUIRE(model);
     REQUIRE(summary);
     return (mlpc_status)run_score(run, model, summary, sink, context);
+}
+
+mlpc_status mlpc_run_member(const Run *run, int index, mlpc_member *member) {
+    REQUIRE(run);
+    REQUIRE(member);
+    return (mlpc_status)run_member(run, index, member);
+}
+
+mlpc_status mlpc_run_candidate(const Run *run, int index, mlpc_candidate *candidate) {
+    REQUIRE(run);
+    REQUIRE(candidate);
+    return (mlpc_status)run_candidate(run, index, candidate);
 }
 
 mlpc_status mlpc_learner_open(Learner **learner, int inputs, int outputs,

@@ -10,6 +10,7 @@
 FORMULA int min_int(int a, int b) { return a < b ? a : b; }
 FORMULA int max_int(int a, int b) { return a > b ? a : b; }
 FORMULA int64_t min_int64(int64_t a, int64_t b) { return a < b ? a : b; }
+FORMULA int64_t max_int64(int64_t a, int64_t b) { return a > b ? a : b; }
 FORMULA size_t min_size(size_t a, size_t b) { return a < b ? a : b; }
 
 FORMULA int ceil_div(int64_t count, int64_t unit) { return (int)((count + unit - 1) / unit); }

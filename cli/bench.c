@@ -18,13 +18,14 @@ static const char *const named_cases[][2] = {
     {"table", "128-512-512-512-16:1024:ce"},
     {"field64", "32-64-64-64-64-4:262144:mse"},
     {"field128", "32-128-128-128-128-4:262144:mse"},
+    {"csv", "400-256-256-256-1:256:mse"},
     {"wide", "1024-4096-4096-4096-1024:8192:ce"},
 };
 
 typedef struct {
     const char *name;
-    size_t inputs, outputs, rows;
-    char hidden[MOST_WIDTHS * 10], batch[24];
+    size_t inputs, outputs, rows, batch, members;
+    char hidden[MOST_WIDTHS * 10];
     Loss loss;
     bool classify, weighted; /* the weights follow each row's inputs */
 } Case;
@@ -55,9 +56,15 @@ static size_t count_quantiles(const mlpc_settings *settings) {
 
 static bool parse_case(Case *parsed, const char *name, const mlpc_settings *settings) {
     *parsed = (Case){.name = name, .hidden = "none", .weighted = mlpc_get(settings, "weighted")};
-    const char *text = name;
+    char one[MOST_WIDTHS * 10]; /* the name without its xK */
+    const char *times = strrchr(name, 'x'), *digits = times ? times + 1 : "";
+    if (snprintf(one, sizeof one, "%s", name) >= (int)sizeof one) return false;
+    parsed->members = times ? read_size(&digits) : 1;
+    if (!parsed->members || *digits) return false;
+    if (times) one[times - name] = '\0';
+    const char *text = one;
     for (size_t i = 0; i < sizeof named_cases / sizeof *named_cases; i++)
-        if (!strcmp(name, named_cases[i][0])) text = named_cases[i][1];
+        if (!strcmp(one, named_cases[i][0])) text = named_cases[i][1];
     size_t widths[MOST_WIDTHS];
     int count = 0;
     do {
@@ -72,7 +79,7 @@ static bool parse_case(Case *parsed, const char *name, const mlpc_settings *sett
     parsed->inputs = widths[0];
     parsed->outputs = widths[count - 1] / count_quantiles(settings);
     parsed->rows = batch * (65536 / batch > 8 ? 65536 / batch : 8);
-    snprintf(parsed->batch, sizeof parsed->batch, "%zu", batch);
+    parsed->batch = batch;
     for (int i = 1, at = 0; i < count - 1; i++)
         at += snprintf(parsed->hidden + at, sizeof parsed->hidden - at, at ? ",%zu" : "%zu",
                        widths[i]);
@@ -110,18 +117,29 @@ static void make_row(const Case *shape, size_t row, float *x, void *y) {
 }
 
 typedef struct {
+    const Case *shape;
     int windows; /* finished, with the warm-up */
     mlpc_progress last;
     double us[1 + WINDOWS];
 } Timing;
 
+/* A step is one step of every member. */
+static double steps_in(const Case *shape, int64_t rows) {
+    return (double)rows / (double)(shape->batch * shape->members);
+}
+
+static bool take_turns(const mlpc_progress *progress) {
+    return progress->members > 1 && progress->training < progress->members;
+}
+
 static bool time_windows(const mlpc_progress *progress, void *context) {
     Timing *timing = context;
     const double seconds = progress->seconds - timing->last.seconds;
     if (seconds < WINDOW_SECONDS) return true;
-    timing->us[timing->windows++] = 1e6 * seconds / (double)(progress->step - timing->last.step);
+    timing->us[timing->windows++] =
+        1e6 * seconds / steps_in(timing->shape, progress->rows - timing->last.rows);
     timing->last = *progress;
-    return timing->windows <= WINDOWS;
+    return timing->windows <= (take_turns(progress) ? 1 : WINDOWS);
 }
 
 static int by_value(const void *left, const void *right) {
@@ -133,7 +151,8 @@ static int print_timing(const Case *shape, Timing *timing, bool json) {
     double *us = timing->us + 1;
     qsort(us, WINDOWS, sizeof *us, by_value);
     const mlpc_progress *last = &timing->last;
-    if (last->skipped) return complain(EXIT_FAILURE, "%s: a gradient was not finite", shape->name);
+    if (last->skipped || last->dropped)
+        return complain(EXIT_FAILURE, "%s: a gradient was not finite", shape->name);
     if (json) {
         json_t *line =
             json_pack("{s:s, s:f, s:f, s:f, s:f, s:s, s:s, s:s, s:s}", "case", shape->name,
@@ -154,14 +173,24 @@ static int print_timing(const Case *shape, Timing *timing, bool json) {
     return EXIT_SUCCESS;
 }
 
+typedef struct {
+    char chars[24];
+} Digits;
+
+static Digits digits_of(size_t number) {
+    Digits digits;
+    snprintf(digits.chars, sizeof digits.chars, "%zu", number);
+    return digits;
+}
+
 /* The recipe on which other frameworks are timed too. The user's flags override the first four. */
 static mlpc_status set_recipe(mlpc_settings *settings, const Case *shape) {
     enum { YIELDING = 4 };
     const char *optimizer = mlpc_get(settings, "optimizer");
     const bool sgd = optimizer && !strcmp(optimizer, "sgd");
     const bool pinball = shape->loss == LOSS_PINBALL, multilabel = shape->loss == LOSS_BINARY;
-    char weight[24];
-    snprintf(weight, sizeof weight, "%zu", shape->inputs + 1);
+    const Digits batch = digits_of(shape->batch), members = digits_of(shape->members),
+                 weight = digits_of(shape->inputs + 1);
     const char *const recipe[][2] = {
         {"lr", "1e-3"},
         {"clip", "1"},
@@ -172,12 +201,13 @@ static mlpc_status set_recipe(mlpc_settings *settings, const Case *shape) {
         {"shuffle", "yes"},
         {"steps", "1000000000"},
         {"hidden", shape->hidden},
-        {"batch", shape->batch},
+        {"batch", batch.chars},
+        {"members", members.chars},
         {"task", shape->classify ? "classify"
                  : multilabel    ? "multilabel"
                                  : "regress"},
         {"loss", shape->classify || multilabel || pinball ? NULL : loss_name(shape->loss)},
-        {"weight", shape->weighted ? weight : NULL},
+        {"weight", shape->weighted ? weight.chars : NULL},
     };
     mlpc_status status = MLPC_OK;
     for (size_t i = 0; !status && i < sizeof recipe / sizeof *recipe; i++)
@@ -197,6 +227,22 @@ static mlpc_status copy_settings(mlpc_settings **copy, const mlpc_settings *give
     return status;
 }
 
+/* Members that take turns are timed over whole runs, so that seating them and a last turn that is
+ * not full both count. Each run is twice as long as the two windows that `probe` has had. */
+static mlpc_status time_whole_runs(Timing *timing, const mlpc_progress *probe, mlpc_run **run,
+                                   const mlpc_data *data, mlpc_settings *settings) {
+    const double steps = fmax(4, ceil(2 * steps_in(timing->shape, probe->rows)));
+    mlpc_status status = mlpc_set(settings, "steps", digits_of((size_t)steps).chars);
+    for (int i = 1; i <= WINDOWS && !status; i++) {
+        mlpc_run_free(*run);
+        status = mlpc_run_open(run, data, NULL, settings);
+        if (!status) status = mlpc_train(*run, NULL, NULL);
+        timing->last = mlpc_run_progress(*run);
+        timing->us[i] = 1e6 * timing->last.seconds / steps;
+    }
+    return status;
+}
+
 static int time_case(const Case *shape, const mlpc_settings *given, float *x, void *y) {
     const size_t columns = shape->inputs + shape->weighted;
 #pragma omp parallel for
@@ -206,7 +252,7 @@ static int time_case(const Case *shape, const mlpc_settings *given, float *x, vo
                                 shape->classify ? 1 : (int)shape->outputs};
     mlpc_data *data = NULL;
     mlpc_run *run = NULL;
-    Timing timing = {0};
+    Timing timing = {.shape = shape};
     mlpc_settings *settings = NULL;
     mlpc_status status = copy_settings(&settings, given);
     if (!status) status = set_recipe(settings, shape);
@@ -214,6 +260,9 @@ static int time_case(const Case *shape, const mlpc_settings *given, float *x, vo
     if (!status) status = mlpc_run_open(&run, data, NULL, settings);
     const bool timer = mlpc_rank(joined_ranks) == 0;
     if (!status) status = mlpc_train(run, timer ? time_windows : NULL, &timing);
+    const mlpc_progress probe = mlpc_run_progress(run);
+    if (!status && take_turns(&probe))
+        status = time_whole_runs(&timing, &probe, &run, data, settings);
     const int code = status || !timer ? exit_code(status)
                                       : print_timing(shape, &timing, mlpc_get(settings, "json"));
     mlpc_run_free(run);

@@ -19,6 +19,7 @@ const Command commands[] = {
      "mlpc train houses.csv --target price --quantiles 0.1,0.5,0.9 --out run\n"
      "mlpc train images.npy --labels labels.npy --hidden 512,256 --epochs 30 --out run\n"
      "mlpc train images.npy --labels labels.npy --gpus 4 --batch 8192 --out run\n"
+     "mlpc train houses.csv --target price --folds 5 --sweep lr=0.001,0.003 --out run\n"
      "mlpc train --resume run"},
     {"predict", MLPC_FOR_PREDICT, 2, 2, command_predict, "mlpc predict RUN DATA [options]",
      "Print CSV: a header, then each row's prediction and class probabilities.",
@@ -33,8 +34,9 @@ const Command commands[] = {
     {"info", MLPC_FOR_INFO, 1, 1, command_info, "mlpc info RUN [options]",
      "Show a model's layers and columns.", "mlpc info run"},
     {"bench", MLPC_FOR_BENCH, 1, INT_MAX, command_bench, "mlpc bench CASE... [options]",
-     "Time a training step. CASE is WIDTHS:BATCH:LOSS or one of tiny, mnist, table,\n"
-     "field64, field128 and wide. LOSS is ce, bce, pinball or a name that --loss takes.",
+     "Time a training step. CASE is WIDTHS:BATCH:LOSS or one of tiny, mnist, table, csv,\n"
+     "field64, field128 and wide. LOSS is ce, bce, pinball or a name that --loss takes.\n"
+     "A case that ends in xK, such as tinyx128, is one step of K members.",
      "mlpc bench tiny mnist --json\n"
      "mlpc bench 32-64-64-4:4096:mse --device cpu --threads 4"},
     {0},

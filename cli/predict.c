@@ -15,6 +15,7 @@ typedef struct {
     mlpc_shape shape;
     FILE *out;
     size_t rows;
+    const mlpc_predictions *out_of_fold; /* or NULL */
 } Output;
 
 /* What follows the sign in -1, +2.5e-3, -1,000, -$4 or -5%. */
@@ -61,6 +62,7 @@ static int label_columns(const mlpc_shape *shape) {
 
 static void put_header(const Output *output) {
     const int labels = label_columns(&output->shape);
+    if (output->out_of_fold) fputs("row,fold,", output->out);
     for (int i = 0; i < labels; i++) {
         put_text(output->out, "", mlpc_target_name(output->model, i));
         fputc(',', output->out);
@@ -75,6 +77,7 @@ static void put_header(const Output *output) {
 static void put_row(FILE *out, const Output *output, const mlpc_predictions *batch, size_t row) {
     const mlpc_shape *shape = &output->shape;
     const double *values = batch->outputs + row * shape->outputs;
+    if (batch->folds) fprintf(out, "%lld,%d,", (long long)batch->places[row], batch->folds[row]);
     for (int i = 0; i < label_columns(shape); i++) {
         put_text(out, "",
                  shape->classify ? mlpc_output_name(output->model, batch->classes[row])
@@ -105,6 +108,18 @@ static mlpc_status put_csv(const mlpc_predictions *batch, void *context) {
         free(text);
     }
     return ferror(output->out) ? MLPC_IO : MLPC_OK;
+}
+
+static mlpc_status write_out_of_fold(FILE *stream, void *context) {
+    Output *output = context;
+    output->out = stream;
+    put_csv(output->out_of_fold, output);
+    return MLPC_OK; /* mlpc_write_file names the stream's own error */
+}
+
+int save_out_of_fold(const char *path, const mlpc_model *model, const mlpc_predictions *batch) {
+    Output output = {.model = model, .shape = mlpc_model_shape(model), .out_of_fold = batch};
+    return exit_code(mlpc_write_file(path, true, write_out_of_fold, &output));
 }
 
 static int predict_csv(Output *output) {

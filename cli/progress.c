@@ -17,8 +17,13 @@ void display_clear(Display *display) {
 }
 
 static void show_line(const mlpc_progress *progress) {
-    fprintf(stderr, "epoch %lld/%lld  step %lld  loss %.4g", epoch_of(progress, progress->step),
-            epoch_of(progress, progress->steps), (long long)progress->step, progress->loss);
+    if (progress->members > 1)
+        fprintf(stderr, "%3.0f%% of %d members' steps  best: loss %.4g",
+                floor(100 * (double)progress->step / (double)progress->steps), progress->members,
+                progress->loss);
+    else
+        fprintf(stderr, "epoch %lld/%lld  step %lld  loss %.4g", epoch_of(progress, progress->step),
+                epoch_of(progress, progress->steps), (long long)progress->step, progress->loss);
     if (progress->validated_step) fprintf(stderr, "  val_loss %.4g", progress->val_loss);
     if (!isnan(progress->val_accuracy))
         fprintf(stderr, "  val_accuracy %.4f", progress->val_accuracy);
@@ -41,7 +46,7 @@ static void show_bar(const Display *display, const mlpc_progress *progress) {
 }
 
 void display_update(Display *display, const mlpc_progress *progress) {
-    const int64_t twentieths = progress->step * 20 / progress->steps;
+    const int64_t twentieths = (int64_t)((double)progress->step * 20 / (double)progress->steps);
     const double quiet = progress->seconds - display->shown_at;
     const bool scored = !progress->val_rows || progress->validated_step == progress->step;
     const bool line_due = (twentieths > display->twentieths && scored) ||

@@ -82,15 +82,18 @@ static bool add_record(Series *curves, const json_t *record) {
     return true;
 }
 
-static bool read_curves(Series *curves, const char *path) {
-    FILE *file = fopen(path, "re");
+static bool read_curves(Series *curves, bool *several, const Report *report) {
+    FILE *file = fopen(report->metrics, "re");
     if (!file) return false;
     char *line = NULL;
     size_t room = 0;
     bool ok = true;
     while (ok && getline(&line, &room, file) > 0) {
         json_t *record = json_loads(line, 0, NULL);
-        ok = add_record(curves, record);
+        const json_t *member = json_object_get(record, "member");
+        *several |= member != NULL;
+        if (!member || json_integer_value(member) == report->member)
+            ok = add_record(curves, record);
         json_decref(record);
     }
     ok = ok && !ferror(file);
@@ -292,7 +295,7 @@ static void put_lines(FILE *page, const char *lines) {
     fprintf(page, "</pre></section>\n");
 }
 
-static void put_page(FILE *page, const Report *report, const Series *curves) {
+static void put_page(FILE *page, const Report *report, const Series *curves, bool several) {
     fprintf(page, "<!doctype html>\n<html lang='en'><meta charset='utf-8'>"
                   "<meta name='viewport' content='width=device-width,initial-scale=1'><title>");
     put_text(page, report->title);
@@ -300,6 +303,9 @@ static void put_page(FILE *page, const Report *report, const Series *curves) {
     put_text(page, report->title);
     fprintf(page, "</h1><main>\n");
     put_lines(page, report->summary);
+    if (several)
+        fprintf(page, "<small class='wide'>The curves are those of member %d.</small>\n",
+                report->member);
     put_curves(page,
                curves[VAL_LOSS].count ? "Loss <small><span class='a'>&#9632;</span> training "
                                         "<span class='b'>&#9632;</span> validation</small>"
@@ -319,9 +325,10 @@ static void put_page(FILE *page, const Report *report, const Series *curves) {
 
 bool report_write(FILE *page, const Report *report) {
     Series curves[CURVES] = {0};
-    const bool ok = read_curves(curves, report->metrics);
+    bool several = false;
+    const bool ok = read_curves(curves, &several, report);
     for (int i = 0; i < CURVES; i++) thin_out(&curves[i]);
-    if (ok) put_page(page, report, curves);
+    if (ok) put_page(page, report, curves, several);
     for (int i = 0; i < CURVES; i++) free(curves[i].point);
     return ok && !ferror(page);
 }

@@ -11,6 +11,7 @@ typedef struct {
     const char *summary; /* plain lines, as on the terminal */
     const char *details; /* more of them, shown last: the settings and the columns; or NULL */
     const char *metrics; /* the path of metrics.jsonl */
+    int member;          /* whose curves are drawn, if the run has several */
     bool classify, multilabel;
     int outputs;
     const char *const *names; /* [outputs]: the classes or the targets */

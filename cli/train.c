@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/printable.h"
 #include "cli/cli.h"
 #include "cli/report.h"
+#include "cli/summary.h"
 
 enum { REPORT_VALUES = 1 << 20 };
 
@@ -36,19 +38,23 @@ static void on_signal(int number) {
 }
 
 static void show_and_keep(const char *lines, void *context) {
+    Session *session = context;
+    display_clear(&session->display);
     fputs(lines, stderr);
-    fputs(lines, ((Session *)context)->log);
+    fputs(lines, session->log);
 }
 
 /* The scored rows that the report draws. */
 typedef struct {
+    const mlpc_model *model;
     mlpc_shape shape;
     size_t rows;
     double *truth, *predicted; /* [rows, targets] */
+    char out_of_fold[PATH_MAX];
+    int code; /* of saving that file */
 } Sample;
 
-static mlpc_status keep_sample(const mlpc_predictions *batch, void *context) {
-    Sample *sample = context;
+static void keep_sample(const mlpc_predictions *batch, Sample *sample) {
     const mlpc_shape *shape = &sample->shape;
     const size_t width = (size_t)shape->targets,
                  each = shape->quantiles ? (size_t)shape->quantiles : 1;
@@ -62,39 +68,27 @@ static mlpc_status keep_sample(const mlpc_predictions *batch, void *context) {
         }
         sample->rows++;
     }
+}
+
+/* Out-of-fold predictions come in one batch, and are saved as well. */
+static mlpc_status take_predictions(const mlpc_predictions *batch, void *context) {
+    Sample *sample = context;
+    keep_sample(batch, sample);
+    if (batch->folds) sample->code = save_out_of_fold(sample->out_of_fold, sample->model, batch);
     return MLPC_OK;
 }
 
-static void write_score(FILE *out, const mlpc_summary *summary, const mlpc_shape *shape) {
-    const mlpc_score *score = &summary->score;
-    const bool labels = shape->classify || shape->multilabel,
-               squared = !strcmp(score->measure, "rmse");
-    fprintf(out, labels ? "%s %.4f" : "%s %.6g", score->measure, score->value);
-    if (squared) fprintf(out, ", r2 %.4f", score->r2);
-    if (shape->quantiles > 1) fprintf(out, ", coverage %.4f", score->coverage);
-    fprintf(out, " on %lld %s rows (baseline ", (long long)score->rows,
-            summary->held_out ? "validation" : "training");
-    if (labels)
-        fprintf(out, "%.4f: always the commonest %s)\n", summary->baseline,
-                shape->classify ? "class" : "labels");
-    else
-        fprintf(out, "%s %.6g: always the %s)\n", score->measure, summary->baseline,
-                squared            ? "mean"
-                : shape->quantiles ? "same quantiles"
-                                   : "median");
-}
-
-static void write_summary(FILE *out, const mlpc_summary *summary, const mlpc_progress *progress,
-                          const mlpc_shape *shape) {
-    write_score(out, summary, shape);
-    fprintf(out, "kept step %lld of %lld%s\n", (long long)progress->kept_step,
-            (long long)progress->step, progress->step < progress->steps ? " (stopped early)" : "");
-    if (progress->skipped)
-        fprintf(out, "skipped %lld steps whose gradient was not finite\n",
-                (long long)progress->skipped);
-    if (progress->rows)
-        fprintf(out, "trained in %.3f s, at %.0f rows/s\n", progress->seconds,
-                (double)progress->rows / progress->seconds);
+/* The caller frees the text. NULL when memory runs out. */
+static char *summary_text(const Session *session, const mlpc_summary *summary,
+                          const mlpc_shape *shape, int most_rows) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *stream = open_memstream(&text, &length);
+    if (!stream) return NULL;
+    summary_write(stream, session->run, summary, shape, most_rows);
+    char *shown = fclose(stream) == 0 && text ? printable_copy(text) : NULL;
+    free(text);
+    return shown;
 }
 
 typedef struct {
@@ -111,18 +105,10 @@ static mlpc_status write_page(FILE *stream, void *context) {
     return page->failed ? MLPC_IO : MLPC_OK;
 }
 
-static int conclude_with(Session *session, const mlpc_progress *progress, const mlpc_model *model,
-                         Sample *sample, const char **names) {
-    mlpc_summary summary;
-    mlpc_status status = mlpc_run_score(session->run, model, &summary, keep_sample, sample);
-    if (status) return exit_code(status);
-    char lines[1024] = "", metrics[PATH_MAX];
-    FILE *text = fmemopen(lines, sizeof lines, "w");
-    if (!text) return complain(EXIT_FAILURE, "out of memory");
-    write_summary(text, &summary, progress, &sample->shape);
-    fclose(text);
-    say(stdout, "%ssaved %s/model.safetensors\n", lines, session->folder);
-
+static int write_report(Session *session, const mlpc_summary *summary, const Sample *sample,
+                        const char *lines, const char **names) {
+    const mlpc_model *model = sample->model;
+    char metrics[PATH_MAX];
     const mlpc_shape *shape = &sample->shape;
     const int outputs = shape->quantiles ? shape->targets : shape->outputs;
     for (int i = 0; i < outputs; i++)
@@ -134,30 +120,50 @@ static int conclude_with(Session *session, const mlpc_progress *progress, const 
                             .summary = lines,
                             .details = session->details,
                             .metrics = metrics,
+                            .member = first_kept_member(session->run),
                             .classify = shape->classify,
                             .multilabel = shape->multilabel,
                             .outputs = outputs,
                             .names = names,
                             .rows = sample->rows,
-                            .held_out = summary.held_out,
+                            .held_out = summary->held_out,
                             .truth = sample->truth,
                             .predicted = sample->predicted},
                  .earlier = &session->earlier_report};
-    status = mlpc_write_file(session->report, true, write_page, &page);
+    const mlpc_status status = mlpc_write_file(session->report, true, write_page, &page);
     return page.failed ? EXIT_FAILURE : exit_code(status);
 }
 
+static int conclude_with(Session *session, Sample *sample, const char **names) {
+    enum { TERMINAL_ROWS = 20 };
+    mlpc_summary summary;
+    snprintf(sample->out_of_fold, PATH_MAX, "%s/out_of_fold.csv", session->folder);
+    const mlpc_status status =
+        mlpc_run_score(session->run, sample->model, &summary, take_predictions, sample);
+    if (status) return exit_code(status);
+    char *shown = summary_text(session, &summary, &sample->shape, TERMINAL_ROWS),
+         *whole = summary_text(session, &summary, &sample->shape, INT_MAX);
+    if (shown) fputs(shown, stdout);
+    say(stdout, "saved %s/model.safetensors\n", session->folder);
+    if (summary.folds && !sample->code) say(stdout, "saved %s\n", sample->out_of_fold);
+    const int code = shown && whole ? write_report(session, &summary, sample, whole, names)
+                                    : complain(EXIT_FAILURE, "out of memory");
+    free(shown);
+    free(whole);
+    return code ? code : sample->code;
+}
+
 /* Prints the summary and writes the report. */
-static int conclude(Session *session, const mlpc_progress *progress) {
+static int conclude(Session *session) {
     mlpc_model *model = NULL;
     const mlpc_status status = mlpc_run_model(session->run, &model);
     if (status) return exit_code(status);
     const mlpc_shape shape = mlpc_model_shape(model);
-    Sample sample = {shape, 0, calloc(REPORT_VALUES, sizeof(double)),
-                     calloc(REPORT_VALUES, sizeof(double))};
+    Sample sample = {model, shape, .truth = calloc(REPORT_VALUES, sizeof(double)),
+                     .predicted = calloc(REPORT_VALUES, sizeof(double))};
     const char **names = calloc((size_t)shape.outputs, sizeof *names);
     const int code = sample.truth && sample.predicted && names
-                         ? conclude_with(session, progress, model, &sample, names)
+                         ? conclude_with(session, &sample, names)
                          : complain(EXIT_FAILURE, "out of memory");
     free(sample.truth);
     free(sample.predicted);
@@ -172,7 +178,7 @@ static bool on_progress(const mlpc_progress *progress, void *context) {
     if (mlpc_rank(joined_ranks) > 0) return !stop;
     if (progress->finished) {
         display_clear(&session->display);
-        session->code = conclude(session, progress);
+        session->code = conclude(session);
     } else if (stop) {
         display_clear(&session->display);
         fputs("stopping\n", stderr); /* a large net's checkpoint takes a while */

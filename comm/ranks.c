@@ -86,18 +86,22 @@ static Status gather_within(Ranks *ranks, void *items, int n, size_t item_bytes,
     return exchange_within(ranks, messages, count, seconds);
 }
 
+static Status send_to_all(Ranks *ranks, int root, void *data, size_t bytes) {
+    Message messages[MAX_RANKS];
+    int n = 0;
+    for (int peer = 0; peer < ranks->count; peer++)
+        if (peer != ranks->rank && (ranks->rank == root || peer == root))
+            messages[n++] = (Message){peer, peer != root, data, bytes};
+    return ranks_exchange(ranks, messages, n);
+}
+
 /* ---- Meetings ---- */
 
 /* Every rank takes the status and the message of `teller`. */
 static Status hear_failure(Ranks *ranks, int teller, Status status) {
     char text[1024] = "";
-    Message messages[MAX_RANKS];
-    int n = 0;
     if (ranks->rank == teller) snprintf(text, sizeof text, "%s", error_message());
-    for (int peer = 0; peer < ranks->count; peer++)
-        if (peer != ranks->rank && (ranks->rank == teller || peer == teller))
-            messages[n++] = (Message){peer, peer != teller, text, sizeof text};
-    TRY(ranks_exchange(ranks, messages, n));
+    TRY(send_to_all(ranks, teller, text, sizeof text));
     ranks->told = true;
     return teller ? fail(status, "rank %d: %s", teller, text) : fail(status, "%s", text);
 }
@@ -157,6 +161,37 @@ Status ranks_least(Ranks *ranks, int *value) {
     return STATUS_OK;
 }
 
+Status ranks_broadcast(Ranks *ranks, int root, void *data, size_t bytes) {
+    TRY(ranks_meet(ranks));
+    return ranks ? send_to_all(ranks, root, data, bytes) : STATUS_OK;
+}
+
+Status ranks_concatenate(Ranks *ranks, void **items, size_t *count, size_t item_bytes) {
+    if (!ranks) return STATUS_OK;
+    size_t bytes[MAX_RANKS] = {0}, total = 0;
+    bytes[ranks->rank] = *count * item_bytes;
+    TRY(ranks_gather(ranks, bytes, ranks->count, sizeof *bytes));
+    for (int rank = 0; rank < ranks->count; rank++) total += bytes[rank];
+    char *all = NULL;
+    TRY(NEW(all, total));
+    Message messages[2 * MAX_RANKS];
+    int n = 0;
+    for (size_t peer = 0, at = 0; peer < (size_t)ranks->count; at += bytes[peer++]) {
+        if ((int)peer == ranks->rank) {
+            if (*count) memcpy(all + at, *items, bytes[peer]);
+            continue;
+        }
+        messages[n++] = (Message){(int)peer, true, *items, bytes[ranks->rank]};
+        messages[n++] = (Message){(int)peer, false, all + at, bytes[peer]};
+    }
+    Status status = ranks_meet(ranks);
+    if (!status) status = ranks_exchange(ranks, messages, n);
+    free(*items);
+    *items = all;
+    *count = total / item_bytes;
+    return status;
+}
+
 /* ---- Joining and leaving ---- */
 
 static int number_in(const char *variable) {
@@ -184,20 +219,20 @@ Status ranks_launched(int *count) {
 typedef struct {
     char host[128];
     cpu_set_t cores;
-} Seat;
+} Whereabouts;
 
 static Status introduce(Ranks *ranks) {
     ranks->rank = ranks->link->rank;
     ranks->count = ranks->link->count;
-    Seat seats[MAX_RANKS] = {0}, *own = &seats[ranks->rank];
+    Whereabouts places[MAX_RANKS] = {0}, *own = &places[ranks->rank];
     gethostname(own->host, sizeof own->host - 1);
     if (sched_getaffinity(0, sizeof own->cores, &own->cores) != 0) /* too many cores for the set */
         memset(&own->cores, 0xff, sizeof own->cores);
-    TRY(ranks_gather(ranks, seats, ranks->count, sizeof *seats));
+    TRY(ranks_gather(ranks, places, ranks->count, sizeof *places));
     for (int rank = 0; rank < ranks->count; rank++) {
-        if (strcmp(seats[rank].host, own->host) != 0) continue;
+        if (strcmp(places[rank].host, own->host) != 0) continue;
         cpu_set_t both;
-        CPU_AND(&both, &seats[rank].cores, &own->cores);
+        CPU_AND(&both, &places[rank].cores, &own->cores);
         ranks->local_rank += rank < ranks->rank;
         ranks->local_count++;
         ranks->sharing_cores += CPU_COUNT(&both) > 0;

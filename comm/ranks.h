@@ -46,6 +46,10 @@ Status ranks_settle(Ranks *ranks, Status status);
 Status ranks_gather(Ranks *ranks, void *items, int n, size_t item_bytes);
 /* The value becomes the least that any rank gave. */
 Status ranks_least(Ranks *ranks, int *value);
+/* Every rank gets the bytes that `root` has. Their number is a multiple of 4. */
+Status ranks_broadcast(Ranks *ranks, int root, void *data, size_t bytes);
+/* Each rank has `count` items on the heap. They are replaced by all ranks' items, in rank order. */
+Status ranks_concatenate(Ranks *ranks, void **items, size_t *count, size_t item_bytes);
 
 /* Moves the messages, with no meeting. Names the ranks that miss the deadline. */
 Status ranks_exchange(Ranks *ranks, Message *messages, int n);

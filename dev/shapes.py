@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time mlpc beside a peer on shapes drawn at random, which nothing was tuned to.
 
-    shapes.py [--seed N] [--count N] [--peer jax] [--list]
+    shapes.py [--seed N] [--count N] [--peer jax] [--members] [--list]
 
 Prints a Markdown table of microseconds a step, and the geometric mean of the ratios.
 """
@@ -19,7 +19,7 @@ from typing import Any
 HERE = Path(__file__).parent
 
 
-def draw_shape(rng: random.Random) -> str:
+def draw_shape(rng: random.Random, members: bool) -> str:
     """Sizes are uniform in their logarithm, so that small and large ones are as likely."""
     def size(low: int, high: int) -> int:
         return round(math.exp(rng.uniform(math.log(low), math.log(high))))
@@ -27,7 +27,10 @@ def draw_shape(rng: random.Random) -> str:
     hidden = [size(16, 512) for _ in range(rng.randint(1, 6))]
     loss = rng.choice(["mse", "ce"])
     widths = [size(2, 1000), *hidden, size(1 if loss == "mse" else 2, 100)]
-    return f"{'-'.join(map(str, widths))}:{size(32, 65536)}:{loss}"
+    net = "-".join(map(str, widths))
+    if members:
+        return f"{net}:{size(32, 1024)}:{loss}x{size(4, 128)}"
+    return f"{net}:{size(32, 65536)}:{loss}"
 
 
 def timings(command: list[str]) -> Iterator[dict[str, Any]]:
@@ -43,10 +46,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--count", type=int, default=12)
     parser.add_argument("--peer", default="jax", help="one of peers.py's")
+    parser.add_argument("--members", action="store_true", help="4 to 128 nets of each shape")
     parser.add_argument("--list", action="store_true", help="only print the shapes")
     args = parser.parse_args()
     rng = random.Random(args.seed)
-    shapes = [draw_shape(rng) for _ in range(args.count)]
+    shapes = [draw_shape(rng, args.members) for _ in range(args.count)]
     if args.list:
         print("\n".join(shapes))
         return

@@ -24,4 +24,21 @@ Rule optim_rule(const Optim *optim);
 double optim_rate(const Optim *optim, int64_t step);
 Coefs optim_coefs(const Optim *optim, int64_t step);
 
+/* A GPU steps a small net in about the time that a cosine and two powers take. So those are kept,
+ * in blocks of steps, for all the nets that share a schedule or a beta. It starts as zeros. */
+enum { FACTOR_STEPS = 128, FACTOR_BLOCKS = 256 };
+typedef struct {
+    int64_t first, settings[3];
+} FactorKey;
+typedef struct {
+    FactorKey key;
+    double value[FACTOR_STEPS];
+} FactorBlock;
+typedef struct {
+    FactorBlock block[3][FACTOR_BLOCKS];
+} FactorCache;
+
+/* What optim_coefs gives for the n steps from `step` on, to the bit. */
+void optim_many_coefs(Coefs *coefs, const Optim *optim, int64_t step, int n, FactorCache *cache);
+
 #endif

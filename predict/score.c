@@ -173,7 +173,8 @@ static Status scan_batches(Scan *scan) {
     for (scan->first = 0; scan->first < scan->count; scan->first += scan->capacity) {
         const size_t left = scan->count - scan->first;
         const mlpc_predictions batch = {left < scan->capacity ? left : scan->capacity,
-                                        scan->outputs, scan->classes, scan->truth, scan->weights};
+                                        scan->outputs, scan->classes, scan->truth,
+                                        .weights = scan->weights};
         TRY(each_tile(scan->model, batch.rows, omp_get_max_threads(), false, scan_tile, scan));
         TRY(examples_check(scan->examples, refuse_overflow(scan, batch.rows)));
         if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
@@ -236,5 +237,16 @@ Status score_examples(const LoadedModel *model, const Examples *examples, int32_
     Scan scan = {.model = model, .want = WANT_TARGETS, .sink = sink, .context = context};
     Status status = scan_open(&scan);
     if (!status) status = scan_some(&scan, examples, count);
+    return scan_close(&scan, score, status);
+}
+
+Status score_parts(const ScoredPart *parts, int count, mlpc_score *score, mlpc_sink sink,
+                   void *context) {
+    Scan scan = {.model = parts->model, .want = WANT_TARGETS, .sink = sink, .context = context};
+    Status status = scan_open(&scan);
+    for (int i = 0; i < count && !status; i++) {
+        scan.model = parts[i].model;
+        status = scan_all(parts[i].examples, &scan);
+    }
     return scan_close(&scan, score, status);
 }

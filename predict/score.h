@@ -14,4 +14,13 @@ Status score_data(const LoadedModel *model, const Dataset *dataset, const Source
 Status score_examples(const LoadedModel *model, const Examples *examples, int32_t count,
                       mlpc_score *score, mlpc_sink sink, void *context);
 
+typedef struct {
+    const LoadedModel *model;
+    const Examples *examples;
+} ScoredPart;
+
+/* One score over all the parts, each of which is predicted by its own model, in turn. */
+Status score_parts(const ScoredPart *parts, int count, mlpc_score *score, mlpc_sink sink,
+                   void *context);
+
 #endif

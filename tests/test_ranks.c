@@ -254,7 +254,7 @@ static void expect_failure(const Job *job, const char *words) {
     expect_no_orphans(job);
     Checkpoint saved = {0};
     assert_int_equal(checkpoint_load(&saved, "run/checkpoint.safetensors"), STATUS_OK);
-    assert_true(saved.at.step > 0);
+    assert_true(saved.members->at.step > 0);
     checkpoint_free(&saved);
 }
 

@@ -35,14 +35,21 @@ static void list_claims(Claims *claims, const Run *run) {
         if (option->role != ROLE_CALL && option->kind != KIND_PATH)
             claim(claims, "another --", option->about.name,
                   text_checksum(settings_get(run->settings, option->about.name)));
-    claim(claims, "another checkpoint", "", checksum(&state->at, sizeof state->at));
-    claim(claims, "other weights", "",
-          checksum(state->model.params, state->model.net.size * sizeof(float)));
-    /* Each rank makes the update itself, so all must round alike. Of a CPU's name, only the
+    uint32_t positions = checksum(&state->at, sizeof state->at), weights = 0;
+    for (const Member *member = state->members; member < state->members + state->count; member++) {
+        positions = random_bits(positions, checksum(&member->at, sizeof member->at));
+        /* A rank draws first weights only for the members that it has seated. */
+        if (run_is_lone(run) || member->at.step || run->settings->init)
+            weights = random_bits(
+                weights, checksum(member->state[STATE_PARAMS], member->net.size * sizeof(float)));
+    }
+    claim(claims, "another checkpoint", "", positions);
+    claim(claims, "other weights", "", weights);
+    /* All ranks must round alike. Of a CPU's name, only the
      * instruction set after the last comma matters. */
-    const char *device = run->backend->device, *comma = strrchr(device, ',');
+    const char *device = run->device, *comma = strrchr(device, ',');
     claim(claims, "another kind of device", "", text_checksum(comma ? comma : device));
-    claim(claims, "another kernel path", "", text_checksum(run->backend->path));
+    if (run_is_lone(run)) claim(claims, "another kernel path", "", text_checksum(run->path));
 }
 
 static Status compare(const Claims *claims, uint32_t (*sums)[MAX_CLAIMS], Ranks *ranks) {

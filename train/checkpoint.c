@@ -6,32 +6,52 @@
 
 static const Format format = {.name = "mlpc_checkpoint", .version = 2, .checksum = true};
 
-#define FIELD(name)                                                                                \
-    { #name, offsetof(Position, name), _Generic(((Position *)0)->name, double : 1, int64_t : 0) }
+/* ---- Positions ---- */
 
-static const struct {
+typedef struct {
     const char *name;
     size_t offset;
     bool real;
-} fields[] = {
-    FIELD(step),           FIELD(steps),         FIELD(steps_per_epoch),
-    FIELD(finished),       FIELD(skipped),       FIELD(skipped_in_a_row),
-    FIELD(first_loss),     FIELD(epoch_loss),    FIELD(epoch_rows),
-    FIELD(validated_step), FIELD(val_loss),      FIELD(val_accuracy),
-    FIELD(best_step),      FIELD(best_loss),     FIELD(best_accuracy),
-    FIELD(stale_epochs),   FIELD(metrics_bytes), FIELD(data_print),
-    FIELD(val_print),
-};
-enum { FIELDS = sizeof fields / sizeof *fields };
-_Static_assert(FIELDS * sizeof(int64_t) == sizeof(Position), "every member is stored");
+} PositionField;
 
-static json_t *position_to_json(const Position *at) {
-    json_t *json = json_object();
-    for (int i = 0; i < FIELDS; i++) {
-        const void *field = (const char *)at + fields[i].offset;
-        json_t *value = fields[i].real ? json_real(*(const double *)field)
-                                       : json_integer(*(const int64_t *)field);
-        if (json_object_set_new(json, fields[i].name, value) != 0) {
+#define FIELD_OF(type, name)                                                                       \
+    { #name, offsetof(type, name), _Generic(((type *)0)->name, double : 1, int64_t : 0) }
+#define FIELD(name) FIELD_OF(Position, name)
+#define RUN_FIELD(name) FIELD_OF(RunPosition, name)
+
+/* Each list ends in a NULL name. */
+static const PositionField member_fields[] = {
+    FIELD(step),
+    FIELD(steps),
+    FIELD(steps_per_epoch),
+    FIELD(skipped),
+    FIELD(skipped_in_a_row),
+    FIELD(first_loss),
+    FIELD(epoch_loss),
+    FIELD(epoch_rows),
+    FIELD(validated_step),
+    FIELD(val_loss),
+    FIELD(val_accuracy),
+    FIELD(best_step),
+    FIELD(best_loss),
+    FIELD(best_accuracy),
+    FIELD(stale_epochs),
+    {0},
+};
+static const PositionField run_fields[] = {
+    RUN_FIELD(finished), RUN_FIELD(metrics_bytes), RUN_FIELD(data_print), RUN_FIELD(val_print), {0},
+};
+#define LISTS_ALL(list, type) ((sizeof(list) / sizeof *(list)-1) * sizeof(int64_t) == sizeof(type))
+_Static_assert(LISTS_ALL(member_fields, Position) && LISTS_ALL(run_fields, RunPosition),
+               "every field is stored");
+
+/* Adds to `json`, and returns it. NULL means that memory ran out. */
+static json_t *add_fields(json_t *json, const PositionField *fields, const void *position) {
+    for (; fields->name; fields++) {
+        const void *field = (const char *)position + fields->offset;
+        json_t *value = fields->real ? json_real(*(const double *)field)
+                                     : json_integer(*(const int64_t *)field);
+        if (json_object_set_new(json, fields->name, value) != 0) {
             json_decref(json);
             return NULL;
         }
@@ -39,36 +59,97 @@ static json_t *position_to_json(const Position *at) {
     return json;
 }
 
-static bool position_from_json(Position *at, const json_t *json) {
-    for (int i = 0; i < FIELDS; i++) {
-        void *field = (char *)at + fields[i].offset;
-        const json_t *value = json_object_get(json, fields[i].name);
-        if (fields[i].real ? !json_is_real(value) : !json_is_integer(value)) return false;
-        if (fields[i].real)
+static bool read_fields(void *position, const PositionField *fields, const json_t *json) {
+    for (; fields->name; fields++) {
+        void *field = (char *)position + fields->offset;
+        const json_t *value = json_object_get(json, fields->name);
+        if (fields->real ? !json_is_real(value) : !json_is_integer(value)) return false;
+        if (fields->real)
             *(double *)field = json_real_value(value);
         else
             *(int64_t *)field = json_integer_value(value);
     }
-    return at->step >= 0 && at->step <= at->steps && at->steps_per_epoch > 0 &&
-           at->metrics_bytes >= 0;
+    return true;
+}
+
+static bool read_member(Member *member, const json_t *json) {
+    const Position *at = &member->at;
+    const char *failure = json_string_value(json_object_get(json, "failure"));
+    snprintf(member->failure, sizeof member->failure, "%s", failure ? failure : "");
+    member->reported = member_dropped(member);
+    return read_fields(&member->at, member_fields, json) && at->step >= 0 &&
+           at->step <= at->steps && at->steps_per_epoch > 0;
+}
+
+/* ---- Saving ---- */
+
+typedef struct {
+    char chars[32];
+} Prefix;
+
+static Prefix prefix_of(const Checkpoint *checkpoint, int member, State state) {
+    static const char *const names[MEMBER_STATES] = {"", "mean.", "square.", "best."};
+    Prefix prefix;
+    if (checkpoint->count == 1)
+        snprintf(prefix.chars, sizeof prefix.chars, "%s", names[state]);
+    else
+        snprintf(prefix.chars, sizeof prefix.chars, "members.%d.%s", member, names[state]);
+    return prefix;
+}
+
+/* A lone net's checkpoint is laid out as a model is, so that it can serve as one. */
+static json_t *describe_lone(const Checkpoint *checkpoint) {
+    const Model model = member_model(checkpoint->members, checkpoint->encodings[0]);
+    return model_metadata(&model);
+}
+
+static json_t *describe_several(const Checkpoint *checkpoint) {
+    json_t *encodings = json_array(), *members = json_array();
+    int failed = 0;
+    for (int i = 0; i < checkpoint->encoding_count; i++)
+        failed |= json_array_append_new(encodings, encoding_to_json(checkpoint->encodings[i]));
+    for (int i = 0; i < checkpoint->count; i++) {
+        const Member *member = &checkpoint->members[i];
+        json_t *failure = json_pack("{s:s}", "failure", member->failure);
+        failed |= json_array_append_new(members, add_fields(failure, member_fields, &member->at));
+    }
+    return json_pack("{s:o, s:o, s:O}", "encodings", encodings, "positions", members, "candidates",
+                     failed ? NULL : checkpoint->candidates);
+}
+
+static json_t *describe(const Checkpoint *checkpoint) {
+    const bool lone = checkpoint->count == 1;
+    json_t *metadata = lone ? describe_lone(checkpoint) : describe_several(checkpoint);
+    json_t *position = json_object();
+    if (lone) position = add_fields(position, member_fields, &checkpoint->members->at);
+    position = add_fields(position, run_fields, &checkpoint->at);
+    const int failed = json_object_set(metadata, "settings", checkpoint->settings) |
+                       json_object_set_new(metadata, "position", position);
+    if (failed) json_decref(metadata);
+    return failed ? NULL : metadata;
 }
 
 Status checkpoint_save(const Checkpoint *checkpoint, const char *path) {
-    const Net *net = &checkpoint->model.net;
-    TensorGroup groups[4] = {{"", net, checkpoint->model.params}};
-    int count = 1;
-    if (checkpoint->mean) groups[count++] = (TensorGroup){"mean.", net, checkpoint->mean};
-    if (checkpoint->square) groups[count++] = (TensorGroup){"square.", net, checkpoint->square};
-    if (checkpoint->best) groups[count++] = (TensorGroup){"best.", net, checkpoint->best};
-
-    json_t *metadata = model_metadata(&checkpoint->model);
-    const bool whole =
-        !json_object_set(metadata, "settings", checkpoint->settings) &&
-        !json_object_set_new(metadata, "position", position_to_json(&checkpoint->at));
-    const Status status = tensors_save(path, true, &format, whole ? metadata : NULL, groups, count);
+    TensorGroup *groups = NULL;
+    Prefix *prefixes = NULL;
+    Status status = NEW(groups, checkpoint->count * MEMBER_STATES);
+    if (!status) status = NEW(prefixes, checkpoint->count * MEMBER_STATES);
+    int count = 0;
+    for (int i = 0; i < checkpoint->count * MEMBER_STATES && !status; i++) {
+        const Member *member = &checkpoint->members[i / MEMBER_STATES];
+        const float *values = member->state[i % MEMBER_STATES];
+        prefixes[i] = prefix_of(checkpoint, i / MEMBER_STATES, i % MEMBER_STATES);
+        if (values) groups[count++] = (TensorGroup){prefixes[i].chars, &member->net, values};
+    }
+    json_t *metadata = describe(checkpoint);
+    if (!status) status = tensors_save(path, true, &format, metadata, groups, count);
     json_decref(metadata);
+    free(groups);
+    free(prefixes);
     return status;
 }
+
+/* ---- Loading ---- */
 
 static bool has_group(const TensorFile *file, const char *prefix) {
     char first[TENSOR_NAME_BYTES];
@@ -76,34 +157,99 @@ static bool has_group(const TensorFile *file, const char *prefix) {
     return json_object_get(file->header, first) != NULL;
 }
 
+static bool holds_several(const TensorFile *file) { return tensors_text(file, "positions"); }
+
 Status checkpoint_read_model(Model *model, TensorFile *file) {
     if (!tensors_text(file, format.name)) return model_read_file(model, file);
     TRY(tensors_check(file, &format));
+    if (holds_several(file))
+        return fail(STATUS_DATA,
+                    "%s holds several members, and no model: use the one that its run ends with",
+                    file->path);
     TRY(model_read(model, file, true));
     if (!has_group(file, "best.")) return STATUS_OK;
     return tensors_read(file, &model->net, "best.", model->params);
 }
 
-static Status read_group(const TensorFile *file, const Net *net, const char *prefix,
-                         float **values) {
-    if (!has_group(file, prefix)) return STATUS_OK;
-    TRY(NEW(*values, net->size));
-    return tensors_read(file, net, prefix, *values);
+/* Those that the members do not have yet. */
+static Status read_states(Checkpoint *checkpoint, const TensorFile *file) {
+    for (int i = 0; i < checkpoint->count; i++) {
+        Member *member = &checkpoint->members[i];
+        for (int state = 0; state < MEMBER_STATES; state++) {
+            const Prefix prefix = prefix_of(checkpoint, i, state);
+            if (member->state[state] || !has_group(file, prefix.chars)) continue;
+            TRY(NEW(member->state[state], member->net.size));
+            TRY(tensors_read(file, &member->net, prefix.chars, member->state[state]));
+        }
+        if (member->at.step && !member_dropped(member) && !member->state[STATE_PARAMS])
+            return fail(STATUS_DATA, "%s: it has no weights for member %d", file->path, i);
+    }
+    return STATUS_OK;
+}
+
+static Status damaged_position(const TensorFile *file) {
+    return fail(STATUS_DATA, "%s: its position is damaged", file->path);
+}
+
+static Status make_room(Checkpoint *checkpoint, size_t members, size_t encodings) {
+    TRY(NEW(checkpoint->members, members));
+    checkpoint->count = (int)members;
+    TRY(NEW(checkpoint->encodings, encodings));
+    checkpoint->encoding_count = (int)encodings;
+    return STATUS_OK;
+}
+
+static Status read_lone(Checkpoint *checkpoint, TensorFile *file, const json_t *position) {
+    TRY(make_room(checkpoint, 1, 1));
+    Member *member = checkpoint->members;
+    Model model = {0};
+    const Status status = model_read(&model, file, true);
+    member->net = model.net;
+    member->state[STATE_PARAMS] = model.params;
+    checkpoint->encodings[0] = model.encoding;
+    TRY(status);
+    return read_member(member, position) ? read_states(checkpoint, file) : damaged_position(file);
+}
+
+static Status read_lists(Checkpoint *checkpoint, const TensorFile *file, const json_t *members,
+                         const json_t *encodings) {
+    const size_t count = json_array_size(members), encoding_count = json_array_size(encodings);
+    if (count < 2 || count > MAX_MEMBERS || !encoding_count) return damaged_position(file);
+    TRY(make_room(checkpoint, count, encoding_count));
+    for (size_t i = 0; i < count; i++)
+        if (!read_member(&checkpoint->members[i], json_array_get(members, i)))
+            return damaged_position(file);
+    for (size_t i = 0; i < encoding_count; i++) {
+        const Status status =
+            encoding_from_json(&checkpoint->encodings[i], json_array_get(encodings, i));
+        if (status) return fail(status, "%s: %s", file->path, error_message());
+    }
+    return STATUS_OK;
+}
+
+static Status read_several(Checkpoint *checkpoint, const TensorFile *file) {
+    json_t *members = NULL, *encodings = NULL;
+    Status status = tensors_json(file, "candidates", &checkpoint->candidates);
+    if (!status) status = tensors_json(file, "positions", &members);
+    if (!status) status = tensors_json(file, "encodings", &encodings);
+    if (!status) status = read_lists(checkpoint, file, members, encodings);
+    json_decref(members);
+    json_decref(encodings);
+    return status;
 }
 
 static Status read_checkpoint(Checkpoint *checkpoint, TensorFile *file) {
     TRY(tensors_check(file, &format));
-    TRY(model_read(&checkpoint->model, file, true));
-    const Net *net = &checkpoint->model.net;
-    TRY(read_group(file, net, "mean.", &checkpoint->mean));
-    TRY(read_group(file, net, "square.", &checkpoint->square));
-    TRY(read_group(file, net, "best.", &checkpoint->best));
     TRY(tensors_json(file, "settings", &checkpoint->settings));
     json_t *position = NULL;
     TRY(tensors_json(file, "position", &position));
-    const bool whole = position_from_json(&checkpoint->at, position);
+    const bool whole =
+        read_fields(&checkpoint->at, run_fields, position) && checkpoint->at.metrics_bytes >= 0;
+    const Status status = !whole                ? damaged_position(file)
+                          : holds_several(file) ? read_several(checkpoint, file)
+                                                : read_lone(checkpoint, file, position);
     json_decref(position);
-    return whole ? STATUS_OK : fail(STATUS_DATA, "%s: its position is damaged", file->path);
+    return status;
 }
 
 Status checkpoint_load(Checkpoint *checkpoint, const char *path) {
@@ -115,11 +261,21 @@ Status checkpoint_load(Checkpoint *checkpoint, const char *path) {
     return status;
 }
 
+Status checkpoint_load_weights(Checkpoint *checkpoint, const char *path) {
+    TensorFile file;
+    Status status = tensors_open(&file, path);
+    for (int l = 0; l < MAX_LAYERS; l++) file.numbers[l] = 2 * l;
+    if (!status) status = read_states(checkpoint, &file);
+    tensors_close(&file);
+    return status;
+}
+
 void checkpoint_free(Checkpoint *checkpoint) {
-    model_free(&checkpoint->model);
-    free(checkpoint->mean);
-    free(checkpoint->square);
-    free(checkpoint->best);
+    for (int i = 0; i < checkpoint->count; i++) member_free(&checkpoint->members[i]);
+    for (int i = 0; i < checkpoint->encoding_count; i++) encoding_free(checkpoint->encodings[i]);
+    free(checkpoint->members);
+    free((void *)checkpoint->encodings);
     json_decref(checkpoint->settings);
+    json_decref(checkpoint->candidates);
     *checkpoint = (Checkpoint){0};
 }

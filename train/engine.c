@@ -36,13 +36,12 @@ static Status default_hidden(Settings *settings, const int *widths, int count) {
     return default_text(settings, "hidden", &text);
 }
 
-static Status adopt_net(const Model *model, Settings *settings) {
-    const Net *net = &model->net;
+static Status adopt_net(const Net *net, const Encoding *encoding, Settings *settings) {
     const char *name = settings->init ? settings->init : "the checkpoint";
     const int inputs = net->layer[0].in, outputs = net->layer[net->layers - 1].out;
-    if (inputs != model->encoding->inputs || outputs != model->encoding->outputs)
+    if (inputs != encoding->inputs || outputs != encoding->outputs)
         return fail(STATUS_DATA, "%s has %d inputs and %d outputs, and the data has %d and %d",
-                    name, inputs, outputs, model->encoding->inputs, model->encoding->outputs);
+                    name, inputs, outputs, encoding->inputs, encoding->outputs);
     Widths hidden = {.count = net->layers - 1};
     for (int l = 0; l < hidden.count; l++) hidden.width[l] = net->layer[l].out;
     TRY(default_hidden(settings, hidden.width, hidden.count));
@@ -51,17 +50,24 @@ static Status adopt_net(const Model *model, Settings *settings) {
     return settings_default(settings, "activation", activation_name(net->activation));
 }
 
-Status engine_net(Model *model, Settings *settings, const Defaults *defaults) {
-    if (model->params) return adopt_net(model, settings);
+Status engine_layout(Net *net, const Net *given, const Encoding *encoding, Settings *settings,
+                     const Defaults *defaults) {
+    if (given) TRY(adopt_net(given, encoding, settings));
     TRY(default_hidden(settings, defaults->hidden, defaults->depth));
     TRY(settings_default(settings, "activation", defaults->relu ? "relu" : "gelu"));
     const Widths *hidden = &settings->hidden;
-    int widths[MAX_LAYERS + 1] = {model->encoding->inputs};
+    int widths[MAX_LAYERS + 1] = {encoding->inputs};
     memcpy(widths + 1, hidden->width, hidden->count * sizeof *widths);
-    widths[hidden->count + 1] = model->encoding->outputs;
-    TRY(net_layout(&model->net, widths, hidden->count + 1, settings->activation));
-    TRY(NEW(model->params, model->net.size));
-    net_init(&model->net, model->params, (uint64_t)settings->seed);
+    widths[hidden->count + 1] = encoding->outputs;
+    return net_layout(net, widths, hidden->count + 1, settings->activation);
+}
+
+Status engine_net(Model *model, Settings *settings, const Defaults *defaults) {
+    Net *net = &model->net;
+    TRY(engine_layout(net, model->params ? net : NULL, model->encoding, settings, defaults));
+    if (model->params) return STATUS_OK;
+    TRY(NEW(model->params, net->size));
+    net_init(net, model->params, (uint64_t)settings->seed);
     return STATUS_OK;
 }
 
@@ -111,31 +117,23 @@ static bool needs_a_gpu(const Settings *settings) {
 }
 
 /* Judged from sizes alone, for a nominal CPU, so that neither timing nor --threads changes the
- * bits. `products` is the weights times the rows, in each step. */
-static bool worth_a_gpu(double products, int64_t steps) {
+ * bits. */
+static bool worth_a_gpu(Workload workload) {
     const double cpu_flops = 1.5e11, cpu_step_seconds = 2e-5, gpu_start_seconds = 0.5;
-    return (double)steps * (cpu_step_seconds + 6 * products / cpu_flops) > gpu_start_seconds;
+    return workload.steps * cpu_step_seconds + 6 * workload.products / cpu_flops >
+           gpu_start_seconds;
 }
 
 /* A low estimate: it counts only the first layer, and takes each value to fill eight bytes. */
-bool engine_expects_gpu(const Settings *settings, int64_t data_bytes) {
+bool engine_expects_gpu(const Settings *settings, int64_t data_bytes, int members) {
     if (settings->device != DEVICE_AUTO) return settings->device == DEVICE_CUDA;
     if (needs_a_gpu(settings)) return true;
     if (settings->optim.steps || settings->init) return false;
     const Defaults usual = defaults_choose(&(Encoding){0}, INT32_MAX, 0);
     const int units =
         settings_has(settings, "hidden") ? settings->hidden.width[0] : usual.hidden[0];
-    return worth_a_gpu((double)data_bytes / sizeof(double) * units,
-                       settings->epochs ? settings->epochs : usual.epochs);
-}
-
-static void describe_shares(const Plan *plan, const Settings *settings, Text *notes) {
-    const int ranks = settings->ranks->count, parts = tree_parts(plan->batch, plan->micro_batch);
-    const int each = tree_share(parts, 0, ranks).end, busy = tree_parts(parts, each);
-    text_add(notes, "%d ranks, each with up to %d of a step's %d micro-batches of %d rows\n", ranks,
-             each, parts, plan->micro_batch);
-    if (busy < ranks)
-        text_add(notes, "%d of them would be as fast: a step has too few micro-batches\n", busy);
+    const double epochs = (double)members * (settings->epochs ? settings->epochs : usual.epochs);
+    return worth_a_gpu((Workload){epochs, epochs * (double)data_bytes / sizeof(double) * units});
 }
 
 /* A back end that is yet to be opened. */
@@ -153,6 +151,7 @@ static Status open_on_gpu(int gpu, void *context) {
 static Status open_device(BackendRequest request, Device device, Settings *settings, Text *notes) {
     const bool gpu = device == DEVICE_CUDA;
     if (gpu && !settings_has(settings, "precision")) request.plan.precision = PRECISION_BF16;
+    if (gpu) request.plan.threads = threads_wanted(settings);
     TRY(gpu ? gpu_open(settings, open_on_gpu, &request, notes)
             : cpu_open(request.backend, &request.plan));
     TRY(settings_set(settings, "device", gpu ? "cuda" : "cpu"));
@@ -160,13 +159,15 @@ static Status open_device(BackendRequest request, Device device, Settings *setti
 }
 
 /* `auto` falls back on the CPU whatever is wrong with the GPUs, unless a setting needs one. */
-static Status choose_device(BackendRequest request, Settings *settings, int64_t steps,
-                            Text *notes) {
+Status engine_start(Backend **backend, Settings *settings, const Plan *plan, Workload workload,
+                    Text *notes) {
+    const BackendRequest request = {backend, *plan};
+    *backend = NULL;
     if (settings->device != DEVICE_AUTO)
         return open_device(request, settings->device, settings, notes);
     if (needs_a_gpu(settings)) return open_device(request, DEVICE_CUDA, settings, notes);
     if (cuda_paths[0]) {
-        const bool wanted = worth_a_gpu((double)request.plan.net.size * settings->batch, steps);
+        const bool wanted = worth_a_gpu(workload);
         const Status status =
             wanted ? open_device(request, DEVICE_CUDA, settings, notes) : STATUS_OK;
         if (*request.backend) return status;
@@ -176,42 +177,44 @@ static Status choose_device(BackendRequest request, Settings *settings, int64_t 
     return open_device(request, DEVICE_CPU, settings, notes);
 }
 
-static Status open_backend(Backend **backend, Settings *settings, const Model *model, bool weighted,
-                           int64_t steps, Text *notes) {
-    const Ranks *ranks = settings->ranks;
+Status engine_plan(Plan *plan, Settings *settings, const Net *net, Objective objective,
+                   const Ranks *ranks) {
     const int share = tree_share(settings->batch, 0, ranks_count(ranks)).end;
     TRY(settings_default_number(settings, "micro-batch", share));
-    const int micro_batch = (int)fmin(settings->micro_batch, settings->batch);
-    Plan plan = {
-        .net = model->net,
-        .objective = encoding_objective(model->encoding),
-        .dropout = dropout_of(settings->dropout),
-        .rule = optim_rule(&settings->optim),
-        .batch = settings->batch,
-        .micro_batch = micro_batch,
-        .slots = walk_slots(settings->batch, micro_batch),
-        .precision = settings->precision,
-        .threads = threads_wanted(settings),
-        .path = settings->path,
-    };
-    plan.objective.smoothing = smoothing_of((float)settings->smoothing, plan.objective.outputs);
-    plan.objective.weighted = weighted;
-    if (ranks) reducer_plan(&plan, ranks);
-    TRY(choose_device((BackendRequest){backend, plan}, settings, steps, notes));
-    const Backend *opened = *backend;
-    text_add(notes, "device: %s; precision: %s; path: %s", opened->device,
-             settings_get(settings, "precision"), opened->path);
-    text_add(notes, *opened->declined ? " (%s)\n" : "%s\n", opened->declined);
-    if (ranks) describe_shares(&plan, settings, notes);
-    return opened->ops.write(*backend, 0, STATE_PARAMS, model->params);
+    const int micro_batch = min_int(settings->micro_batch, settings->batch);
+    objective.smoothing = smoothing_of((float)settings->smoothing, objective.outputs);
+    *plan = (Plan){.net = *net,
+                   .objective = objective,
+                   .dropout = dropout_of(settings->dropout),
+                   .rule = optim_rule(&settings->optim),
+                   .batch = settings->batch,
+                   .micro_batch = micro_batch,
+                   .slots = walk_slots(settings->batch, micro_batch),
+                   .precision = settings->precision,
+                   .path = settings->path};
+    if (ranks) reducer_plan(plan, ranks);
+    return STATUS_OK;
+}
+
+void engine_describe(const Backend *backend, const char *device, const Settings *settings,
+                     Text *notes) {
+    text_add(notes, "device: %s; precision: %s; path: %s", device,
+             settings_get(settings, "precision"), backend->path);
+    text_add(notes, *backend->declined ? " (%s)\n" : "%s\n", backend->declined);
 }
 
 Status engine_open(Backend **backend, Settings *settings, const Model *model, bool weighted,
                    int64_t steps) {
+    Objective objective = encoding_objective(model->encoding);
+    objective.weighted = weighted;
+    Plan plan;
+    TRY(engine_plan(&plan, settings, &model->net, objective, NULL));
+    plan.threads = threads_wanted(settings);
     Text notes = {0};
-    *backend = NULL;
-    const Status status = open_backend(backend, settings, model, weighted, steps, &notes);
-    return settings_say(settings, &notes, status);
+    const Status status = engine_start(backend, settings, &plan, workload_of(&plan, steps), &notes);
+    if (!status) engine_describe(*backend, (*backend)->device, settings, &notes);
+    TRY(settings_say(settings, &notes, status));
+    return (*backend)->ops.write(*backend, 0, STATE_PARAMS, model->params);
 }
 
 bool engine_lost(const Backend *backend) { return backend && backend->stream && fork_lost_cuda(); }
@@ -238,10 +241,15 @@ Status engine_too_many_skips(int64_t step, int64_t in_a_row) {
                 (long long)step, (long long)in_a_row);
 }
 
-Status engine_read(Backend *backend, float *params, int64_t step) {
+Status engine_read_state(Backend *backend, int seat, State state, float *values, int64_t step) {
     TRY(engine_check(backend));
-    TRY(backend->ops.read(backend, 0, STATE_PARAMS, params));
-    if (all_finite(params, backend->plan.net.size)) return STATUS_OK;
+    TRY(backend->ops.read(backend, seat, state, values));
+    if (all_finite(values, backend->plan.net.size)) return STATUS_OK;
+    if (state == STATE_MEAN || state == STATE_SQUARE)
+        return fail(STATUS_DIVERGED,
+                    "Diverged at step %lld: the optimizer's state is not finite; set"
+                    " --clip or lower --lr",
+                    (long long)step);
     return fail(STATUS_DIVERGED, "Diverged at step %lld: a weight is not finite; lower --lr",
                 (long long)step);
 }

@@ -1,9 +1,9 @@
-/* Tries a run's final weights on a few of its rows. */
+#include "train/final_check.h"
+
 #include "base/floats.h"
 #include "base/grow.h"
 #include "data/encode/measure.h"
 #include "predict/tile.h"
-#include "train/run.h"
 
 /* Single rows vary, so their bound is far above that of an epoch's loss, and a few may exceed it.
  */
@@ -47,15 +47,18 @@ static Status try_tile(const Tile *tile, const void *context) {
     return STATUS_OK;
 }
 
-Status run_try_model(Run *run) {
-    const Position *at = &run->state.at;
+Status final_check(const Member *member) {
+    const Position *at = &member->at;
+    const Training *training = member_training(member);
+    const Model kept = member_model(member, training->encoding);
     LoadedModel *model = NULL;
-    TRY(run_model(run, &model));
+    TRY(loaded_copy(&model, &kept, 1));
     size_t wild = 0;
     FinalCheck check = {.model = model,
-                        .examples = run->training.train,
-                        .count = (size_t)fmin(ROWS, run->rows[SPLIT_TRAIN]),
-                        .bound = GROWTH * fmax(fmax(at->first_loss, run->untrained_loss), 1),
+                        .examples = training->train,
+                        .count = (size_t)fmin(ROWS, examples_rows(training->train).count),
+                        .bound = GROWTH *
+                                 fmax(fmax(at->first_loss, member->candidate->untrained_loss), 1),
                         .wild = &wild};
     Status status = NEW(check.truth, model->encoding->targets);
     if (!status) status = each_tile(model, check.count, 1, false, try_tile, &check);

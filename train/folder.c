@@ -13,6 +13,7 @@
 
 #define METRICS_FILE "metrics.jsonl"
 #define REPORT_FILE "report.html"
+#define OUT_OF_FOLD_FILE "out_of_fold.csv"
 #define START_FILE "mlpc-start.json"
 #define PENDING_FOLDER "mlpc-new"
 
@@ -37,6 +38,7 @@ static Status name_files(Folder *folder, bool pending) {
     TRY(folder_path(folder->model, folder->home, MODEL_FILE));
     TRY(folder_path(folder->checkpoint, folder->home, CHECKPOINT_FILE));
     TRY(folder_path(folder->metrics_path, folder->home, METRICS_FILE));
+    TRY(folder_path(folder->out_of_fold, folder->home, OUT_OF_FOLD_FILE));
     TRY(folder_path(folder->report, folder->home, REPORT_FILE));
     return folder_path(folder->start, folder->home, START_FILE);
 }
@@ -91,7 +93,8 @@ static void unlock(FILE **metrics) {
 static void remove_temporaries(const char *folder) {
     static const char *const stems[] = {
         MODEL_FILE FILE_TEMPORARY_MARK, CHECKPOINT_FILE FILE_TEMPORARY_MARK,
-        REPORT_FILE FILE_TEMPORARY_MARK, START_FILE FILE_TEMPORARY_MARK};
+        REPORT_FILE FILE_TEMPORARY_MARK, START_FILE FILE_TEMPORARY_MARK,
+        OUT_OF_FOLD_FILE FILE_TEMPORARY_MARK};
     DIR *listing = opendir(folder);
     if (!listing) return;
     for (const struct dirent *entry; (entry = readdir(listing));)
@@ -133,6 +136,7 @@ static void remove_unused_subfolder(const Folder *folder) {
 static Status replace_earlier_run(const Folder *folder) {
     static const char *const names[] = {REPORT_FILE, CHECKPOINT_FILE, METRICS_FILE, MODEL_FILE};
     TRY(remove_file(folder->report));
+    TRY(remove_file(folder->out_of_fold));
     TRY(remove_file(folder->start));
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) TRY(move_up(folder->path, names[i]));
     remove_unused_subfolder(folder);
@@ -213,13 +217,14 @@ static Status check_replaceable(const Folder *folder, bool overwrite) {
     TRY(file_may_write(folder->model, overwrite));
     TRY(file_may_write(folder->checkpoint, overwrite));
     TRY(file_may_write(folder->report, overwrite));
+    TRY(file_may_write(folder->out_of_fold, overwrite));
     return length_of(folder->metrics) ? file_may_write(folder->metrics_path, overwrite) : STATUS_OK;
 }
 
 static bool holds_a_run(const Folder *folder) {
     const char *path = folder->path;
     return holds(path, MODEL_FILE) || holds(path, CHECKPOINT_FILE) || holds(path, REPORT_FILE) ||
-           length_of(folder->metrics) || holds_pending_run(path);
+           holds(path, OUT_OF_FOLD_FILE) || length_of(folder->metrics) || holds_pending_run(path);
 }
 
 static Status write_json(FILE *stream, const void *json) {

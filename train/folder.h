@@ -19,7 +19,8 @@
 typedef struct {
     const char *path;    /* borrowed; NULL for a run that writes nothing */
     char home[PATH_MAX]; /* where the files below are: `path`, or its subfolder */
-    char model[PATH_MAX], checkpoint[PATH_MAX], metrics_path[PATH_MAX], report[PATH_MAX];
+    char model[PATH_MAX], checkpoint[PATH_MAX], metrics_path[PATH_MAX];
+    char report[PATH_MAX], out_of_fold[PATH_MAX]; /* the command writes these two */
     /* Holds the settings until the first checkpoint does, so that a run killed while it loads its
      * data can be resumed. */
     char start[PATH_MAX];

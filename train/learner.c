@@ -59,6 +59,8 @@ static Status open_learner(Learner *learner, int inputs, int outputs, bool weigh
     if (settings->columns.weight)
         return fail(STATUS_USAGE,
                     "a learner has no columns: drop weight, and call mlpc_learner_open_weighted");
+    if (settings->members > 1 || settings->folds || settings->sweep)
+        return fail(STATUS_USAGE, "members, folds and sweep are for runs, not learners");
     TRY(settings_default(settings, "schedule", "constant"));
     if (settings->optim.schedule != SCHEDULE_CONSTANT && !settings->optim.steps)
         return fail(STATUS_USAGE, "a falling schedule needs steps to be set");
@@ -188,6 +190,6 @@ Status learner_finish_steps(Learner *learner, float *loss) {
 
 Status learner_model(Learner *learner, LoadedModel **model) {
     TRY(learner_finish_steps(learner, NULL));
-    TRY(engine_read(learner->backend, learner->model.params, learner->step));
+    TRY(engine_read_state(learner->backend, 0, STATE_PARAMS, learner->model.params, learner->step));
     return loaded_copy(model, &learner->model, threads_wanted(settings_or_none(NULL)));
 }

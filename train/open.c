@@ -10,12 +10,15 @@
 #include "data/encode/match.h"
 #include "train/find.h"
 #include "train/gpu.h"
-#include "train/run.h"
+#include "train/plan.h"
+#include "train/settings/sweep.h"
 
 /* What is only needed while opening. */
 typedef struct {
     const Dataset *data[SPLITS];
     bool from_checkpoint;
+    int members;
+    Model start; /* from --init */
     Text notes;
 } Opening;
 
@@ -29,6 +32,11 @@ static Status check_call(const Settings *settings, const Opening *opening) {
         return fail(STATUS_USAGE, "--val-labels needs --val");
     if ((settings->val || opening->data[SPLIT_VALIDATE]) && settings->columns.val_split > 0)
         return fail(STATUS_USAGE, "give validation data or --val-split, not both");
+    if (settings->folds &&
+        (settings->val || opening->data[SPLIT_VALIDATE] || settings->columns.val_split > 0))
+        return fail(STATUS_USAGE,
+                    "--folds validates on every row in turn: drop --val and --val-split");
+    if (!settings->resume) TRY(sweep_check_unset(settings));
     if (settings->gpus > 1 && !settings->ranks)
         return fail(STATUS_USAGE,
                     "only the command starts ranks: join them with mlpc_join_sockets");
@@ -65,6 +73,13 @@ static Status open_folder(Run *run, Opening *opening) {
     return ranks_meet(settings->ranks);
 }
 
+/* The encoding that tells the readers what to expect, or NULL. A sweep may have several, and then
+ * reads the data as it did when it began. */
+static const Encoding *known_encoding(const Run *run, const Opening *opening) {
+    if (!opening->from_checkpoint) return opening->start.encoding;
+    return run->state.encoding_count == 1 || run->settings->init ? run->state.encodings[0] : NULL;
+}
+
 static Status load_split(Run *run, Opening *opening, Split split, const char *path,
                          const char *labels) {
     if (opening->data[split] || !path) return STATUS_OK;
@@ -75,7 +90,7 @@ static Status load_split(Run *run, Opening *opening, Split split, const char *pa
     const Status status = piped_again && isatty(STDIN_FILENO)
                               ? fail(STATUS_DATA, "nothing is piped in")
                               : dataset_load_for(&run->loaded[split], &source,
-                                                 run->state.model.encoding, &opening->notes);
+                                                 known_encoding(run, opening), &opening->notes);
     opening->data[split] = run->loaded[split];
     if (!status || !piped_again) return status;
     return fail(status, "this run's data came from standard input and must be supplied again (%s)",
@@ -92,7 +107,7 @@ static int64_t fingerprint(const Dataset *dataset, const Encoding *encoding) {
 static Status check_unchanged(const Run *run, const Opening *opening, Split split, int64_t *print) {
     const Settings *settings = run->settings;
     const Dataset *dataset = opening->data[split];
-    const int64_t now = dataset ? fingerprint(dataset, run->state.model.encoding) : 0;
+    const int64_t now = dataset ? fingerprint(dataset, known_encoding(run, opening)) : 0;
     if (!opening->from_checkpoint) *print = now;
     if (*print == now) return STATUS_OK;
     if (!run->loaded[split])
@@ -117,27 +132,6 @@ static Status load_data(Run *run, Opening *opening) {
     return check_unchanged(run, opening, SPLIT_VALIDATE, &run->state.at.val_print);
 }
 
-static Status encode_data(Run *run, Opening *opening) {
-    const Settings *settings = run->settings;
-    Model *model = &run->state.model;
-    const bool bare = model->params && !model->encoding;
-    DataOptions options = settings->columns;
-    options.unscaled = bare || !settings->scale;
-    options.outputs = bare ? model->net.layer[model->net.layers - 1].out : 0;
-    options.seed = (uint64_t)settings->seed;
-    if (settings_has(settings, "bins") && !options.bins) options.bins = -1;
-    if (!settings_has(settings, "val-split")) options.val_split = -1;
-
-    Training *training = &run->training;
-    TRY(training_prepare(training, opening->data[SPLIT_TRAIN], opening->data[SPLIT_VALIDATE],
-                         model->encoding, &options, &opening->notes));
-    encoding_free(model->encoding);
-    model->encoding = training->encoding;
-    run->rows[SPLIT_TRAIN] = examples_rows(training->train).count;
-    if (training->validate) run->rows[SPLIT_VALIDATE] = examples_rows(training->validate).count;
-    return STATUS_OK;
-}
-
 static void *start_driver(void *unused) {
     gpu_start_driver();
     return unused;
@@ -148,128 +142,151 @@ static Status read_data(Run *run, Opening *opening) {
     const Settings *settings = run->settings;
     struct stat info;
     const bool sized = settings->data && stat(settings->data, &info) == 0;
-    const bool wanted = engine_expects_gpu(settings, sized ? info.st_size : 0);
+    const bool wanted = engine_expects_gpu(settings, sized ? info.st_size : 0, opening->members);
     pthread_t driver;
     const bool started = wanted && pthread_create(&driver, NULL, start_driver, NULL) == 0;
     Status status = load_data(run, opening);
-    if (!status) status = encode_data(run, opening);
+    if (!status) status = plan_rows(run, opening->data, &opening->start, &opening->notes);
     if (started) pthread_join(driver, NULL);
     return settings_say(settings, &opening->notes, status);
 }
 
-static Status plan_length(Run *run, const Defaults *defaults) {
-    Settings *settings = run->settings;
-    Position *at = &run->state.at;
-    settings->batch = (int)fmin(settings->batch, run->rows[SPLIT_TRAIN]);
-    at->steps_per_epoch = (run->rows[SPLIT_TRAIN] - 1) / settings->batch + 1;
-    if (!settings->optim.steps) TRY(settings_default_number(settings, "epochs", defaults->epochs));
-    at->steps = settings->optim.steps ? settings->optim.steps : INT64_MAX;
-    if (settings->epochs && settings->epochs * at->steps_per_epoch < at->steps)
-        at->steps = settings->epochs * at->steps_per_epoch;
-    settings->optim.steps = at->steps;
-
-    enum { LOGGED_STEPS = 500 };
-    const int64_t log_every = at->steps / LOGGED_STEPS + 1;
-    TRY(settings_default_number(settings, "log-every", fmin((double)log_every, 1e9)));
-    return settings_default_number(settings, "warmup",
-                                   fmin(floor(defaults->warmup * (double)at->steps), 1e9));
-}
-
-static Status plan_stopping(Run *run) {
-    Settings *settings = run->settings;
-    const bool classify = run->state.model.encoding->task == TASK_CLASSIFY;
-    if (settings->keep == KEEP_ACCURACY && !classify)
-        return fail(STATUS_USAGE, "--keep accuracy needs --task classify");
-    if (run->rows[SPLIT_VALIDATE]) {
-        TRY(settings_default(settings, "keep", classify ? "accuracy" : "loss"));
-        return settings_default(settings, "patience", "0");
+static Workload run_workload(const Run *run) {
+    Workload all = {0};
+    for (int i = 0; i < run->state.count; i++) {
+        const Member *member = &run->state.members[i];
+        const Workload own = workload_of(&member->candidate->plan, member->at.steps);
+        all = (Workload){all.steps + own.steps, all.products + own.products};
     }
-    TRY(settings_default(settings, "keep", "last"));
-    if (settings->patience || settings->keep != KEEP_LAST)
-        return fail(STATUS_USAGE, "--patience and --keep need validation rows: set --val or"
-                                  " --val-split");
-    return STATUS_OK;
+    return all;
 }
 
-static Status plan_run(Run *run) {
-    Settings *settings = run->settings;
-    Model *model = &run->state.model;
-    const Defaults defaults = defaults_choose(model->encoding, run->rows[SPLIT_TRAIN],
-                                              (int)fmin(settings->batch, run->rows[SPLIT_TRAIN]));
-    TRY(engine_net(model, settings, &defaults));
-    TRY(engine_defaults(settings, &defaults, model->encoding->task));
-    TRY(plan_length(run, &defaults));
-    return plan_stopping(run);
-}
-
-static Status open_device(Run *run) {
-    Settings *settings = run->settings;
-    const Checkpoint *state = &run->state;
-    if (settings->class_weights)
-        TRY(training_weigh_classes(&run->training, settings->class_weights));
-    const Examples *train = run->training.train;
-    TRY(untrained_loss(train, settings->batch, &run->untrained_loss));
-    TRY(engine_open(&run->backend, settings, &state->model, examples_objective(train).weighted,
-                    state->at.steps));
-
-    Backend *backend = run->backend;
-    if (state->mean) TRY(backend->ops.write(backend, 0, STATE_MEAN, state->mean));
-    if (state->square) TRY(backend->ops.write(backend, 0, STATE_SQUARE, state->square));
-    const Examples *examples[SPLITS] = {run->training.train, run->training.validate};
-    for (Split split = 0; split < SPLITS && examples[split]; split++) {
-        const Rows rows = examples_rows(examples[split]);
-        TRY(backend->ops.attach(backend, split, &rows));
+static void describe_shares(const Run *run, Text *notes) {
+    const Plan *plan = &run->candidates->plan;
+    const int ranks = run->settings->ranks->count,
+              parts = tree_parts(plan->batch, plan->micro_batch);
+    const int each = tree_share(parts, 0, ranks).end, busy = tree_parts(parts, each);
+    if (!run_is_lone(run)) {
+        text_add(notes, "%d ranks share out the members%s\n", ranks,
+                 ranks > run->state.count ? ", and some will have none" : "");
+        return;
     }
-    return STATUS_OK;
+    text_add(notes, "%d ranks, each with up to %d of a step's %d micro-batches of %d rows\n", ranks,
+             each, parts, plan->micro_batch);
+    if (busy < ranks)
+        text_add(notes, "%d of them would be as fast: a step has too few micro-batches\n", busy);
+}
+
+/* A CPU's back end names only its own threads, and several members have a back end each. */
+static void name_device(Run *run, const Backend *backend, int threads) {
+    const char *kind = strrchr(backend->device, ',');
+    if (run_is_lone(run) || run->settings->device == DEVICE_CUDA || !kind)
+        memcpy(run->device, backend->device, sizeof run->device);
+    else
+        snprintf(run->device, sizeof run->device, "CPU, %d thread%s%s", threads,
+                 threads == 1 ? "" : "s", kind);
+    memcpy(run->declined, backend->declined, sizeof run->declined);
+    run->path = backend->path;
+}
+
+static Status open_device(Run *run, Text *notes) {
+    Settings *settings = run->settings;
+    const int threads = threads_wanted(settings);
+    TRY(crew_plan(&run->crew, run->state.members, run->state.count, run_dealing_ranks(run)));
+    const Plan plan = crew_first_plan(&run->crew, threads);
+    Backend *first = NULL;
+    const Status status = engine_start(&first, settings, &plan, run_workload(run), notes);
+    if (status) engine_close(first);
+    TRY(status);
+    name_device(run, first, threads);
+    engine_describe(first, run->device, settings, notes);
+    if (settings->ranks) describe_shares(run, notes);
+    return crew_start(&run->crew, first, settings->device == DEVICE_CUDA, threads);
 }
 
 static Status connect_ranks(Run *run) {
     const Settings *settings = run->settings;
+    int has_folder = run->folder.path != NULL;
+    TRY(ranks_broadcast(settings->ranks, 0, &has_folder, sizeof has_folder));
+    run->has_folder = has_folder;
     if (!settings->ranks) return STATUS_OK;
     TRY(run_check_ranks_agree(run));
-    TRY(reducer_open(&run->reducer, settings->ranks, run->backend, settings->reduce));
+    if (run_is_lone(run))
+        TRY(reducer_open(&run->reducer, settings->ranks, run->crew.workers->backend,
+                         settings->reduce));
     return ranks_meet(settings->ranks); /* no older run is replaced until all are ready */
+}
+
+/* The settings in which all candidates agree. */
+static void describe_settings(const Run *run, Text *notes) {
+    Settings common = *run->candidates->settings;
+    common.text = json_copy(common.text);
+    for (int i = 1; i < run->candidate_count; i++) {
+        const char *name = NULL;
+        json_t *value = NULL;
+        json_object_foreach(run->candidates[i].settings->text, name, value) {
+            if (!json_equal(value, json_object_get(common.text, name)))
+                json_object_del(common.text, name);
+        }
+    }
+    settings_describe(&common, notes);
+    json_decref(common.text);
+    if (common.sweep) text_add(notes, "sweep: %s\n", common.sweep);
 }
 
 static Status announce(const Run *run, Opening *opening) {
     Text *notes = &opening->notes;
-    const Position *at = &run->state.at;
+    const mlpc_progress progress = run_progress(run);
     if (run->folder.cannot_lock)
         text_add(notes, "%s is on a file system with no locks: keep other runs out of it\n",
                  run->folder.path);
     folder_describe_pending(&run->folder, notes);
-    text_add(notes, "net: ");
-    net_describe(&run->state.model.net, notes);
+    text_add(notes, run->crew.group_count > 1 ? "first net: " : "net: ");
+    net_describe(&run->state.members->net, notes);
     text_add(notes, "\n");
-    settings_describe(run->settings, notes);
-    text_add(notes, "%d training rows, %d validation rows, %lld steps", run->rows[SPLIT_TRAIN],
-             run->rows[SPLIT_VALIDATE], (long long)at->steps);
-    if (run->settings->resume) text_add(notes, "; resuming after step %lld", (long long)at->step);
+    describe_settings(run, notes);
+    if (!run_is_lone(run)) text_add(notes, "%d members, each with ", run->state.count);
+    text_add(notes, "%lld training rows, %lld validation rows, %lld steps",
+             (long long)progress.train_rows, (long long)progress.val_rows,
+             (long long)progress.steps);
+    if (run->settings->resume)
+        text_add(notes, "; resuming after step %lld", (long long)progress.step);
     text_add(notes, "\n");
     return settings_say(run->settings, notes, STATUS_OK);
+}
+
+/* A lone net's model comes from its checkpoint. That of several is chosen again, from the data. */
+static Status reopen_finished(Run *run) {
+    int has_model = access(run->folder.model, F_OK) == 0;
+    TRY(ranks_broadcast(run->settings->ranks, 0, &has_model, sizeof has_model));
+    if (has_model) return STATUS_OK;
+    if (run_is_lone(run)) return run_save_model(run);
+    run->state.at.finished = 0;
+    return STATUS_OK;
 }
 
 static Status open_run(Run *run, Opening *opening) {
     Settings *settings = run->settings;
     Checkpoint *state = &run->state;
     TRY(check_call(settings, opening));
+    TRY(plan_count_members(settings, &opening->members));
     TRY(open_folder(run, opening));
-    if (state->at.finished)
-        return access(run->folder.model, F_OK) == 0 ? STATUS_OK : run_save_model(run);
+    if (state->at.finished) TRY(reopen_finished(run));
+    if (state->at.finished) return STATUS_OK;
     TRY(settings_fill(settings));
     if (settings->init && !opening->from_checkpoint)
-        TRY(model_find(&state->model, settings->init, settings));
+        TRY(model_find(&opening->start, settings->init, settings));
     TRY(read_data(run, opening));
-    TRY(plan_run(run));
-    TRY(open_device(run));
+    TRY(plan_members(run, &opening->start));
+    model_free(&opening->start);
+    if (opening->from_checkpoint && !run_is_lone(run))
+        TRY(checkpoint_load_weights(state, run->folder.checkpoint));
+    TRY(settings_say(settings, &opening->notes, open_device(run, &opening->notes)));
     TRY(connect_ranks(run));
-    if (run->folder.path) {
-        TRY(store_settings(run));
-        if (!opening->from_checkpoint) TRY(run_save_checkpoint(run));
-        TRY(folder_begin(&run->folder, state->at.metrics_bytes));
-    }
-    run->call_steps[SPLIT_TRAIN] = run->call_steps[SPLIT_VALIDATE] = 1;
-    run->saved_step = state->at.step;
+    if (run->folder.path) TRY(store_settings(run));
+    if (run->folder.path && !opening->from_checkpoint)
+        TRY(checkpoint_save(state, run->folder.checkpoint));
+    if (run->folder.path) TRY(folder_begin(&run->folder, state->at.metrics_bytes));
     run->next_save = clock_now() + SECONDS_BETWEEN_SAVES;
     return announce(run, opening);
 }
@@ -281,6 +298,7 @@ Status run_open(Run **run, const Dataset *data, const Dataset *validation,
     Status status = NEW(*run, 1);
     if (!status) status = settings_copy(&(*run)->settings, settings);
     if (!status) status = open_run(*run, &opening);
+    model_free(&opening.start);
     status = ranks_settle(settings->ranks, status);
     threads_swap(threads);
     if (status) {
@@ -294,11 +312,11 @@ void run_free(Run *run) {
     if (!run) return;
     const Ranks *ranks = run->reducer ? run->reducer->ranks : NULL;
     if (ranks) ranks_watch(ranks, "closing the device");
-    if (!engine_lost(run->backend)) reducer_close(run->reducer);
-    engine_close(run->backend);
+    if (ranks && !engine_lost(run->reducer->backend)) reducer_close(run->reducer);
+    crew_close(&run->crew);
     if (ranks) ranks_watch(ranks, NULL);
-    run->training.encoding = NULL;
-    training_free(&run->training);
+    plan_free(run);
+    free(run->records.record);
     checkpoint_free(&run->state);
     for (Split split = 0; split < SPLITS; split++) dataset_free(run->loaded[split]);
     folder_close(&run->folder);

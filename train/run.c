@@ -1,161 +1,198 @@
 #include "train/run.h"
 
+#include <string.h>
+
 #include "base/clock.h"
-#include "base/file.h"
-#include "base/floats.h"
 #include "base/grow.h"
-#include "base/threads.h"
-#include "predict/score.h"
+#include "train/find.h"
+#include "train/share.h"
 
-/* JSON has no NaN or infinity. */
-static json_t *finite_or_null(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
-}
+/* ---- Members that diverge ---- */
 
-/* The position holds FLT_MAX for a loss that was not finite. */
-static double val_loss(const Position *at) {
-    return at->val_loss < FLT_MAX ? at->val_loss : INFINITY;
-}
-
-/* Takes `line`. */
-static Status log_line(Run *run, json_t *line) {
-    FILE *metrics = run->folder.metrics;
-    const int failed = json_dumpf(line, metrics, JSON_REAL_PRECISION(9));
-    json_decref(line);
-    if (failed || fputc('\n', metrics) == EOF) return file_fail("write", run->folder.metrics_path);
+Status run_drop_if_diverged(const Run *run, Member *member, Status status) {
+    if (status != STATUS_DIVERGED || run_is_lone(run)) return status;
+    member_drop(member);
     return STATUS_OK;
 }
 
-Status run_log_step(Run *run, const StepResult *result) {
-    if (!run->folder.metrics) return STATUS_OK;
-    const json_int_t step = run->state.at.step;
-    return log_line(run, json_pack("{s:I, s:o, s:o, s:f}", "step", step, "loss",
-                                   finite_or_null(result->loss), "grad_norm",
-                                   finite_or_null(result->norm), "lr",
-                                   optim_rate(&run->settings->optim, step)));
+Status run_report_dropped(Run *run) {
+    enum { MOST_NAMED = 10 };
+    Text notes = {0};
+    int dropped = 0;
+    for (int i = 0; i < run->state.count; i++) {
+        Member *member = &run->state.members[i];
+        dropped += member_dropped(member);
+        if (!member_dropped(member) || member->reported) continue;
+        member->reported = true;
+        if (run->dropped++ == MOST_NAMED) text_add(&notes, "more members were dropped\n");
+        if (run->dropped > MOST_NAMED) continue;
+        const Text *flags = &member->candidate->flags;
+        text_add(&notes, "dropped member %d", i);
+        if (flags->length) text_add(&notes, " (%s)", flags->chars);
+        text_add(&notes, ": %s\n", member->failure);
+    }
+    TRY(settings_say(run->settings, &notes, STATUS_OK));
+    if (dropped < run->state.count) return STATUS_OK;
+    return fail(STATUS_DIVERGED, "all %d members were dropped. The first: %s", dropped,
+                run->state.members->failure);
 }
 
-Status run_log_validation(Run *run) {
-    if (!run->folder.metrics) return STATUS_OK;
-    const Position *at = &run->state.at;
-    const Encoding *encoding = run->state.model.encoding;
-    const bool classify = encoding->task == TASK_CLASSIFY;
-    /* The loss mixes the targets' scales, so only a lone target's own units can be recovered. */
-    json_t *score = classify ? json_real(at->val_accuracy)
-                    : encoding->targets == 1 && encoding->loss == LOSS_MSE
-                        ? finite_or_null(sqrt(val_loss(at)) / encoding->target->code.scale)
-                        : NULL;
-    const json_int_t step = at->step, epoch = (step - 1) / at->steps_per_epoch + 1;
-    return log_line(run, json_pack("{s:I, s:I, s:o, s:o*}", "step", step, "epoch", epoch,
-                                   "val_loss", finite_or_null(val_loss(at)),
-                                   classify ? "val_accuracy" : "val_rmse", score));
-}
+/* ---- Saving ---- */
 
-static Status read_moment(Run *run, State state, float **values) {
-    const size_t size = run->state.model.net.size;
-    if (!*values) TRY(NEW(*values, size));
-    TRY(run->backend->ops.read(run->backend, 0, state, *values));
-    if (all_finite(*values, size)) return STATUS_OK;
-    return fail(STATUS_DIVERGED,
-                "Diverged at step %lld: the optimizer's state is not finite; set"
-                " --clip or lower --lr",
-                (long long)run->state.at.step);
+/* Brings the host's copies up to date. One of several members that holds a value that is not finite
+ * is about to be dropped, by its own steps and not by the clock. Until then nothing is saved. */
+static Status gather_members(Run *run, int *sound) {
+    const Status status = crew_read(&run->crew, true);
+    *sound = !status;
+    if (status != STATUS_DIVERGED || run_is_lone(run)) TRY(status);
+    TRY(ranks_least(run_dealing_ranks(run), sound));
+    return *sound ? share_weights(run) : STATUS_OK;
 }
 
 Status run_save_checkpoint(Run *run) {
     enum { TRAINING_PER_SAVING = 50 };
     Checkpoint *state = &run->state;
-    if (!run->folder.path) return STATUS_OK;
+    if (!(run_is_lone(run) ? run->folder.path != NULL : run->has_folder)) return STATUS_OK;
     const double start = clock_now();
-    if (state->at.step > 0) {
-        TRY(engine_read(run->backend, state->model.params, state->at.step));
-        TRY(read_moment(run, STATE_MEAN, &state->mean));
-        if (run->settings->optim.optimizer == OPTIMIZER_ADAMW)
-            TRY(read_moment(run, STATE_SQUARE, &state->square));
+    int sound = 0;
+    TRY(gather_members(run, &sound));
+    if (!sound) return STATUS_OK;
+    if (run->folder.path) {
         TRY(folder_flush(&run->folder, &state->at.metrics_bytes));
+        TRY(checkpoint_save(state, run->folder.checkpoint));
     }
-    TRY(checkpoint_save(state, run->folder.checkpoint));
     const double end = clock_now();
-    run->saved_step = state->at.step;
+    for (int i = 0; i < state->count; i++) state->members[i].saved_step = state->members[i].at.step;
     run->next_save = end + fmax(SECONDS_BETWEEN_SAVES, TRAINING_PER_SAVING * (end - start));
     return STATUS_OK;
 }
 
-/* Borrows from the run. The latest weights are read even when others are kept, to check them. */
-static Status kept_model(const Run *run, Model *model) {
-    *model = run->state.model;
+/* ---- Models ---- */
+
+/* The ensemble borrows the weights and the encodings. Free its list of members. */
+static Status gather(Ensemble *ensemble, const Candidate *candidate, const Fold *fold) {
+    TRY(NEW(ensemble->members, candidate->count));
+    for (int i = 0; i < candidate->count; i++) {
+        const Member *member = &candidate->members[i];
+        if (member_dropped(member) || (fold && member->fold != fold)) continue;
+        ensemble->members[ensemble->count++] =
+            member_model(member, member_training(member)->encoding);
+    }
+    return STATUS_OK;
+}
+
+/* The same, for the model that the run would end with now. */
+static Status gather_kept(Ensemble *ensemble, const Run *run) {
     if (run->failure == STATUS_DEVICE)
         return fail(STATUS_DEVICE, "this run's weights went with the device or rank that failed");
     if (run->failure == STATUS_DIVERGED)
         return fail(STATUS_DIVERGED, "this run diverged, and has no model");
-    if (run->backend) TRY(engine_read(run->backend, model->params, run->state.at.step));
-    if (run->state.best) model->params = run->state.best;
+    if (!run_is_lone(run))
+        return run->chosen ? gather(ensemble, run->chosen, NULL)
+                           : fail(STATUS_USAGE,
+                                  "a run of several members has a model only once it has finished");
+    TRY(crew_read(&run->crew, false));
+    TRY(NEW(ensemble->members, 1));
+    ensemble->members[ensemble->count++] =
+        member_model(run->state.members, run->state.encodings[0]);
     return STATUS_OK;
 }
 
-Status run_save_model(Run *run) {
-    Model model;
-    TRY(kept_model(run, &model));
-    TRY(folder_flush(&run->folder, NULL));
-    if (!run->folder.path) return STATUS_OK;
-    TRY(model_save(&model, run->folder.model, true));
-    return folder_publish(&run->folder);
+static Status load_gathered(LoadedModel **model, Ensemble *ensemble, Status status) {
+    *model = NULL;
+    if (!status && ensemble->count)
+        status = loaded_copy_ensemble(model, ensemble, threads_wanted(settings_or_none(NULL)));
+    free(ensemble->members);
+    return status;
+}
+
+Status candidate_model(const Candidate *candidate, const Fold *fold, LoadedModel **model) {
+    Ensemble ensemble = {0};
+    return load_gathered(model, &ensemble, gather(&ensemble, candidate, fold));
 }
 
 Status run_model(const Run *run, LoadedModel **model) {
-    Model kept;
-    TRY(kept_model(run, &kept));
-    return loaded_copy(model, &kept, threads_wanted(settings_or_none(NULL)));
+    if (!run->candidates && !run_is_lone(run)) /* it had finished before it was resumed */
+        return model_find_loaded(model, run->folder.model, settings_or_none(NULL));
+    Ensemble ensemble = {0};
+    return load_gathered(model, &ensemble, gather_kept(&ensemble, run));
+}
+
+Status run_save_model(Run *run) {
+    if (!run->folder.path) return STATUS_OK;
+    Ensemble ensemble = {0};
+    Status status = gather_kept(&ensemble, run);
+    if (!status) status = ensemble_save(&ensemble, run->folder.model, true);
+    free(ensemble.members);
+    return status ? status : folder_publish(&run->folder);
+}
+
+/* ---- Progress ---- */
+
+/* The member that is doing best, by its latest losses. */
+static const Member *leader_of(const Run *run) {
+    const Member *leader = run->state.members;
+    for (const Member *member = leader; member < run->state.members + run->state.count; member++) {
+        const Position *at = &member->at, *best = &leader->at;
+        if (member_dropped(member) || !at->step) continue;
+        if (member_dropped(leader) || !best->step ||
+            (at->validated_step
+                 ? !best->validated_step || at->val_loss < best->val_loss
+                 : !best->validated_step && member_loss(member) < member_loss(leader)))
+            leader = member;
+    }
+    return leader;
+}
+
+/* Steps are means over the members, in which one that has stopped counts as if it had gone on. */
+static void add_members(mlpc_progress *progress, const Run *run) {
+    double step = 0, steps = 0, kept_step = 0, kept = 0;
+    for (const Member *member = run->state.members; member < run->state.members + run->state.count;
+         member++) {
+        const bool over = !member->candidate || !member_has_work(member);
+        step += (double)(over ? member->at.steps : member->at.step);
+        steps += (double)member->at.steps;
+        progress->dropped += member_dropped(member);
+        progress->training += !over && member->at.step > 0;
+        if (member_dropped(member) || (run->chosen && member->candidate != run->chosen)) continue;
+        kept_step += (double)member_kept_step(member);
+        kept++;
+    }
+    progress->step = (int64_t)(step / run->state.count);
+    progress->steps = (int64_t)(steps / run->state.count);
+    progress->kept_step = (int64_t)(kept_step / fmax(kept, 1));
+    if (progress->validated_step) progress->validated_step = progress->step;
 }
 
 mlpc_progress run_progress(const Run *run) {
-    const Position *at = &run->state.at;
-    const bool classify = run->state.model.encoding->task == TASK_CLASSIFY;
-    return (mlpc_progress){
+    const Member *leader = leader_of(run);
+    const Position *at = &leader->at;
+    const RowSet *set = run->row_sets;
+    const bool classify = run->state.encodings[0]->task == TASK_CLASSIFY;
+    mlpc_progress progress = {
         .step = at->step,
         .steps = at->steps,
         .steps_per_epoch = at->steps_per_epoch,
-        .train_rows = run->rows[SPLIT_TRAIN],
-        .val_rows = run->rows[SPLIT_VALIDATE],
-        .skipped = at->skipped,
-        .loss = at->epoch_rows ? at->epoch_loss / (double)at->epoch_rows : NAN,
+        .train_rows = set ? set->rows[SPLIT_TRAIN] : 0,
+        .val_rows = set ? set->rows[SPLIT_VALIDATE] : 0,
+        .loss = member_loss(leader),
         .validated_step = at->validated_step,
-        .val_loss = at->validated_step ? val_loss(at) : NAN,
+        .val_loss = at->validated_step ? unbounded(at->val_loss) : NAN,
         .val_accuracy = at->validated_step && classify ? at->val_accuracy : NAN,
-        .kept_step = run->state.best ? at->best_step : at->step,
-        .finished = at->finished,
-        .rows = run->rows_trained,
+        .kept_step = member_kept_step(leader),
+        .finished = run->state.at.finished,
         .seconds = run->seconds,
-        .device = run->backend ? run->backend->device : "",
+        .device = run->device,
         .precision = settings_get(run->settings, "precision"),
-        .path = run->backend ? run->backend->path : "",
-        .declined = run->backend ? run->backend->declined : "",
+        .path = run->path ? run->path : "",
+        .declined = run->declined,
+        .members = run->state.count,
+        .candidates = run->settings->sweep ? run->candidate_count : 0,
     };
-}
-
-static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *summary,
-                        mlpc_sink sink, void *context) {
-    /* This runs on the CPU, and must not take long beside a GPU's whole run. */
-    const double most_products = 1e10, least_rows = 1000, most_training_rows = 20000;
-    if (!run->training.train) return fail(STATUS_USAGE, "a run that had finished loads no data");
-    const Encoding *ours = run->state.model.encoding, *theirs = model->encoding;
-    if (ours->inputs != theirs->inputs || ours->outputs != theirs->outputs ||
-        ours->task != theirs->task || ours->targets != theirs->targets)
-        return fail(STATUS_USAGE, "this model does not come from this run");
-    summary->held_out = run->training.validate != NULL;
-    const double rows = summary->held_out ? run->rows[SPLIT_VALIDATE]
-                                          : fmin(run->rows[SPLIT_TRAIN], most_training_rows);
-    const double affordable =
-        fmax(least_rows, most_products / (double)loaded_shape(model).parameters);
-    TRY(training_baseline(&run->training, &summary->baseline));
-    return score_examples(model, summary->held_out ? run->training.validate : run->training.train,
-                          (int32_t)fmin(rows, affordable), &summary->score, sink, context);
-}
-
-Status run_score(const Run *run, const LoadedModel *model, mlpc_summary *summary, mlpc_sink sink,
-                 void *context) {
-    const int threads = threads_swap(threads_wanted(run->settings));
-    const Status status = summarise(run, model, summary, sink, context);
-    threads_swap(threads);
-    return status;
+    for (int i = 0; i < run->state.count; i++) {
+        progress.skipped += run->state.members[i].at.skipped;
+        progress.rows += run->state.members[i].rows_trained;
+    }
+    if (!run_is_lone(run)) add_members(&progress, run);
+    return progress;
 }

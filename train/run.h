@@ -1,46 +1,49 @@
-/* A training run. open.c sets it up, train.c drives it, run.c keeps its records, and final_check.c
- * tries the weights that it ends with. */
+/* A training run. open.c and plan.c set it up, train.c drives it, run.c keeps its records, and
+ * results.c judges the weights that it ends with. */
 #ifndef MLPC_TRAIN_RUN_H
 #define MLPC_TRAIN_RUN_H
 
-#include "data/encode/baseline.h"
 #include "predict/loaded.h"
 #include "train/checkpoint.h"
+#include "train/crew.h"
 #include "train/engine.h"
-#include "train/folder.h"
 
 enum { SECONDS_BETWEEN_SAVES = 10 };
-
-/* A validation in progress. A checkpoint leaves it out, so a resume starts it again. */
-typedef struct {
-    int32_t rows;
-    int64_t hits;
-    double loss;
-} Validation;
 
 typedef struct mlpc_run {
     Settings *settings;
     Folder folder;
     Dataset *loaded[SPLITS]; /* the data sets that the run read itself */
-    Training training;       /* its encoding is `state.model`'s */
-    int32_t rows[SPLITS];
-    double untrained_loss; /* with the first step's loss, what divergence is measured against */
-    Backend *backend;      /* NULL for a resumed run that had finished */
-    Reducer *reducer;      /* NULL unless ranks share the run */
+    Checkpoint state;        /* has the members, and the row sets' encodings */
 
-    /* The host's copy of the parameters and moments is only fresh right after it is read back. */
-    Checkpoint state;
-    Validation validation;
+    /* A resumed run that had finished has none of these. */
+    RowSet *row_sets;
+    int row_set_count;
+    Candidate *candidates;
+    int candidate_count;
+    Crew crew;
+    Reducer *reducer;        /* NULL unless ranks share a lone net's steps */
+    const Candidate *chosen; /* once the members have been judged */
+
+    /* As the first back end had them. */
+    char device[sizeof((Backend *)0)->device], declined[sizeof((Backend *)0)->declined];
+    const char *path;
+
+    bool has_folder; /* on rank 0 */
+    Records records;
+    int dropped; /* members that the user has been told of */
     Status failure;
 
-    /* The clock decides how many steps go in a call, and when to save. Neither changes a result. */
-    int call_steps[SPLITS];
-    int64_t saved_step, rows_trained;
-    double next_save, seconds;
-
-    Step steps[MAX_RUN_STEPS];
-    StepResult results[MAX_RUN_STEPS];
+    /* The clock decides how long a round is, and when to save. Neither changes a result. */
+    double round_seconds, next_save, seconds;
 } Run;
+
+static inline bool run_is_lone(const Run *run) { return run->state.count == 1; }
+
+/* The ranks, if they deal out members; otherwise NULL. */
+static inline Ranks *run_dealing_ranks(const Run *run) {
+    return run_is_lone(run) ? NULL : run->settings->ranks;
+}
 
 /* Either data set may be NULL, for the files that the settings name. */
 Status run_open(Run **run, const Dataset *data, const Dataset *validation,
@@ -48,24 +51,25 @@ Status run_open(Run **run, const Dataset *data, const Dataset *validation,
 /* Takes NULL. */
 void run_free(Run *run);
 
-/* These three are as mlpc.h describes them. */
+/* These two are as mlpc.h describes them. */
 mlpc_progress run_progress(const Run *run);
 Status run_model(const Run *run, LoadedModel **model);
-Status run_score(const Run *run, const LoadedModel *model, mlpc_summary *summary, mlpc_sink sink,
-                 void *context);
+
+/* The mean of a candidate's members that were not dropped, or of those on one fold, where `fold` is
+ * not NULL. `model` is left NULL if there are none. */
+Status candidate_model(const Candidate *candidate, const Fold *fold, LoadedModel **model);
 
 /* Fails on every rank unless all have the same data, settings, weights and kind of device. */
 Status run_check_ranks_agree(const Run *run);
 
-/* One line of metrics.jsonl each. */
-Status run_log_step(Run *run, const StepResult *result);
-Status run_log_validation(Run *run);
+/* Passes `status` on, unless it is the divergence of one of several members, which is dropped. */
+Status run_drop_if_diverged(const Run *run, Member *member, Status status);
+/* Tells the user of members that have been dropped since the last call. Fails once all are. */
+Status run_report_dropped(Run *run);
 
-/* No step's loss shows what the last update did, so this tries the kept weights on a few rows. */
-Status run_try_model(Run *run);
-
+/* All ranks call both. */
 Status run_save_checkpoint(Run *run);
-/* The best weights, or else the latest. The run then replaces any earlier one in its folder. */
+/* The run then replaces any earlier one in its folder. */
 Status run_save_model(Run *run);
 
 #endif

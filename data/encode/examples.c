@@ -456,6 +456,18 @@ void examples_keep(Examples *examples, const bool *held_out, bool wanted) {
     examples->count = kept;
 }
 
+Status examples_select(Examples *examples, const int32_t *rows, int32_t count) {
+    free(examples->rows);
+    TRY(NEW(examples->rows, count));
+    memcpy(examples->rows, rows, (size_t)count * sizeof *rows);
+    examples->count = count;
+    return STATUS_OK;
+}
+
+int32_t examples_source_row(const Examples *examples, int32_t row) {
+    return source_row(examples, row);
+}
+
 void examples_free(Examples *examples) {
     if (!examples) return;
     side_free(&examples->inputs);

@@ -10,6 +10,8 @@
 #include "mlpc.h"
 #include "optim/optim.h"
 
+enum { MAX_MEMBERS = 4096 };
+
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { KEEP_LOSS, KEEP_ACCURACY, KEEP_LAST } Keep;
 
@@ -36,7 +38,9 @@ typedef struct mlpc_settings {
     double dropout, smoothing;
     Keep keep;
     bool plain, shuffle, scale, overwrite;
-    int64_t seed, log_every, checkpoint_every;
+    int members, folds;
+    const char *sweep;
+    int64_t seed, split_seed, log_every, checkpoint_every;
     Device device;
     Precision precision;
     const char *path;

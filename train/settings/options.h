@@ -7,6 +7,7 @@
 typedef enum {
     KIND_MARK,   /* has no field: the command reads its text */
     KIND_TEXT,   /* const char * */
+    KIND_LIST,   /* const char *: each value that was set, with LIST_SEPARATOR between them */
     KIND_PATH,   /* const char * */
     KIND_BOOL,   /* bool */
     KIND_CHOICE, /* an enum in the order of `about.value`, "a|b|c" */
@@ -26,6 +27,15 @@ typedef enum {
     ROLE_CALL,   /* not stored */
 } OptionRole;
 
+#define LIST_SEPARATOR ";"
+
+typedef enum {
+    SWEEP_IF_RECIPE, /* --sweep takes it if its role is ROLE_RECIPE */
+    SWEEP_NEVER,     /* it changes what a score means, or what the members are */
+    SWEEP_SAME_ROWS,
+    SWEEP_NEW_ROWS, /* each value needs the data encoded again */
+} SweepRole;
+
 typedef struct {
     mlpc_option about;
     OptionRole role;
@@ -34,6 +44,7 @@ typedef struct {
     double min, max;
     const char *preset; /* the default, where the data does not choose it */
     const char *plain;  /* the default under --plain */
+    SweepRole sweep;
 } Option;
 
 enum { MAX_OPTIONS = 96 };

@@ -125,6 +125,7 @@ Status option_parse(const Option *option, Settings *settings, const char *value)
     switch (option->kind) {
     case KIND_MARK: return STATUS_OK;
     case KIND_TEXT:
+    case KIND_LIST:
     case KIND_PATH: *(const char **)field = value; return STATUS_OK;
     case KIND_BOOL:
     case KIND_CHOICE: return parse_choice(option, field, value);

@@ -26,7 +26,9 @@ const Settings *settings_or_none(const Settings *settings) {
 Status settings_set(Settings *settings, const char *name, const char *value) {
     const Option *option = NULL;
     TRY(option_find(&option, name));
-    json_t *text = json_string_nocheck(value); /* a path need not be UTF-8 */
+    const char *earlier = option->kind == KIND_LIST ? settings_get(settings, name) : NULL;
+    json_t *text = earlier ? json_sprintf("%s" LIST_SEPARATOR "%s", earlier, value)
+                           : json_string_nocheck(value); /* a path need not be UTF-8 */
     if (!text) return no_memory();
     Settings changed = *settings;
     Status status = option_parse(option, &changed, json_string_value(text));
@@ -149,6 +151,18 @@ Status settings_restore(Settings *settings, json_t *stored) {
     return STATUS_OK;
 }
 
+void settings_add_flag(Text *flags, const char *name, const char *value) {
+    const char *plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:=_";
+    text_add(flags, "%s--%s ", flags->length ? " " : "", name);
+    if (!value[strspn(value, plain)]) {
+        text_add(flags, "%s", value);
+        return;
+    }
+    text_add(flags, "'");
+    for (; *value; value++) text_add(flags, *value == '\'' ? "'\\%c'" : "%c", *value);
+    text_add(flags, "'");
+}
+
 void settings_describe(const Settings *settings, Text *text) {
     enum { WIDTH = 96 };
     size_t line = text->length;
@@ -160,7 +174,7 @@ void settings_describe(const Settings *settings, Text *text) {
             line = text->length;
             text_add(text, "\n%9s", "");
         }
-        text_add(text, " --%s %s", name, value);
+        settings_add_flag(text, name, value);
     }
     text_add(text, "\n");
 }

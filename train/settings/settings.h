@@ -27,6 +27,8 @@ Status settings_store(const Settings *settings, json_t **stored);
 /* Adds what was stored, and refuses settings that would make it another run. */
 Status settings_restore(Settings *settings, json_t *stored);
 
+/* Adds one flag, quoted as a shell needs it. */
+void settings_add_flag(Text *flags, const char *name, const char *value);
 /* Adds the flags that would repeat the run's arithmetic. */
 void settings_describe(const Settings *settings, Text *text);
 

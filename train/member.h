@@ -1,0 +1,113 @@
+/* A member is one net of a run, with its own seed, rows and progress. A lone net is a run of one.
+ *
+ *     run -+- candidate (one point of a sweep) -+- member (one seed, on one fold)
+ *          |                                    +- member
+ *          +- candidate ...
+ */
+#ifndef MLPC_TRAIN_MEMBER_H
+#define MLPC_TRAIN_MEMBER_H
+
+#include "data/encode/folds.h"
+#include "model/model.h"
+#include "train/settings/settings.h"
+
+/* The data through one encoding. Candidates that encode alike share one. */
+typedef struct {
+    Training training;
+    Folds folds; /* under --folds */
+    int32_t
+        rows[SPLITS]; /* that a member trains and validates on; with folds, one on the largest */
+} RowSet;
+
+typedef struct Member Member;
+
+typedef struct {
+    Settings *settings; /* complete; those of a lone net are the run's own */
+    Text flags;         /* what sets it apart in a sweep */
+    RowSet *rows;
+    Plan plan;
+    int64_t steps_per_epoch;
+    double untrained_loss; /* with the first step's loss, what divergence is measured against */
+    Member *members;
+    int count;
+
+    /* Once a sweep is over. */
+    mlpc_summary summary;
+    int place;
+} Candidate;
+
+/* Where a member stands. Every field is eight bytes and finite. */
+typedef struct {
+    int64_t step, steps, steps_per_epoch; /* taken; planned */
+    int64_t skipped, skipped_in_a_row;
+    double first_loss;
+    double epoch_loss; /* summed over `epoch_rows`, which leaves out skipped steps */
+    int64_t epoch_rows;
+    int64_t validated_step;
+    double val_loss, val_accuracy;
+    int64_t best_step; /* 0 while there is none */
+    double best_loss, best_accuracy;
+    int64_t stale_epochs; /* validations since the best */
+} Position;
+
+enum { MEMBER_STATES = STATE_KEPT + 1, FAILURE_BYTES = 160 };
+
+struct Member {
+    /* What a checkpoint holds. */
+    Position at;
+    char failure[FAILURE_BYTES]; /* why it was dropped; empty if it was not */
+    Net net;
+    /* The host's copies, which are stale while it has a seat. NULL stands for first weights that
+     * are yet to be drawn, moments of zero, or no kept weights. */
+    float *state[MEMBER_STATES];
+
+    const Candidate *candidate;
+    const Fold *fold; /* or NULL */
+    int64_t seed;
+    int group, rank;
+    bool waiting;         /* for a seat on this rank */
+    bool moved, unshared; /* the other ranks lack its position; its weights */
+    bool reported;        /* the user has been told that it was dropped */
+    int64_t rows_trained, saved_step;
+};
+
+static inline bool member_dropped(const Member *member) { return member->failure[0]; }
+
+/* A position holds FLT_MAX for a loss that was not finite. */
+static inline double bounded(double loss) { return loss < FLT_MAX ? loss : FLT_MAX; }
+static inline double unbounded(double loss) { return loss < FLT_MAX ? loss : INFINITY; }
+
+/* The mean over its current epoch so far. */
+double member_loss(const Member *member);
+
+int32_t member_training_rows(const Member *member);
+int32_t member_validation_rows(const Member *member);
+
+/* Under --checkpoint-every. */
+bool member_checkpoint_due(const Member *member);
+bool member_validation_due(const Member *member);
+bool member_has_work(const Member *member);
+/* Whether its best weights are kept apart from its latest. */
+bool member_keeps_best(const Member *member);
+/* The step whose weights it would end with now. */
+int64_t member_kept_step(const Member *member);
+
+/* Its rows and its encoding, which are its fold's if it has one. */
+const Training *member_training(const Member *member);
+/* Its best weights, or else its latest. The model borrows them. */
+Model member_model(const Member *member, const Encoding *encoding);
+
+/* Draws its first weights, unless it has weights. */
+Status member_draw_weights(Member *member);
+
+/* Copies it into a seat, and back. Reading fails with STATUS_DIVERGED if a value is not finite. */
+Status member_write(const Member *member, Backend *backend, int seat, bool seat_was_used);
+Status member_read(Member *member, Backend *backend, int seat, bool with_moments);
+
+/* Frees all but the weights that it ends with, which become its STATE_PARAMS. */
+void member_shed(Member *member);
+/* Records the thread's last error as the reason, and frees its weights. */
+void member_drop(Member *member);
+void member_free(Member *member);
+
+#endif

@@ -1,0 +1,28 @@
+/* metrics.jsonl. Workers make records, and the main thread of rank 0 turns them into lines. */
+#ifndef MLPC_TRAIN_METRICS_H
+#define MLPC_TRAIN_METRICS_H
+
+#include "train/folder.h"
+#include "train/member.h"
+
+typedef struct {
+    int member;
+    Split split;
+    int64_t step;
+    double loss;
+    double other; /* the gradient's norm, or the validation accuracy */
+} Record;
+
+typedef struct {
+    Record *record;
+    size_t count, capacity;
+} Records;
+
+Status records_add(Records *records, Record record);
+/* Empties `from`. */
+Status records_move(Records *to, Records *from);
+
+/* Appends a line for each record, if the folder has the file, and empties `records`. */
+Status metrics_write(Folder *folder, Records *records, const Member *members, int count);
+
+#endif

@@ -1,0 +1,19 @@
+/* From a run's settings and data to its candidates, row sets and members. */
+#ifndef MLPC_TRAIN_PLAN_H
+#define MLPC_TRAIN_PLAN_H
+
+#include "train/run.h"
+
+/* How many members the settings ask for. Refuses a wrong sweep, and too many. */
+Status plan_count_members(const Settings *settings, int *count);
+
+/* Makes the candidates, and encodes the data for them. `start` is the model of --init, or empty. */
+Status plan_rows(Run *run, const Dataset *const data[SPLITS], const Model *start, Text *notes);
+
+/* Completes the candidates' settings, and gives each its members. Those that a checkpoint has
+ * loaded keep their places. */
+Status plan_members(Run *run, const Model *start);
+
+void plan_free(Run *run);
+
+#endif
