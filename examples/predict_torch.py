@@ -17,26 +17,52 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-Column = dict[str, Any]
+Column = Encoding = Member = dict[str, Any]
 MISSING = {"", "?", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}  # in any case
 ACTIVATIONS = {
     "gelu": torch.nn.GELU(),
     "gelu-tanh": torch.nn.GELU(approximate="tanh"),
     "relu": torch.nn.ReLU(),
+    "silu": torch.nn.SiLU(),
+    "tanh": torch.nn.Tanh(),
+}
+INVERSE_LINKS = {
+    "poisson": torch.exp,
+    "binary-cross-entropy": torch.sigmoid,
+    "cross-entropy": lambda logits: logits.softmax(dim=1),
 }
 
 
-def load(path: str) -> tuple[torch.nn.Sequential, dict[str, Any]]:
+def load(path: str) -> list[Member]:
+    """Each member's weight, encoding and net. Most models have one member."""
     with safe_open(path, "pt") as file:
         metadata = file.metadata()
-        state = {name: file.get_tensor(name) for name in file.keys()}
+        tensors = {name: file.get_tensor(name) for name in file.keys()}
+    if "members" not in metadata:
+        net = net_of(tensors, metadata["activation"])
+        return [{"weight": 1, "encoding": json.loads(metadata["encoding"]), "net": net}]
+    members: list[Member] = json.loads(metadata["members"])
+    for index, member in enumerate(members):
+        prefix = f"members.{index}."
+        state = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+        member["net"] = net_of(state, member["activation"])
+        # A number stands for what that earlier member has.
+        if isinstance(member["encoding"], int):
+            member["encoding"] = members[member["encoding"]]["encoding"]
+        encoding = member["encoding"]
+        if isinstance(encoding["features"], int):
+            encoding["features"] = members[encoding["features"]]["encoding"]["features"]
+    return members
+
+
+def net_of(state: dict[str, torch.Tensor], activation: str) -> torch.nn.Sequential:
     layers: list[torch.nn.Module] = []
     for index in range(0, len(state), 2):
         outputs, inputs = state[f"{index}.weight"].shape
-        layers += [torch.nn.Linear(inputs, outputs), ACTIVATIONS[metadata["activation"]]]
+        layers += [torch.nn.Linear(inputs, outputs), ACTIVATIONS[activation]]
     net = torch.nn.Sequential(*layers[:-1])
     net.load_state_dict(state)
-    return net.eval(), json.loads(metadata["encoding"])
+    return net.eval()
 
 
 def value_of(cell: str, column: Column) -> float:
@@ -100,31 +126,62 @@ def encode(cells: list[str], column: Column) -> torch.Tensor:
     return encode_numbers(values, column)
 
 
+def decode(outputs: torch.Tensor, encoding: Encoding) -> torch.Tensor:
+    loss = encoding.get("loss", "cross-entropy" if encoding["task"] == "classify" else "mse")
+    values = INVERSE_LINKS[loss](outputs) if loss in INVERSE_LINKS else outputs
+    if encoding["task"] != "regress":
+        return values
+    targets = encoding["targets"]
+    parts = [
+        t["center"] + (part.sort().values / t["scale"] if t["scale"] else 0 * part)
+        for t, part in zip(targets, values.chunk(len(targets), dim=1))
+    ]
+    return torch.cat(parts, dim=1)
+
+
+def predict(members: list[Member], header: list[str], rows: list[list[str]]) -> torch.Tensor:
+    inputs: dict[int, torch.Tensor] = {}  # for each list of features
+    weighted = []
+    for member in members:
+        features = member["encoding"]["features"]
+        if id(features) not in inputs:
+            places = [header.index(c["name"]) if header else c["position"] for c in features]
+            parts = [encode([row[i] for row in rows], c).float() for i, c in zip(places, features)]
+            inputs[id(features)] = torch.cat(parts, dim=1)
+        with torch.no_grad():
+            outputs = member["net"](inputs[id(features)]).double()
+        weighted.append(member["weight"] * decode(outputs, member["encoding"]))
+    total: float = sum(member["weight"] for member in members)
+    return torch.stack(weighted).sum(dim=0) / total
+
+
+def write(predictions: torch.Tensor, encoding: Encoding) -> None:
+    targets, writer = encoding["targets"], csv.writer(sys.stdout, lineterminator="\n")
+    names = [target["name"] for target in targets]
+    if encoding["task"] == "classify":
+        classes = targets[0]["categories"]
+        writer.writerow([*names, *(f"p_{name}" for name in classes)])
+        writer.writerows([classes[row.argmax()], *row.tolist()] for row in predictions)
+    elif encoding["task"] == "multilabel":
+        pairs = [target.get("categories", "01") for target in targets]
+        writer.writerow([*names, *(f"p_{name}" for name in names)])
+        for row in predictions.tolist():
+            writer.writerow([*(pair[p > 0.5] for pair, p in zip(pairs, row)), *row])
+    else:
+        suffixes = [f"_q{level}" for level in encoding.get("quantiles", [])] or [""]
+        writer.writerow(name + suffix for name in names for suffix in suffixes)
+        writer.writerows(predictions.tolist())
+
+
 def main(model: str, table: str) -> None:
-    net, encoding = load(model)
+    members = load(model)
+    encoding = members[0]["encoding"]
     with open(table, newline="", encoding="utf-8-sig") as file:
         rows = [[c.strip() for c in row] for row in csv.reader(file, skipinitialspace=True) if row]
     header = rows.pop(0) if encoding["header"] else []
     gaps = {key_of(word.strip()) for word in encoding.get("missing", "").split(",")}
     rows = [["" if key_of(c) in gaps else c for c in row] for row in rows]
-    inputs = []
-    for column in encoding["features"]:
-        index = header.index(column["name"]) if header else column["position"]
-        inputs.append(encode([row[index] for row in rows], column).float())
-    with torch.no_grad():
-        outputs = net(torch.cat(inputs, dim=1)).double()
-
-    targets, writer = encoding["targets"], csv.writer(sys.stdout, lineterminator="\n")
-    if encoding["task"] == "classify":
-        classes = targets[0]["categories"]
-        writer.writerow([targets[0]["name"], *(f"p_{name}" for name in classes)])
-        writer.writerows([classes[row.argmax()], *row.tolist()] for row in outputs.softmax(dim=1))
-    else:
-        writer.writerow(target["name"] for target in targets)
-        writer.writerows(
-            [t["center"] + (y / t["scale"] if t["scale"] else 0) for y, t in zip(row, targets)]
-            for row in outputs.tolist()
-        )
+    write(predict(members, header, rows), encoding)
 
 
 if __name__ == "__main__":

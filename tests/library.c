@@ -38,6 +38,28 @@ void assert_same_weights(mlpc_model *a, mlpc_model *b) {
     mlpc_model_free(b);
 }
 
+void assert_gradient_matches(const mlpc_model *model, const float *x, int numbers) {
+    enum { MOST = 16 };
+    const mlpc_shape shape = mlpc_model_shape(model);
+    float dy[MOST], dx[MOST];
+    for (int i = 0; i < MOST; i++) dy[i] = (float)(i * i % 5) - 1.5F;
+    OK(mlpc_input_gradient(model, dx, x, dy, 1));
+    for (int input = 0; input < numbers; input++) {
+        const double step = 1e-3 * fabsf(x[input]);
+        double slope = 0, size = 0, moved[MOST], up[MOST], down[MOST];
+        for (int i = 0; i < shape.inputs; i++) moved[i] = x[i];
+        moved[input] += step;
+        OK(mlpc_predict_double(model, up, moved, 1));
+        moved[input] -= 2 * step;
+        OK(mlpc_predict_double(model, down, moved, 1));
+        for (int i = 0; i < shape.outputs; i++) {
+            slope += dy[i] * (up[i] - down[i]) / (2 * step);
+            size += fabs(dy[i] * (up[i] - down[i]) / (2 * step));
+        }
+        assert_true(size > 0 && fabs(dx[input] - slope) <= 0.01 * size);
+    }
+}
+
 void assert_in_child(bool (*work)(void *), void *context) {
     enum { GIVE_UP_SECONDS = 120 };
     const pid_t child = fork();

@@ -15,6 +15,10 @@ mlpc_model *trained(mlpc_data *data, const char *words, mlpc_callback callback, 
 /* Takes both. */
 void assert_same_weights(mlpc_model *a, mlpc_model *b);
 
+/* Holds mlpc_input_gradient against differences of predictions at `x`, for its first `numbers`
+ * inputs. The model has at most 16 inputs and outputs. */
+void assert_gradient_matches(const mlpc_model *model, const float *x, int numbers);
+
 /* Forks, and fails unless `work` returns true in the child. A child that hangs is killed. */
 void assert_in_child(bool (*work)(void *), void *context);
 

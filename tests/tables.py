@@ -27,7 +27,7 @@ MLPC = str(Path(sys.argv.pop(1)).resolve())
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 HOSTILE = ['*/ #error "x" /*', "back\\slash??/\\", "<script>é</script>", "%s\n%n"]
 GAPS = ["NA", "<NA>", "\\N", "-999.0"]
-HEADER = ["serial", HOSTILE[0], HOSTILE[1], "when", "same", "price", "tiny", "kind"]
+HEADER = ["serial", HOSTILE[0], HOSTILE[1], "when", "same", "price", "tiny", "kind", "up", "far"]
 
 
 def make_rows(count):
@@ -38,7 +38,8 @@ def make_rows(count):
         price = 5e5 + 1e5 * (a + math.sin(b) + (word == "plain") + when.weekday() / 3)
         gap = rng.choice(GAPS) if rng.random() < 0.1 else b
         kind = HOSTILE[(a > 0) + 2 * (b > 1)]
-        yield [1e12 + a, gap, word, when.isoformat(), 7, price, a * 1e-9, kind]
+        labels = ["yes" if a > 0 else "no", int(b > 1)]
+        yield [1e12 + a, gap, word, when.isoformat(), 7, price, a * 1e-9, kind, *labels]
 
 
 def parse(printed):
@@ -78,12 +79,13 @@ class Tables(unittest.TestCase):
             library.model_2_net_predict(inputs, outputs)
             yield list(outputs)
 
-    def check_ways_out(self, flags, outputs):
+    def check_ways_out(self, targets, flags, outputs, panels=1):
         rows = list(make_rows(900))
         self.write("train.csv", [HEADER, *rows[:800]])
         rows[-1][2] = "never seen"
         self.write("test.csv", [HEADER, *rows[800:]])
-        flags += " --steps 100 --missing -999"
+        ignored = [name for name in HEADER[5:] if name not in f"{targets} {flags}"]
+        flags += f" --target {targets} --ignore {','.join(ignored)} --steps 100 --missing -999"
         self.run_ok(MLPC, "train", "train.csv", "--out", "run", *flags.split())
         printed = parse(self.run_ok(MLPC, "predict", "run", "test.csv"))
         script = EXAMPLES / "predict_torch.py"
@@ -96,16 +98,25 @@ class Tables(unittest.TestCase):
             np.testing.assert_array_less(error, 1e-5 * np.ptp(expected, axis=0))
         page = (self.work / "run/report.html").read_text()
         self.assertNotIn("<script", page)
-        self.assertEqual(page.count("<svg") + page.count("<table"), 3 + (1 if outputs > 2 else 2))
+        self.assertEqual(page.count("<svg") + page.count("<table"), 3 + panels)
 
     def test_a_classifier(self):
-        self.check_ways_out("--ignore price,tiny", 4)
+        self.check_ways_out("kind", "", 4)
 
     def test_a_regression(self):
-        self.check_ways_out("--target price,tiny --ignore kind --activation gelu-tanh", 2)
+        self.check_ways_out("price,tiny", "--activation gelu-tanh", 2, panels=2)
+
+    def test_quantiles(self):
+        self.check_ways_out("price,tiny", "--quantiles 0.5,0.1,0.51 --activation silu", 6, panels=2)
+
+    def test_weighted_counts(self):
+        self.check_ways_out("far", "--loss poisson --weight price --activation tanh", 1)
+
+    def test_several_labels(self):
+        self.check_ways_out("up,far", "", 2)
 
     def test_fourier_features(self):
-        self.check_ways_out("--ignore price,tiny --fourier 3 --activation relu --hidden 33", 4)
+        self.check_ways_out("kind", "--fourier 3 --activation relu --hidden 33", 4)
 
     def test_categories_as_pandas_writes_them(self):
         self.write("t.csv", [["doors", "y"], *([f"{2 + i % 3}.0", i % 3 / 7] for i in range(30))])

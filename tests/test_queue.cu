@@ -17,7 +17,7 @@ constexpr int STEPS = 12, BATCH = 200, INPUTS = 21, OUTPUTS = 3;
 template <int ROWS_, int WIDTH_>
 struct LotOf {
     static constexpr int ROWS = ROWS_, WIDTH = WIDTH_;
-    float x[ROWS * WIDTH], targets[ROWS * OUTPUTS];
+    float x[ROWS * WIDTH], targets[ROWS * OUTPUTS], weights[ROWS];
     int32_t labels[ROWS];
 };
 using Lot = LotOf<BATCH, INPUTS>;
@@ -28,6 +28,7 @@ static __host__ __device__ void make_row(L &lot, uint32_t step, int row) {
     for (int i = 0; i < L::WIDTH; i++) x[i] = random_unit(step + 1, row * L::WIDTH + i) - 0.5F;
     for (int i = 0; i < OUTPUTS; i++) lot.targets[row * OUTPUTS + i] = fabsf(x[i]);
     lot.labels[row] = (x[0] > 0) + (x[1] > 0);
+    lot.weights[row] = row % 4 * 0.5F + 0.25F; // every four average 1, as a run would make them
 }
 
 // Slow, so that a step that did not wait for it would see the rows before.
@@ -36,27 +37,57 @@ static __global__ void make_lot(Lot *lot, int step) {
     make_row(*lot, step, threadIdx.x);
 }
 
+// What a learner is to learn. Every loss takes a lot's targets, which lie from 0 to 1/2.
+struct Goal {
+    const char *words;
+    bool classify, weighted;
+};
+constexpr Goal CLASSES = {"task classify", true, false};
+constexpr Goal GOALS[] = {CLASSES,
+                          {"task classify", true, true},
+                          {"task regress", false, false},
+                          {"loss mae activation silu", false, false},
+                          {"loss huber activation tanh", false, true},
+                          {"loss poisson", false, true},
+                          {"quantiles 0.1,0.5,0.9", false, false},
+                          {"quantiles 0.2,0.7", false, true},
+                          {"task multilabel", false, true}};
+
 template <class L>
-static const void *y_of(const L *lot, bool classify) {
-    return classify ? static_cast<const void *>(lot->labels) : lot->targets;
+static const void *y_of(const L *lot, Goal goal) {
+    return goal.classify ? static_cast<const void *>(lot->labels) : lot->targets;
+}
+
+template <class L>
+static mlpc_status step_on(mlpc_learner *learner, const L *lot, Goal goal, int rows, float *loss) {
+    if (!goal.weighted) return mlpc_learner_step(learner, lot->x, y_of(lot, goal), rows, loss);
+    return mlpc_learner_step_weighted(learner, lot->x, y_of(lot, goal), lot->weights, rows, loss);
+}
+
+static mlpc_status queue_on(mlpc_learner *learner, const Lot *lot, Goal goal, int rows,
+                            cudaStream_t stream) {
+    if (!goal.weighted) return mlpc_learner_queue(learner, lot->x, y_of(lot, goal), rows, stream);
+    return mlpc_learner_queue_weighted(learner, lot->x, y_of(lot, goal), lot->weights, rows,
+                                       stream);
 }
 
 static int rows_in(int step) { return step % 5 == 3 ? BATCH / 3 : BATCH; }
 
-static mlpc_settings *recipe(const char *how, bool classify, int batch) {
+static mlpc_settings *recipe(const char *how, Goal goal, int batch) {
     char words[256];
     snprintf(words, sizeof words,
-             "%s task %s plain yes batch %d steps %d schedule linear lr 0.01 betas 0.9,0.99 clip 1"
+             "%s %s plain yes batch %d steps %d schedule linear lr 0.01 betas 0.9,0.99 clip 1"
              " weight-decay 0.1 dropout 0.1",
-             how, classify ? "classify" : "regress", batch, STEPS);
+             how, goal.words, batch, STEPS);
     return settings_of(words);
 }
 
 template <class L = Lot>
-static mlpc_learner *learner_for(const char *how, bool classify) {
-    mlpc_settings *settings = recipe(how, classify, L::ROWS);
+static mlpc_learner *learner_for(const char *how, Goal goal) {
+    mlpc_settings *settings = recipe(how, goal, L::ROWS);
     mlpc_learner *learner = nullptr;
-    OK(mlpc_learner_open(&learner, L::WIDTH, OUTPUTS, settings));
+    OK((goal.weighted ? mlpc_learner_open_weighted : mlpc_learner_open)(&learner, L::WIDTH, OUTPUTS,
+                                                                        settings));
     mlpc_settings_free(settings);
     return learner;
 }
@@ -74,25 +105,24 @@ static Lot *device_lots(int count) {
 }
 
 // Each stream rewrites its one buffer for each of its steps, and the host never waits.
-static void check_queue(const char *how, bool classify) {
+static void check_queue(const char *how, Goal goal) {
     cudaStream_t streams[3] = {nullptr, cudaStreamPerThread};
     assert_int_equal(cudaStreamCreateWithFlags(&streams[2], cudaStreamNonBlocking), cudaSuccess);
-    mlpc_learner *queued = learner_for(how, classify), *waited = learner_for(how, classify);
+    mlpc_learner *queued = learner_for(how, goal), *waited = learner_for(how, goal);
     Lot *lots = device_lots(3), host;
     for (int step = 0; step < STEPS; step++) {
         const int turn = step < STEPS / 2 ? 2 : step % 3;
         make_lot<<<1, BATCH, 0, streams[turn]>>>(lots + turn, step);
-        OK(mlpc_learner_queue(queued, lots[turn].x, y_of(lots + turn, classify), rows_in(step),
-                              streams[turn]));
+        OK(queue_on(queued, lots + turn, goal, rows_in(step), streams[turn]));
     }
     cudaStreamDestroy(streams[2]);
     float got = 0, want = 0;
     OK(mlpc_learner_wait(queued, &got));
     for (int step = 0; step < STEPS; step++) {
         for (int row = 0; row < BATCH; row++) make_row(host, step, row);
-        OK(mlpc_learner_step(waited, host.x, y_of(&host, classify), rows_in(step), &want));
+        OK(step_on(waited, &host, goal, rows_in(step), &want));
     }
-    assert_true(got > 0 && got == want);
+    assert_true(got != 0 && got == want);
     assert_same_weights(model_of(queued), model_of(waited));
     mlpc_learner_free(queued);
     mlpc_learner_free(waited);
@@ -102,24 +132,33 @@ static void check_queue(const char *how, bool classify) {
 static void test_queued_steps_keep_their_order_and_their_bits(void **) {
     need_gpu();
     for (const char *const *how = gpu_recipes(); *how; how++)
-        for (bool classify : {false, true}) check_queue(*how, classify);
+        for (Goal goal : GOALS) check_queue(*how, goal);
 }
 
 template <class L>
-static void check_against_a_run(const char *how, bool classify) {
+static void check_against_a_run(const char *how, Goal goal) {
     static L lot; // may outgrow the stack
     for (int row = 0; row < L::ROWS; row++) make_row(lot, 0, row);
-    mlpc_learner *learner = learner_for<L>(how, classify);
-    for (int step = 0; step < STEPS; step++)
-        OK(mlpc_learner_step(learner, lot.x, y_of(&lot, classify), L::ROWS, nullptr));
+    mlpc_learner *learner = learner_for<L>(how, goal);
+    for (int step = 0; step < STEPS; step++) OK(step_on(learner, &lot, goal, L::ROWS, nullptr));
 
-    const mlpc_array x = {lot.x, MLPC_FLOAT, L::WIDTH}, labels = {lot.labels, MLPC_INT32, 1},
+    // A run finds its weights in a column, here the last.
+    static float table[L::ROWS * (L::WIDTH + 1)];
+    const int columns = L::WIDTH + goal.weighted;
+    for (int row = 0; row < L::ROWS; row++) {
+        memcpy(table + row * columns, lot.x + row * L::WIDTH, L::WIDTH * sizeof(float));
+        if (goal.weighted) table[row * columns + L::WIDTH] = lot.weights[row];
+    }
+    const mlpc_array x = {table, MLPC_FLOAT, columns}, labels = {lot.labels, MLPC_INT32, 1},
                      targets = {lot.targets, MLPC_FLOAT, OUTPUTS};
-    mlpc_settings *settings = recipe(how, classify, L::ROWS);
+    mlpc_settings *settings = recipe(how, goal, L::ROWS);
+    char weight[16];
+    snprintf(weight, sizeof weight, "%d", columns);
+    if (goal.weighted) OK(mlpc_set(settings, "weight", weight));
     mlpc_data *data = nullptr;
     mlpc_run *run = nullptr;
     mlpc_model *model = nullptr;
-    OK(mlpc_data_from_arrays(&data, L::ROWS, &x, classify ? &labels : &targets));
+    OK(mlpc_data_from_arrays(&data, L::ROWS, &x, goal.classify ? &labels : &targets));
     OK(mlpc_run_open(&run, data, nullptr, settings));
     OK(mlpc_train(run, nullptr, nullptr));
     OK(mlpc_run_model(run, &model));
@@ -133,13 +172,13 @@ static void check_against_a_run(const char *how, bool classify) {
 static void test_a_learner_equals_a_plain_run(void **) {
     need_gpu();
     for (const char *const *how = gpu_recipes(); *how; how++)
-        for (bool classify : {false, true}) check_against_a_run<Lot>(*how, classify);
+        for (Goal goal : GOALS) check_against_a_run<Lot>(*how, goal);
     // Large enough that the first layer's GEMMs gather the rows themselves.
-    check_against_a_run<LotOf<4300, 1000>>("device cuda hidden 20", true);
+    check_against_a_run<LotOf<4300, 1000>>("device cuda hidden 20", CLASSES);
 }
 
 static void check_bad_rows(const char *how) {
-    mlpc_learner *learner = learner_for(how, true);
+    mlpc_learner *learner = learner_for(how, CLASSES);
     mlpc_model *before = model_of(learner);
     Lot *lot = device_lots(1);
     make_lot<<<1, BATCH>>>(lot, 0);
@@ -166,14 +205,41 @@ static void check_bad_rows(const char *how) {
     cudaFree(lot);
 }
 
+static void check_wrong_values(const char *how, Goal goal) {
+    mlpc_learner *learner = learner_for(how, goal);
+    mlpc_model *before = model_of(learner);
+    Lot *lot = device_lots(1);
+    const float negative = -1;
+    for (float *wrong : {lot->weights + 5, lot->targets + 11}) {
+        if (goal.classify && wrong != lot->weights + 5) continue;
+        make_lot<<<1, BATCH>>>(lot, 0);
+        cudaMemcpy(wrong, &negative, sizeof negative, cudaMemcpyHostToDevice);
+        OK(queue_on(learner, lot, goal, BATCH, nullptr));
+        assert_int_equal(mlpc_learner_wait(learner, nullptr), MLPC_USAGE);
+        assert_non_null(strstr(mlpc_error(), "1 in all"));
+    }
+    assert_same_weights(before, model_of(learner));
+    const float on_host[BATCH] = {};
+    assert_int_equal(
+        mlpc_learner_queue_weighted(learner, lot->x, y_of(lot, goal), on_host, BATCH, nullptr),
+        MLPC_USAGE);
+    mlpc_learner_free(learner);
+    cudaFree(lot);
+}
+
 static void test_bad_rows_skip_their_step_and_are_reported(void **) {
     need_gpu();
-    for (const char *const *how = gpu_recipes(); *how; how++) check_bad_rows(*how);
+    for (const char *const *how = gpu_recipes(); *how; how++) {
+        check_bad_rows(*how);
+        check_wrong_values(*how, {"task classify", true, true});
+        check_wrong_values(*how, {"loss poisson", false, true});
+        check_wrong_values(*how, {"task multilabel", false, true});
+    }
 }
 
 static void test_refuses_host_memory_and_capture(void **) {
     need_gpu();
-    mlpc_learner *learner = learner_for("device cuda", true);
+    mlpc_learner *learner = learner_for("device cuda", CLASSES);
     Lot *lot = device_lots(1), host = {};
     assert_int_equal(mlpc_learner_queue(learner, host.x, lot->labels, 1, nullptr), MLPC_USAGE);
     assert_int_equal(mlpc_learner_queue(learner, lot->x, host.labels, 1, nullptr), MLPC_USAGE);

@@ -188,6 +188,6 @@ Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
     Status status = fit_features(&fitter, notes);
     free(fitter.values);
     if (!status && encoding->task == TASK_REGRESS && !options->unscaled)
-        status = fit_targets(encoding, dataset, train);
+        status = fit_targets(encoding, dataset, train, notes);
     return status ? status : encoding_count(encoding);
 }

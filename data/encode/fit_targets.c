@@ -2,8 +2,11 @@
 #include "base/grow.h"
 #include "data/encode/learn.h"
 #include "data/encode/match.h"
+#include "data/encode/measure.h"
 #include "data/encode/scaling.h"
 #include "data/encode/weighted.h"
+
+enum { MAX_NOTES = 20 };
 
 typedef struct {
     Subset train;
@@ -45,10 +48,13 @@ static void fit_robust(Code *code, Weighted *values, int32_t count) {
     weighted_sort(values, count);
     double spread = 1.4826 * weighted_quantile(values, count, 0.5);
     /* When about half the values tie, that distance is 0 or next to it, and the others must set the
-     * scale. The farthest of them has no say unless it is alone. */
-    int32_t ties = 0;
+     * scale. The farthest has no say, unless it is common or there is no other. */
+    int32_t ties = 0, near = count;
     while (ties < count && values[ties].value == 0) ties++;
-    const int32_t others = count - ties - (count - ties > 1);
+    const double farthest = values[count - 1].value;
+    while (near > ties && values[near - 1].value == farthest) near--;
+    if (near == ties || weighted_quantile(values, count, 0.75) == farthest) near = count;
+    const int32_t others = near - ties;
     if (others > 0 && spread == 0) spread = weighted_quantile(values + ties, others, 0.5);
     if (others > 0) spread = fmax(spread, weighted_quantile(values + ties, others, 0.9) / 16);
     code->scale = scale_for(spread);
@@ -72,7 +78,28 @@ static void fit_target(const TargetFitter *fitter, Code *code, TargetScaling sca
     }
 }
 
-Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train) {
+static void note_wild(const TargetFitter *fitter, const Encoding *encoding, const Column *target,
+                      Text *notes) {
+    const Code *code = &target->code;
+    const double limit = target_limit(encoding, code);
+    const Table *table = fitter->target.place.table;
+    int32_t wild = 0, first = 0;
+    for (int32_t i = 0; isfinite(limit) && i < fitter->train.count; i++) {
+        const int32_t row = subset_row(fitter->train, i);
+        if (fabs(code_scaled(lookup_value(&fitter->target, row), code->center, code->scale)) >
+                limit &&
+            !wild++)
+            first = row;
+    }
+    if (wild)
+        text_add(notes,
+                 "%s%s: this and any other %s over %.3g from the median counts as that far (%d in "
+                 "all)\n",
+                 table->name, table_where(table, first).chars, target->name, limit / code->scale,
+                 wild);
+}
+
+Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train, Text *notes) {
     TargetFitter fitter = {.train = train};
     const Place weights = match_weight(dataset, encoding);
     Place *places = NULL;
@@ -83,6 +110,8 @@ Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train) {
     for (int i = 0; i < encoding->targets && !status; i++) {
         status = lookup_open(&fitter.target, dataset, places[i], &encoding->target[i]);
         if (!status) fit_target(&fitter, &encoding->target[i].code, loss_scaling(encoding->loss));
+        if (!status)
+            note_wild(&fitter, encoding, &encoding->target[i], i < MAX_NOTES ? notes : NULL);
         lookup_free(&fitter.target);
     }
     lookup_free(&fitter.weight);

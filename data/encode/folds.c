@@ -59,7 +59,7 @@ static Status fit_fold(Fold *fold, const Dataset *dataset, Subset all, Subset ot
                        const FoldOptions *options) {
     Training *training = &fold->training;
     if (scales_targets(training->encoding, options))
-        TRY(fit_targets(training->encoding, dataset, others));
+        TRY(fit_targets(training->encoding, dataset, others, NULL));
     TRY(examples_bind(&training->train, dataset, training->encoding, WANT_TARGETS, NULL));
     TRY(examples_bind(&training->validate, dataset, training->encoding, WANT_TARGETS, NULL));
     TRY(examples_select(training->train, others.rows, others.count));

@@ -35,7 +35,7 @@ bool look_like_labels(const Encoding *encoding, const Dataset *dataset);
 Status name_labels(Encoding *encoding, const Dataset *dataset);
 
 /* Scales a regression's targets as its loss needs. */
-Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train);
+Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train, Text *notes);
 
 /* Learns every scale, bin and category from the training rows. */
 Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,

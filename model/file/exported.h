@@ -63,7 +63,7 @@ static inline void exported_encode(const Exported *model, const ExportedInputs *
     }
 }
 
-static inline void exported_member(const ExportedMember *member, int each,
+static inline void exported_member(const Exported *model, const ExportedMember *member,
                                    const ExportedScratch *scratch) {
     const ExportedLayer *layer = member->layer;
     exported_linear(scratch->y, scratch->encoded, layer);
@@ -72,7 +72,7 @@ static inline void exported_member(const ExportedMember *member, int each,
             scratch->x[i] = activate(member->activation, scratch->y[i]).value;
         exported_linear(scratch->y, scratch->x, layer);
     }
-    const int outputs = member->layer[member->layers - 1].out;
+    const int outputs = model->outputs, each = model->each;
     for (int o = 0; o < outputs; o++) scratch->decoded[o] = scratch->y[o];
     link_invert(member->link, scratch->decoded, outputs);
     for (int o = 0; member->target && o < outputs; o += each)
@@ -85,7 +85,7 @@ static inline int exported_run(const Exported *model, const double *inputs, doub
         const ExportedMember *member = &model->member[m];
         if (m == 0 || member->inputs != member[-1].inputs)
             exported_encode(model, member->inputs, inputs, scratch->encoded);
-        exported_member(member, model->each, scratch);
+        exported_member(model, member, scratch);
         for (int o = 0; o < model->outputs; o++)
             outputs[o] = (m ? outputs[o] : 0) + member->share * scratch->decoded[o];
     }
