@@ -111,6 +111,9 @@ $(BUILD)/examples/%: $(call objects,examples/%.c) $(BUILD)/libmlpc.a
 $(BUILD)/tests/test_%: $(call objects,tests/test_%.c $(TEST_SUPPORT)) $(BUILD)/internal.a
 	$(LINK) -lcmocka
 
+# This test stands in for the GPU.
+$(BUILD)/tests/test_seats: LIBS += -Wl,--wrap=cuda_open,--wrap=cuda_device_count,--wrap=cuda_check_gpu
+
 $(CUDA_TESTS): $(BUILD)/%: $(call objects,%.cu $(TEST_SUPPORT)) $(BUILD)/internal.a
 	$(LINK) -lcmocka
 

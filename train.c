@@ -133,25 +133,26 @@ static bool record_step(Position *at, const Step *step, const StepResult *result
 static Status record_steps(const Shift *shift, int seat, int n) {
     const Worker *worker = shift->worker;
     Member *member = worker->seats[seat].member;
-    Position *at = &member->at;
+    Position at = member->at; /* a copy stays in registers */
     const size_t seats = (size_t)worker->backend->seats;
     const int64_t every = member->candidate->settings->log_every;
     /* A run of a few steps cannot skip ten, so skipping most of them counts too. */
-    const int64_t most_skips = min_int64(MAX_SKIPS_IN_A_ROW, at->steps / 2 + 1);
-    int64_t next_log = (at->step / every + 1) * every;
-    for (size_t i = (size_t)seat; i < n * seats; i += seats) {
+    const int64_t most_skips = min_int64(MAX_SKIPS_IN_A_ROW, at.steps / 2 + 1);
+    int64_t next_log = (at.step / every + 1) * every, rows = 0;
+    for (size_t i = (size_t)seat; i < n * seats && at.skipped_in_a_row < most_skips; i += seats) {
         const StepResult *result = &worker->results[i];
-        const bool skipped = record_step(at, &worker->steps[i], result);
-        member->rows_trained += worker->steps[i].rows;
-        if (at->step == next_log || at->step == 1 || at->step == at->steps ||
+        const bool skipped = record_step(&at, &worker->steps[i], result);
+        rows += worker->steps[i].rows;
+        if (at.step == next_log || at.step == 1 || at.step == at.steps ||
             (skipped && run_is_lone(shift->run)))
             TRY(log_record(shift, member,
-                           (Record){0, SPLIT_TRAIN, at->step, result->loss, result->norm}));
-        if (at->step == next_log) next_log += every;
-        if (at->skipped_in_a_row >= most_skips)
-            return engine_too_many_skips(at->step, at->skipped_in_a_row);
+                           (Record){0, SPLIT_TRAIN, at.step, result->loss, result->norm}));
+        if (at.step == next_log) next_log += every;
     }
-    return STATUS_OK;
+    member->at = at;
+    member->rows_trained += rows;
+    if (at.skipped_in_a_row < most_skips) return STATUS_OK;
+    return engine_too_many_skips(at.step, at.skipped_in_a_row);
 }
 
 /* A seat with fewer than n steps ahead sits out the rest, so that all validate together. */

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/random.h"
-
 Rule optim_rule(const Optim *optim) {
     return (Rule){.optimizer = optim->optimizer,
                   .momentum = (float)optim->momentum,
@@ -67,9 +65,10 @@ static const double *cached(FactorCache *cache, const Optim *optim, Factor facto
         key = (FactorKey){.first = first};
         memcpy(key.settings, &optim->betas[factor == FACTOR_SQUARE], sizeof(double));
     }
-    uint32_t hash = 0;
-    for (int i = 0; i < 3; i++) hash = random_key((uint64_t)key.settings[i] + hash, STREAM_INIT);
-    FactorBlock *block = &cache->block[factor][(hash + first / FACTOR_STEPS) % FACTOR_BLOCKS];
+    uint64_t hash = 0;
+    for (int i = 0; i < 3; i++) hash = (hash + (uint64_t)key.settings[i]) * 0x9e3779b97f4a7c15U;
+    FactorBlock *block =
+        &cache->block[factor][((hash >> 56) + first / FACTOR_STEPS) % FACTOR_BLOCKS];
     if (memcmp(&block->key, &key, sizeof key) != 0) {
         block->key = key;
         for (int i = 0; i < FACTOR_STEPS; i++)

@@ -142,9 +142,10 @@ static mlpc_score score_of(const Scan *scan) {
                         .value = values[encoding_measure(encoding)]};
 }
 
-static Status scan_open(Scan *scan) {
+/* `rows` is the most that one call of scan_some will be given. */
+static Status scan_open(Scan *scan, size_t rows) {
     const Encoding *encoding = scan->model->encoding;
-    scan->capacity = BATCH_VALUES / (encoding->outputs + 4) + 1;
+    scan->capacity = min_size(rows, BATCH_VALUES / (encoding->outputs + 4)) + 1;
     TRY(NEW(scan->outputs, scan->capacity * encoding->outputs));
     TRY(NEW(scan->recoded, scan->model->blend.groups));
     TRY(NEW(scan->classes, scan->capacity));
@@ -205,7 +206,7 @@ static Status scan_all(const Examples *examples, void *scan) {
 
 static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text *notes) {
     const Encoding *encoding = scan->model->encoding;
-    TRY(scan_open(scan));
+    TRY(scan_open(scan, SIZE_MAX));
     if (!dataset) {
         if (!source.path) return fail(STATUS_USAGE, "no data was given");
         if (scan->want != WANT_TARGETS) source.labels = NULL;
@@ -235,7 +236,7 @@ Status score_data(const LoadedModel *model, const Dataset *dataset, const Source
 Status score_examples(const LoadedModel *model, const Examples *examples, int32_t count,
                       mlpc_score *score, mlpc_sink sink, void *context) {
     Scan scan = {.model = model, .want = WANT_TARGETS, .sink = sink, .context = context};
-    Status status = scan_open(&scan);
+    Status status = scan_open(&scan, (size_t)count);
     if (!status) status = scan_some(&scan, examples, count);
     return scan_close(&scan, score, status);
 }
@@ -243,7 +244,9 @@ Status score_examples(const LoadedModel *model, const Examples *examples, int32_
 Status score_parts(const ScoredPart *parts, int count, mlpc_score *score, mlpc_sink sink,
                    void *context) {
     Scan scan = {.model = parts->model, .want = WANT_TARGETS, .sink = sink, .context = context};
-    Status status = scan_open(&scan);
+    int32_t most = 0;
+    for (int i = 0; i < count; i++) most = max_int(most, examples_rows(parts[i].examples).count);
+    Status status = scan_open(&scan, (size_t)most);
     for (int i = 0; i < count && !status; i++) {
         scan.model = parts[i].model;
         status = scan_all(parts[i].examples, &scan);
