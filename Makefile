@@ -162,6 +162,7 @@ sanitize:
 
 parity: $(BUILD)/mlpc
 	$(PYTHON) tests/parity.py $<
+	$(PYTHON) tests/parity.py $< --sweep --cases 2
 	$(PYTHON) tests/tables.py $<
 
 FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))

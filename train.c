@@ -88,8 +88,7 @@ static int64_t plan_steps(Step *steps, size_t stride, const Member *member, int 
     const int64_t batch = settings->batch, epoch_rows = member_training_rows(member);
     int64_t epoch = at->step / at->steps_per_epoch, place = at->step % at->steps_per_epoch,
             rows = 0;
-    const int32_t gap_first = member->fold ? member->fold->first : 0,
-                  gap_rows = member->fold ? member->fold->rows : 0;
+    const Stretch gap = member->fold ? member->fold->gap : (Stretch){0};
     for (int i = 0; i < n; epoch++, place = 0) {
         /* The key 0 is the file's order. */
         const uint32_t order =
@@ -101,8 +100,8 @@ static int64_t plan_steps(Step *steps, size_t stride, const Member *member, int 
                        .rows = (int32_t)taken,
                        .order_key = order,
                        .dropout_key = random_bits(dropout_key, (uint32_t)(at->step + i + 1)),
-                       .gap_first = gap_first,
-                       .gap_rows = gap_rows,
+                       .gap_first = gap.first,
+                       .gap_rows = gap.count,
                        .coefs = coefs[i]};
             rows += taken;
         }
@@ -233,8 +232,9 @@ static Status validate_some(const Shift *shift) {
     for (int i = 0; i < n * seats; i++) {
         Seat *seat = &worker->seats[i % seats];
         const Fold *fold = seat->member ? seat->member->fold : NULL;
-        worker->steps[i] = (Step){.first = (fold ? fold->first : 0) + seat->validation.rows,
-                                  .rows = min_int(batch, rows_to_validate(seat))};
+        worker->steps[i] =
+            (Step){.first = (fold ? fold->validation.first : 0) + seat->validation.rows,
+                   .rows = min_int(batch, rows_to_validate(seat))};
         seat->validation.rows += worker->steps[i].rows;
     }
     TRY(run_steps(shift, SPLIT_VALIDATE, n, rows));

@@ -146,7 +146,8 @@ static void a_nan_changes_no_other_member(void **state) {
 static void a_folds_targets_do_not_reach_its_predictions(void **state) {
     (void)state;
     need_device();
-    static const char *const recipes[] = {"", "--loss mae", "--weight b"};
+    static const char *const recipes[] = {"--patience 1 --lr 0.1", "--loss mae --val-split 0",
+                                          "--weight b --val-split 0.5"};
     for (size_t i = 0; i < sizeof recipes / sizeof *recipes; i++) {
         const char *train = "mlpc train %s.csv --target level --ignore side --batch 64 " SMALL
                             "--device $DEVICE --folds 4 %s --out %s --overwrite";
@@ -185,7 +186,7 @@ static void the_score_is_that_of_the_saved_predictions(void **state) {
     assert_true(fabs(number_after(said, "accuracy") - accuracy) < 1e-4 && accuracy > 0.7);
     assert_true(fabs(number_after(said, "spread") / spread - 1) < 0.01);
     expect(0, "these rows also chose the epochs",
-           SIDE SMALL "--folds 2 --keep loss --out run --overwrite");
+           SIDE SMALL "--folds 2 --val-split 0 --keep loss --out run --overwrite");
     succeed(SIDE SMALL "--out run --overwrite && test ! -e run/out_of_fold.csv");
 }
 
@@ -196,10 +197,10 @@ static void no_member_trains_on_its_fold(void **state) {
     succeed(
         "awk -F, -v OFS=, 'NR > 1 { $4 = substr($1, 7, 1) %% 2 ? \"left\" : \"right\" } 1' t.csv"
         " > noise && mv noise t.csv");
-    const char *said =
-        succeed(SIDE "--folds 4 --bins 100 --hidden 64 --epochs 60 --lr 0.02 --dropout 0"
-                     " --weight-decay 0 --out run");
-    assert_true(number_after(said, "\naccuracy") < 0.6);
+    const char *train = SIDE "--folds 4 --bins 100 --hidden 64 --epochs 60 --lr 0.02 --dropout 0"
+                             " --weight-decay 0 --keep last --val-split %s --out run --overwrite";
+    assert_true(number_after(succeed(train, "0.1"), "\naccuracy") < 0.6);
+    assert_true(number_after(succeed(train, "0"), "\naccuracy") < 0.6);
     assert_true(number_after(succeed("mlpc eval run t.csv"), "accuracy") > 0.85);
 }
 
@@ -224,7 +225,7 @@ static void wrong_calls_are_refused(void **state) {
         {"--folds 1", "--folds takes"},
         {"--folds 401", "only 400 rows"},
         {"--folds 3 --val t.csv", "drop --val"},
-        {"--folds 3 --val-split 0.1", "drop --val"},
+        {"--folds 3 --val-split 0.6", "at most 0.5"},
     };
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
         expect(2, calls[i][1], LEVEL "%s --out run", calls[i][0]);

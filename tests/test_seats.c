@@ -144,9 +144,10 @@ static void assert_same_as_on_the_cpu(void) {
 }
 
 /* Members end in the middle of an epoch, run out of patience and diverge at different times. 193
- * rows make folds of 65, 64 and 64, of which two leave one row over after their batches. */
+ * rows make folds of 65, 64 and 64, of which two leave a row over after four batches. */
 static const char *const recipes[] = {
-    "data t.csv target level ignore side folds 3 batch 32 micro-batch 20 log-every 1 patience 2"
+    "data t.csv target level ignore side folds 3 val-split 0 keep loss batch 32 micro-batch 20 "
+    "log-every 1 patience 2"
     " sweep lr=0.2,1e12,0.002 sweep steps=21,60 sweep dropout=0,0.3",
     "data t.csv target side ignore level members 2 batch 48 log-every 2 epochs 6"
     " sweep optimizer=adamw,sgd sweep activation=gelu,relu sweep clip=0,0.1 sweep bins=0,3",

@@ -258,7 +258,7 @@ static void dismiss_idle(Crew *crew) {
 static Status spread_threads(Crew *crew) {
     int busy = 0;
     for (int w = 0; w < crew->worker_count; w++) busy += crew->workers[w].seated > 0;
-    if (crew->on_gpu || count_waiting(crew)) return STATUS_OK;
+    if (!busy || crew->on_gpu || count_waiting(crew)) return STATUS_OK;
     for (int w = 0, turn = 0; w < crew->worker_count; w++) {
         Worker *worker = &crew->workers[w];
         if (!worker->seated) continue;
@@ -345,15 +345,14 @@ Status crew_start(Crew *crew, Backend *first, bool on_gpu, int threads) {
     crew->worker_count = count;
     crew->threads = threads;
     crew->on_gpu = on_gpu;
-    for (int w = 0; w < count; w++)
+    for (int w = 1; w < count; w++)
         crew->workers[w] = (Worker){crew, .threads = on_gpu ? threads : (threads + w) / count};
     for (int g = 0; g < crew->group_count; g++) {
         crew->groups[g].plan.precision = first->plan.precision;
         crew->groups[g].plan.gpu = first->plan.gpu;
     }
     Worker *worker = crew->workers;
-    worker->backend = first;
-    worker->group = first_group(crew);
+    *worker = (Worker){crew, first_group(crew), first, .threads = first->plan.threads};
     worker->group->workers++;
     TRY(settle_in(worker));
     TRY(fill_seats(worker));

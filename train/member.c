@@ -11,12 +11,13 @@ double member_loss(const Member *member) {
 }
 
 int32_t member_training_rows(const Member *member) {
-    const int32_t *rows = member->candidate->rows->rows;
-    return rows[SPLIT_TRAIN] + rows[SPLIT_VALIDATE] - member_validation_rows(member);
+    const int32_t all = examples_rows(member_training(member)->train).count;
+    return member->fold ? all - member->fold->gap.count : all;
 }
 
 int32_t member_validation_rows(const Member *member) {
-    return member->fold ? member->fold->rows : member->candidate->rows->rows[SPLIT_VALIDATE];
+    return member->fold ? member->fold->validation.count
+                        : member->candidate->rows->rows[SPLIT_VALIDATE];
 }
 
 bool member_checkpoint_due(const Member *member) {

@@ -32,10 +32,8 @@ static Status check_call(const Settings *settings, const Opening *opening) {
         return fail(STATUS_USAGE, "--val-labels needs --val");
     if ((settings->val || opening->data[SPLIT_VALIDATE]) && settings->columns.val_split > 0)
         return fail(STATUS_USAGE, "give validation data or --val-split, not both");
-    if (settings->folds &&
-        (settings->val || opening->data[SPLIT_VALIDATE] || settings->columns.val_split > 0))
-        return fail(STATUS_USAGE,
-                    "--folds validates on every row in turn: drop --val and --val-split");
+    if (settings->folds && (settings->val || opening->data[SPLIT_VALIDATE]))
+        return fail(STATUS_USAGE, "--folds scores every row in turn: drop --val");
     if (!settings->resume) TRY(sweep_check_unset(settings));
     if (settings->gpus > 1 && !settings->ranks)
         return fail(STATUS_USAGE,

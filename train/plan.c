@@ -55,29 +55,32 @@ static DataOptions data_options(const Settings *settings, const Model *start) {
     options.seed =
         (uint64_t)(settings_has(settings, "split-seed") ? settings->split_seed : settings->seed);
     if (settings_has(settings, "bins") && !options.bins) options.bins = -1;
-    if (!settings_has(settings, "val-split") && !settings->folds) options.val_split = -1;
+    if (!settings_has(settings, "val-split")) options.val_split = -1;
     return options;
 }
 
 /* `encoding` is the run's place for the set's. It starts as a checkpoint's, or as NULL. */
 static Status make_rows(RowSet *set, Encoding **encoding, const Settings *settings,
                         const Dataset *const data[SPLITS], const Model *start, Text *notes) {
-    const DataOptions options = data_options(settings, start);
+    DataOptions options = data_options(settings, start);
+    const FoldOptions folds = {settings->folds, options.seed, options.val_split,
+                               !options.unscaled && !settings->init, settings->class_weights};
+    if (folds.count) options.val_split = 0;
     Training *training = &set->training;
     TRY(training_prepare(training, data[SPLIT_TRAIN], data[SPLIT_VALIDATE],
                          *encoding ? *encoding : start->encoding, &options, notes));
     encoding_free(*encoding);
     *encoding = training->encoding;
     if (settings->class_weights) TRY(training_weigh_classes(training, settings->class_weights));
-    const int32_t rows = set->rows[SPLIT_TRAIN] = examples_rows(training->train).count;
+    set->rows[SPLIT_TRAIN] = examples_rows(training->train).count;
     if (training->validate) set->rows[SPLIT_VALIDATE] = examples_rows(training->validate).count;
-    if (!settings->folds) return STATUS_OK;
+    if (!folds.count) return STATUS_OK;
 
-    const FoldOptions folds = {settings->folds, options.seed, !options.unscaled && !settings->init,
-                               settings->class_weights};
-    set->rows[SPLIT_VALIDATE] = ceil_div(rows, folds.count);
-    set->rows[SPLIT_TRAIN] -= set->rows[SPLIT_VALIDATE];
-    return folds_make(&set->folds, training, data[SPLIT_TRAIN], &folds);
+    TRY(folds_make(&set->folds, training, data[SPLIT_TRAIN], &folds));
+    const Fold *largest = set->folds.fold;
+    set->rows[SPLIT_TRAIN] -= largest->gap.count;
+    set->rows[SPLIT_VALIDATE] = largest->validation.count;
+    return STATUS_OK;
 }
 
 /* The first candidate whose rows this one can share. It may be this one. */
@@ -141,7 +144,7 @@ static Status plan_stopping(Settings *settings, const RowSet *set) {
         return fail(STATUS_USAGE, "--keep accuracy needs --task classify");
     if (set->rows[SPLIT_VALIDATE]) {
         /* An epoch that was chosen on a fold would flatter that fold's score. */
-        const bool may_choose = !settings->folds || settings->patience;
+        const bool may_choose = !settings->folds || set->folds.set_aside || settings->patience;
         TRY(settings_default(settings, "keep",
                              !may_choose ? "last"
                              : classify  ? "accuracy"

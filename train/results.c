@@ -104,7 +104,8 @@ static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *
     const Settings *settings = candidate->settings;
     *summary = (mlpc_summary){.held_out = set->rows[SPLIT_VALIDATE],
                               .spread = NAN,
-                              .chose_epochs = settings->keep != KEEP_LAST || settings->patience};
+                              .chose_epochs = !set->folds.set_aside &&
+                                              (settings->keep != KEEP_LAST || settings->patience)};
     TRY(training_baseline(training, &summary->baseline));
     if (set->folds.count) return out_of_fold_score(candidate, summary, sink, context);
 

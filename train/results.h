@@ -11,7 +11,7 @@ Status run_judge(Run *run);
 /* These three are as mlpc.h describes them. */
 Status run_score(const Run *run, const LoadedModel *model, mlpc_summary *summary, mlpc_sink sink,
                  void *context);
-Status run_member(const Run *run, int index, mlpc_member *member);
-Status run_candidate(const Run *run, int index, mlpc_candidate *candidate);
+Status run_member(const Run *run, int index, mlpc_member *result);
+Status run_candidate(const Run *run, int index, mlpc_candidate *result);
 
 #endif

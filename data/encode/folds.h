@@ -1,29 +1,41 @@
 /* Cross-validation. The training rows are put in the order of their folds, so that a fold is one
- * stretch of them, and a net trains on all the rest. */
+ * stretch of them. An epoch that was chosen on a fold would flatter that fold's score, so its net
+ * validates on a few rows beside it:
+ *
+ *     | training | the fold | validation | training |
+ *                |<-------- gap -------->|
+ */
 #ifndef MLPC_DATA_ENCODE_FOLDS_H
 #define MLPC_DATA_ENCODE_FOLDS_H
 
 #include "data/encode/training.h"
 
 typedef struct {
-    int32_t first, rows;
+    int32_t first, count;
+} Stretch;
+
+typedef struct {
+    Stretch rows, gap;
+    Stretch validation; /* the fold itself, if no rows are set aside for this */
     /* `train` has all the rows, and `validate` only the fold's. The targets' scales and the weights
      * were fitted without the fold. The inputs' encoding, which sees no target, is the same in all.
      */
     Training training;
-    double weight; /* of the fold's target records in `train`, summed */
+    double weight; /* of the validation rows' target records, summed */
 } Fold;
 
 typedef struct {
     int count;
     Fold *fold;
-    bool own_targets; /* whether the folds' target records differ */
+    int32_t set_aside; /* the rows beside each fold that validate */
+    bool own_targets;  /* whether the folds' target records differ */
 } Folds;
 
 typedef struct {
     int count;
     uint64_t seed;
-    bool fit_targets;          /* false if the encoding's scales are to stay as they are */
+    double val_split; /* the share of the rows outside a fold to set aside; below 0 chooses */
+    bool fit_targets; /* false if the encoding's scales are to stay as they are */
     const char *class_weights; /* as training_weigh_classes takes them, or NULL */
 } FoldOptions;
 
