@@ -180,13 +180,24 @@ static Status train_some(Shift *shift, int n) {
 
 /* ---- Validation, after each epoch and after the last step ---- */
 
+/* While the rate is high, quantiles wander from epoch to epoch, and the lowest loss goes to the
+ * epoch that shares the validation rows' own noise. That luck is worth a few times 1 / rows of the
+ * loss. A later, steadier epoch may be worse by this share, in proportion to how much later it is.
+ */
+static double allowance_for_luck(const Member *member) {
+    const Position *at = &member->at;
+    if (!member_training(member)->encoding->quantiles.count) return 0;
+    return fmin(10.0 / member_validation_rows(member), 0.05) * (double)(at->step - at->best_step) /
+           (double)at->steps;
+}
+
 /* Returns whether these are the weights to keep. */
-static bool note_if_best(Position *at, Keep keep) {
+static bool note_if_best(Position *at, Keep keep, double allowance) {
     const bool both_finite = fmax(at->val_loss, at->best_loss) < FLT_MAX;
     const bool better =
         keep == KEEP_ACCURACY && both_finite && at->val_accuracy != at->best_accuracy
             ? at->val_accuracy > at->best_accuracy
-            : at->val_loss < at->best_loss;
+            : at->val_loss < at->best_loss * (1 + allowance);
     if (at->best_step && !better) {
         at->stale_epochs++;
         return false;
@@ -210,7 +221,7 @@ static Status finish_validation(const Shift *shift, Seat *seat, bool *keep) {
     at->val_loss = bounded(seat->validation.loss / weight);
     at->val_accuracy = weight > 0 ? seat->validation.hits / weight : 0;
     seat->validation = (Validation){0};
-    *keep = note_if_best(at, settings->keep);
+    *keep = note_if_best(at, settings->keep, allowance_for_luck(member));
     const Record record = {0, SPLIT_VALIDATE, at->step, at->val_loss, at->val_accuracy};
     return logged ? log_record(shift, member, record) : STATUS_OK;
 }
