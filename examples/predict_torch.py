@@ -11,13 +11,16 @@ import json
 import math
 import re
 import sys
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 import torch
 from safetensors import safe_open
 
-Column = Encoding = Member = dict[str, Any]
+Column = dict[str, Any]
+Encoding = dict[str, Any]
+Member = dict[str, Any]
 MISSING = {"", "?", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}  # in any case
 ACTIVATIONS = {
     "gelu": torch.nn.GELU(),
@@ -26,7 +29,7 @@ ACTIVATIONS = {
     "silu": torch.nn.SiLU(),
     "tanh": torch.nn.Tanh(),
 }
-INVERSE_LINKS = {
+INVERSE_LINKS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "poisson": torch.exp,
     "binary-cross-entropy": torch.sigmoid,
     "cross-entropy": lambda logits: logits.softmax(dim=1),

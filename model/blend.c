@@ -3,34 +3,38 @@
 #include "base/grow.h"
 #include "data/read/words.h"
 
-static void add_group(Blend *blend, const Ensemble *ensemble, int first, const int *first_alike) {
-    for (int i = first; i < ensemble->count; i++)
-        if (first_alike[i] == first)
-            blend->term[blend->terms++] =
-                (BlendTerm){i, blend->groups, ensemble->weights ? ensemble->weights[i] : 1};
-    blend->group[blend->groups++].encoding = ensemble->members[first].encoding;
-}
-
 static Status find_groups(Blend *blend, const Ensemble *ensemble) {
     TRY(NEW(blend->group, ensemble->count));
     TRY(NEW(blend->term, ensemble->count));
     int *first_alike = NULL;
     TRY(NEW(first_alike, ensemble->count));
-    for (int i = 0; i < ensemble->count; i++) first_alike[i] = ensemble_first_alike(ensemble, i);
-    for (int i = 0; i < ensemble->count; i++)
-        if (first_alike[i] == i) add_group(blend, ensemble, i, first_alike);
-    free(first_alike);
     double total = 0;
-    for (int i = 0; i < blend->terms; i++) total += blend->term[i].share;
-    for (int i = 0; i < blend->terms; i++) blend->term[i].share /= total;
+    for (int i = 0; i < ensemble->count; i++) {
+        first_alike[i] = ensemble_first_alike(ensemble, i);
+        total += ensemble_weight(ensemble, i);
+    }
+    for (int first = 0; first < ensemble->count; first++) {
+        if (first_alike[first] != first) continue;
+        for (int i = first; i < ensemble->count; i++)
+            if (first_alike[i] == first)
+                blend->term[blend->terms++] =
+                    (BlendTerm){i, blend->groups, ensemble_weight(ensemble, i) / total};
+        blend->group[blend->groups++].encoding = ensemble->members[first].encoding;
+    }
+    free(first_alike);
     return STATUS_OK;
+}
+
+static const Column *group_column(const Blend *blend, int group, int feature) {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): find_groups counts only those it fills
+    return &blend->group[group].encoding->feature[feature];
 }
 
 static Status join_categories(Blend *blend, int feature, Words *known) {
     Column *joined = &blend->columns[feature];
     size_t room = 0;
     for (int g = 0; g < blend->groups; g++) {
-        const Column *own = &blend->group[g].encoding->feature[feature];
+        const Column *own = group_column(blend, g, feature);
         for (int i = 0; i < own->code.categories; i++) {
             int32_t index = 0;
             TRY(words_add(known, own->categories[i], strlen(own->categories[i]), 0, &index));
@@ -40,7 +44,7 @@ static Status join_categories(Blend *blend, int feature, Words *known) {
     }
     joined->code.categories = known->count;
     for (int g = 0; g < blend->groups; g++) {
-        const Column *own = &blend->group[g].encoding->feature[feature];
+        const Column *own = group_column(blend, g, feature);
         TRY(NEW(blend->group[g].recode[feature], known->count));
         int *recode = blend->group[g].recode[feature];
         for (int i = 0; i < known->count; i++) recode[i] = -1;

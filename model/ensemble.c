@@ -31,13 +31,9 @@ static bool fit_together(const Encoding *a, const Encoding *b) {
     return fit;
 }
 
-static double weight_of(const Ensemble *ensemble, int member) {
-    return ensemble->weights ? ensemble->weights[member] : 1;
-}
-
 static Status check_members(const Ensemble *ensemble) {
     for (int i = 0; i < ensemble->count; i++) {
-        if (!(weight_of(ensemble, i) > 0 && weight_of(ensemble, i) <= 1e30))
+        if (!(ensemble_weight(ensemble, i) > 0 && ensemble_weight(ensemble, i) <= 1e30))
             return fail(STATUS_DATA, "member %d has no weight above 0 and up to 1e30", i + 1);
         if (!fit_together(ensemble->members[0].encoding, ensemble->members[i].encoding))
             return fail(STATUS_DATA, "member %d has other columns or outputs than the first",
@@ -63,7 +59,7 @@ Status ensemble_copy(Ensemble *copy, const Ensemble *ensemble) {
     for (int i = 0; i < ensemble->count; i++) {
         const Model *from = &ensemble->members[i];
         Model *to = &copy->members[i];
-        copy->weights[i] = weight_of(ensemble, i);
+        copy->weights[i] = ensemble_weight(ensemble, i);
         to->net = from->net;
         TRY(NEW(to->params, from->net.size));
         memcpy(to->params, from->params, from->net.size * sizeof(float));
@@ -80,36 +76,36 @@ void ensemble_free(Ensemble *ensemble) {
     *ensemble = (Ensemble){0};
 }
 
-/* What an earlier member has stored already is replaced by that member's index. */
-static json_t *member_encoding(const Ensemble *ensemble, int member) {
+/* What an earlier member has stored already is replaced by that member's index. `earlier` lists the
+ * encodings so far, each without its features. */
+static json_t *member_encoding(const Ensemble *ensemble, int member, json_t *earlier) {
     const int first = ensemble_first_alike(ensemble, member);
     const Encoding *encoding = ensemble->members[member].encoding;
-    if (first == member) return encoding_to_json(encoding);
     json_t *own = encoding_to_json_borrowing(encoding, first);
-    json_t *firsts = encoding_to_json_borrowing(ensemble->members[first].encoding, first);
-    const bool same = json_equal(own, firsts);
-    json_decref(firsts);
-    if (same) json_decref(own);
-    return same ? json_integer(first) : own;
+    if (json_array_append_new(earlier, own) != 0) return NULL;
+    for (int i = first; i < member; i++)
+        if (json_equal(json_array_get(earlier, (size_t)i), own)) return json_integer(i);
+    return first == member ? encoding_to_json(encoding) : json_incref(own);
 }
 
 static Status save_members(const Ensemble *ensemble, const char *path, bool overwrite,
                            TensorGroup *groups, Prefix *prefixes) {
-    json_t *metadata = json_pack("{s:[]}", "members");
+    json_t *metadata = json_pack("{s:[]}", "members"), *earlier = json_array();
     int failed = 0;
     for (int i = 0; i < ensemble->count; i++) {
         const Model *model = &ensemble->members[i];
         prefixes[i] = member_prefix(i);
         groups[i] = (TensorGroup){prefixes[i].chars, &model->net, model->params};
-        failed |=
-            json_array_append_new(json_object_get(metadata, "members"),
-                                  json_pack("{s:f, s:s, s:o}", "weight", weight_of(ensemble, i),
-                                            "activation", activation_name(model->net.activation),
-                                            "encoding", member_encoding(ensemble, i)));
+        failed |= json_array_append_new(
+            json_object_get(metadata, "members"),
+            json_pack("{s:f, s:s, s:o}", "weight", ensemble_weight(ensemble, i), "activation",
+                      activation_name(model->net.activation), "encoding",
+                      member_encoding(ensemble, i, earlier)));
     }
     const Status status = tensors_save(path, overwrite, &MODEL_FORMAT, failed ? NULL : metadata,
                                        groups, ensemble->count);
     json_decref(metadata);
+    json_decref(earlier);
     return status;
 }
 

@@ -13,6 +13,10 @@ typedef struct {
     double *weights; /* [count], positive and of any sum; NULL if all are equal */
 } Ensemble;
 
+static inline double ensemble_weight(const Ensemble *ensemble, int member) {
+    return ensemble->weights ? ensemble->weights[member] : 1;
+}
+
 /* These two take an ensemble that only borrows what it points to, and refuse one whose members do
  * not fit together. Features that several members have in common are stored, or copied, once. An
  * ensemble of one is saved as model_save does it. Free the copy even if that fails. */

@@ -112,6 +112,9 @@ class Tables(unittest.TestCase):
     def test_weighted_counts(self):
         self.check_ways_out("far", "--loss poisson --weight price --activation tanh", 1)
 
+    def test_folds_and_members(self):
+        self.check_ways_out("price,tiny", "--folds 2 --members 2 --hidden 20", 2, panels=2)
+
     def test_several_labels(self):
         self.check_ways_out("up,far", "", 2)
 

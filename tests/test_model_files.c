@@ -81,6 +81,16 @@ static void test_opens_the_first_releases_files(void **state) {
     assert_true(fabs(number_after(succeed("mlpc eval . table.csv"), "loss") / loss - 1) < 1e-3);
 }
 
+/* Two folds of two members each, with quantiles and row weights, on version 1's table. */
+static void test_opens_a_version_2_model_of_several_members(void **state) {
+    (void)state;
+    const char *gap = succeed(
+        "cp \"$REPO\"/tests/fixtures/v1/table.csv \"$REPO\"/tests/fixtures/v2/* .;"
+        " mlpc predict . table.csv | paste -d, - predictions.csv | awk -F, 'NR > 1"
+        " { gap += ($1 / $3 - 1) ^ 2 + ($2 / $4 - 1) ^ 2 } END { print NR, \"gap\", gap }'");
+    assert_true(number_after(gap, "41 gap") < 1e-10);
+}
+
 static void test_refuses_newer_versions(void **state) {
     (void)state;
     succeed(COPY_FIXTURES "; sed -i 's/\\(\"mlpc_[a-z]*\":\"\\)1/\\13/' *.safetensors");
@@ -162,6 +172,7 @@ int main(void) {
         shell_test(test_reads_a_state_dict_of_any_float_type),
         shell_test(test_refuses_wrong_headers),
         shell_test(test_opens_the_first_releases_files),
+        shell_test(test_opens_a_version_2_model_of_several_members),
         shell_test(test_refuses_newer_versions),
         shell_test(test_any_flip_or_cut_of_a_checkpoint_is_caught),
         shell_test(test_a_mangled_model_is_refused_or_works),

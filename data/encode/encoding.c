@@ -270,10 +270,13 @@ void encoding_apply(const Encoding *encoding, float *x, const double *values) {
 }
 
 int encoding_decode(const Encoding *encoding, double *decoded, const float *outputs) {
-    const int each = outputs_per_target(encoding);
-    for (int i = 0; i < encoding->outputs; i++) decoded[i] = outputs[i];
-    const int best = link_invert(loss_link(encoding->loss), decoded, encoding->outputs);
-    for (int i = 0; encoding->task == TASK_REGRESS && i < encoding->targets; i++, decoded += each)
+    const int count = encoding->outputs, each = encoding->quantiles.count;
+    for (int i = 0; i < count; i++) decoded[i] = outputs[i];
+    const int best = link_invert(loss_link(encoding->loss), decoded, count);
+    if (encoding->task != TASK_REGRESS) return best;
+    for (int i = 0; !each && i < count; i++)
+        code_unscale(decoded + i, 1, &encoding->target[i].code);
+    for (int i = 0; each && i < encoding->targets; i++, decoded += each)
         code_unscale(decoded, each, &encoding->target[i].code);
     return best;
 }

@@ -6,9 +6,10 @@
 #include "data/encode/measure.h"
 #include "data/encode/scaling.h"
 #include "data/encode/sparse.h"
+#include "data/encode/tally.h"
 #include "data/encode/typing.h"
 
-enum { MAX_RUN = 512, ROWS_AHEAD = 8, BYTES_AHEAD = 8192, MAX_FEATURE_NOTES = 20 };
+enum { MAX_RUN = 512, ROWS_AHEAD = 8, BYTES_AHEAD = 8192 };
 
 /* The inputs or the targets. Plain numbers in neighbouring columns form a run, which is encoded as
  * a vector. */
@@ -31,19 +32,6 @@ struct Examples {
     double mean_weight;   /* 0 if target records have no weight */
     float *class_weights; /* or NULL */
 };
-
-typedef struct {
-    int64_t missing, unseen;
-    char *example;
-} Misfits;
-
-/* The cells and rows that the model could not use as they were, over all pieces of a file. */
-typedef struct {
-    char *file;
-    bool by_position, no_weights;
-    int64_t no_target, unknown_indices;
-    Misfits *feature;
-} Tally;
 
 static int32_t source_row(const Examples *examples, int32_t row) {
     return examples->rows ? examples->rows[row] : row;
@@ -294,7 +282,8 @@ static Status check_target(const Examples *examples, int32_t row, int target, bo
 
 static Status check_weight(const Examples *examples, int32_t row) {
     const Table *table = examples->weights.place.table;
-    const double weight = table ? lookup_value(&examples->weights, row) : 1;
+    if (!table) return STATUS_OK;
+    const double weight = lookup_value(&examples->weights, row);
     if (weight >= 0 && weight <= 1e30) return STATUS_OK;
     return fail(STATUS_DATA, "%s%s: the weight %s is %s; it must be a number from 0 to 1e30",
                 table->name, table_where(table, row).chars, examples->encoding->weight->name,
@@ -328,80 +317,13 @@ static Status bind_targets(Examples *examples) {
     return STATUS_OK;
 }
 
-static Status add_misfits(Misfits *misfits, double value, int64_t cells, const char *text) {
-    if (isnan(value)) misfits->missing += cells;
-    if (!text || value != UNSEEN) return STATUS_OK;
-    misfits->unseen += cells;
-    return misfits->example ? STATUS_OK : copy_string(&misfits->example, text);
-}
-
-static Status count_misfits(Misfits *misfits, const Lookup *lookup) {
-    const Table *table = lookup->place.table;
-    const ColumnText *text = table->text ? &table->text[lookup->place.index] : NULL;
-    if (text) TRY(add_misfits(misfits, lookup->words[0], text->gaps, NULL));
-    for (int32_t i = 0; text && i < text->words.count; i++)
-        TRY(add_misfits(misfits, lookup->words[i + 1], text->words.word[i].uses,
-                        lookup->numbers ? words_text(&text->words, i) : NULL));
-    if (!lookup->numbers || (text && text->non_numbers == table->rows)) return STATUS_OK;
-    for (int32_t row = 0; row < table->rows; row++) {
-        const double cell = table_cell(table, row, lookup->place.index);
-        if (!isnan(cell) && lookup_category(lookup, cell) == UNSEEN)
-            TRY(add_misfits(misfits, UNSEEN, 1, misfits->example ? "" : number_text(cell).chars));
-    }
-    return STATUS_OK;
-}
-
 static Status tally_add(Tally *tally, const Examples *examples) {
     const Table *table = &examples->dataset->main;
-    const Encoding *encoding = examples->encoding;
-    if (!tally->file) TRY(copy_string(&tally->file, table->name));
-    if (!tally->feature) TRY(NEW(tally->feature, encoding->features));
-    tally->by_position = encoding->named && table->text && table->names.count == 0;
     tally->no_weights =
-        encoding->weight && examples->targets.count && !examples->weights.place.table;
+        examples->encoding->weight && examples->targets.count && !examples->weights.place.table;
     tally->no_target += table->rows - examples->count;
     if (table->row_ends) tally->unknown_indices += sparse_count_unread(&examples->sparse);
-    for (int i = 0; i < encoding->features; i++)
-        TRY(count_misfits(&tally->feature[i], &examples->inputs.lookup[i]));
-    return STATUS_OK;
-}
-
-static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
-
-static void tally_report(const Tally *tally, const Encoding *encoding, Text *notes) {
-    if (tally->by_position)
-        text_add(notes, "%s has no header, so its columns were matched by position\n", tally->file);
-    if (tally->no_weights)
-        text_add(notes, "%s has no column %s, so its rows count alike\n", tally->file,
-                 encoding->weight->name);
-    if (tally->no_target)
-        text_add(notes, "%s: left out %ld row%s with a missing target\n", tally->file,
-                 (long)tally->no_target, plural(tally->no_target));
-    if (tally->unknown_indices)
-        text_add(notes, "%s: ignored %ld value%s at indices that the model does not have\n",
-                 tally->file, (long)tally->unknown_indices, plural(tally->unknown_indices));
-    int64_t missing = 0;
-    for (int i = 0, lines = 0; i < encoding->features; i++) {
-        const int64_t unseen = tally->feature[i].unseen;
-        missing += tally->feature[i].missing;
-        if (unseen && lines++ < MAX_FEATURE_NOTES)
-            text_add(notes,
-                     "%s: column %s has %ld cell%s of an unseen or rare category, such as "
-                     "'%.60s'\n",
-                     tally->file, encoding->feature[i].name, (long)unseen, plural(unseen),
-                     tally->feature[i].example);
-    }
-    if (missing)
-        text_add(notes, "%s: filled %ld missing cell%s\n", tally->file, (long)missing,
-                 plural(missing));
-}
-
-static Status tally_finish(Tally *tally, const Encoding *encoding, Status status, Text *notes) {
-    if (!status && tally->feature) tally_report(tally, encoding, notes);
-    for (int i = 0; tally->feature && i < encoding->features; i++) free(tally->feature[i].example);
-    free(tally->feature);
-    free(tally->file);
-    return status;
+    return tally_inputs(tally, examples->encoding, table, examples->inputs.lookup);
 }
 
 /* The caller frees the examples, also after a failure. They may have no rows. */

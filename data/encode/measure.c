@@ -21,7 +21,8 @@ double row_loss(const Encoding *encoding, const float *outputs, const double *tr
         if (encoding->task == TASK_REGRESS) {
             if (code->scale == 0) continue; /* a constant is predicted whatever the net says */
             const double limit = target_limit(encoding, code);
-            target = fmax(-limit, fmin(code_scaled(target, code->center, code->scale), limit));
+            target = code_scaled(target, code->center, code->scale);
+            if (fabs(target) > limit) target = copysign(limit, target);
         }
         for (int i = t * each; i < (t + 1) * each; i++)
             sum += loss_term(encoding->loss, outputs[i], (float)target,

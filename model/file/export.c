@@ -138,7 +138,7 @@ static void add_inputs(Text *text, const Blend *blend, int group) {
              recode ? "(const int *const[]){\n" : "NULL");
     for (int i = 0; recode && i < blend->features; i++) {
         text_add(text, "    %s", recode[i] ? "(const int[]){" : "NULL,\n");
-        for (int k = 0; k < blend->columns[i].code.categories; k++)
+        for (int k = 0; recode[i] && k < blend->columns[i].code.categories; k++)
             text_add(text, "%s%d,", k % 16 ? " " : "\n        ", recode[i][k]);
         text_add(text, "%s", recode[i] ? "},\n" : "");
     }

@@ -1,0 +1,76 @@
+#include "data/encode/tally.h"
+
+#include "base/grow.h"
+
+enum { MAX_FEATURE_NOTES = 20 };
+
+static Status add_misfits(Misfits *misfits, double value, int64_t cells, const char *text) {
+    if (isnan(value)) misfits->missing += cells;
+    if (!text || value != UNSEEN) return STATUS_OK;
+    misfits->unseen += cells;
+    return misfits->example ? STATUS_OK : copy_string(&misfits->example, text);
+}
+
+static Status count_misfits(Misfits *misfits, const Lookup *lookup) {
+    const Table *table = lookup->place.table;
+    const ColumnText *text = table->text ? &table->text[lookup->place.index] : NULL;
+    if (text) TRY(add_misfits(misfits, lookup->words[0], text->gaps, NULL));
+    for (int32_t i = 0; text && i < text->words.count; i++)
+        TRY(add_misfits(misfits, lookup->words[i + 1], text->words.word[i].uses,
+                        lookup->numbers ? words_text(&text->words, i) : NULL));
+    if (!lookup->numbers || (text && text->non_numbers == table->rows)) return STATUS_OK;
+    for (int32_t row = 0; row < table->rows; row++) {
+        const double cell = table_cell(table, row, lookup->place.index);
+        if (!isnan(cell) && lookup_category(lookup, cell) == UNSEEN)
+            TRY(add_misfits(misfits, UNSEEN, 1, misfits->example ? "" : number_text(cell).chars));
+    }
+    return STATUS_OK;
+}
+
+Status tally_inputs(Tally *tally, const Encoding *encoding, const Table *table,
+                    const Lookup *lookups) {
+    if (!tally->file) TRY(copy_string(&tally->file, table->name));
+    if (!tally->feature) TRY(NEW(tally->feature, encoding->features));
+    tally->by_position = encoding->named && table->text && table->names.count == 0;
+    for (int i = 0; i < encoding->features; i++)
+        TRY(count_misfits(&tally->feature[i], &lookups[i]));
+    return STATUS_OK;
+}
+
+static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
+
+static void tally_report(const Tally *tally, const Encoding *encoding, Text *notes) {
+    if (tally->by_position)
+        text_add(notes, "%s has no header, so its columns were matched by position\n", tally->file);
+    if (tally->no_weights)
+        text_add(notes, "%s has no column %s, so its rows count alike\n", tally->file,
+                 encoding->weight->name);
+    if (tally->no_target)
+        text_add(notes, "%s: left out %ld row%s with a missing target\n", tally->file,
+                 (long)tally->no_target, plural(tally->no_target));
+    if (tally->unknown_indices)
+        text_add(notes, "%s: ignored %ld value%s at indices that the model does not have\n",
+                 tally->file, (long)tally->unknown_indices, plural(tally->unknown_indices));
+    int64_t missing = 0;
+    for (int i = 0, lines = 0; i < encoding->features; i++) {
+        const int64_t unseen = tally->feature[i].unseen;
+        missing += tally->feature[i].missing;
+        if (unseen && lines++ < MAX_FEATURE_NOTES)
+            text_add(notes,
+                     "%s: column %s has %ld cell%s of an unseen or rare category, such as "
+                     "'%.60s'\n",
+                     tally->file, encoding->feature[i].name, (long)unseen, plural(unseen),
+                     tally->feature[i].example);
+    }
+    if (missing)
+        text_add(notes, "%s: filled %ld missing cell%s\n", tally->file, (long)missing,
+                 plural(missing));
+}
+
+Status tally_finish(Tally *tally, const Encoding *encoding, Status status, Text *notes) {
+    if (!status && tally->feature) tally_report(tally, encoding, notes);
+    for (int i = 0; tally->feature && i < encoding->features; i++) free(tally->feature[i].example);
+    free(tally->feature);
+    free(tally->file);
+    return status;
+}
