@@ -31,8 +31,8 @@ int command_export(const Call *call);
 int command_info(const Call *call);
 int command_bench(const Call *call);
 
-/* Writes what `predict` would print, after each row's place and fold. Returns an exit code. */
-int save_out_of_fold(const char *path, const mlpc_model *model, const mlpc_predictions *batch);
+/* Writes what `predict` would print, after each row's place and fold. */
+void put_out_of_fold(FILE *out, const mlpc_model *model, const mlpc_predictions *batch);
 
 /* Runs the command here, or on each rank where there are several. */
 int run_on_ranks(const Command *command, const Call *call);

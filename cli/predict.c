@@ -15,7 +15,7 @@ typedef struct {
     mlpc_shape shape;
     FILE *out;
     size_t rows;
-    const mlpc_predictions *out_of_fold; /* or NULL */
+    bool out_of_fold;
 } Output;
 
 /* What follows the sign in -1, +2.5e-3, -1,000, -$4 or -5%. */
@@ -110,16 +110,10 @@ static mlpc_status put_csv(const mlpc_predictions *batch, void *context) {
     return ferror(output->out) ? MLPC_IO : MLPC_OK;
 }
 
-static mlpc_status write_out_of_fold(FILE *stream, void *context) {
-    Output *output = context;
-    output->out = stream;
-    put_csv(output->out_of_fold, output);
-    return MLPC_OK; /* mlpc_write_file names the stream's own error */
-}
-
-int save_out_of_fold(const char *path, const mlpc_model *model, const mlpc_predictions *batch) {
-    Output output = {.model = model, .shape = mlpc_model_shape(model), .out_of_fold = batch};
-    return exit_code(mlpc_write_file(path, true, write_out_of_fold, &output));
+void put_out_of_fold(FILE *out, const mlpc_model *model, const mlpc_predictions *batch) {
+    put_csv(batch,
+            &(Output){
+                .model = model, .shape = mlpc_model_shape(model), .out = out, .out_of_fold = true});
 }
 
 static int predict_csv(Output *output) {

@@ -13,11 +13,26 @@
 
 enum { REPORT_VALUES = 1 << 20 };
 
+/* A file that the command adds to a run's folder. An earlier run's is removed before the new one is
+ * written, which is to get its mode. */
+typedef struct {
+    char path[PATH_MAX];
+    struct stat earlier; /* zeros if there was none */
+} RunFile;
+
+static void find_file(RunFile *file, const char *folder, const char *name) {
+    snprintf(file->path, sizeof file->path, "%s/%s", folder, name);
+    stat(file->path, &file->earlier);
+}
+
+static void inherit_mode(FILE *stream, const RunFile *file) {
+    if (file->earlier.st_mode) file_copy_permissions(fileno(stream), &file->earlier);
+}
+
 typedef struct {
     mlpc_run *run;
     const char *folder, *gpus;
-    char report[PATH_MAX];
-    struct stat earlier_report; /* zeros if there was none */
+    RunFile report, out_of_fold;
     Display display;
     FILE *log; /* keeps the first lines for the report */
     char *details;
@@ -49,8 +64,9 @@ typedef struct {
     const mlpc_model *model;
     mlpc_shape shape;
     size_t rows;
-    double *truth, *predicted; /* [rows, targets] */
-    char out_of_fold[PATH_MAX];
+    double *truth, *predicted;     /* [rows, targets] */
+    const mlpc_predictions *batch; /* the one in hand */
+    const RunFile *out_of_fold;
     int code; /* of saving that file */
 } Sample;
 
@@ -70,11 +86,21 @@ static void keep_sample(const mlpc_predictions *batch, Sample *sample) {
     }
 }
 
+static mlpc_status write_out_of_fold(FILE *stream, void *context) {
+    const Sample *sample = context;
+    inherit_mode(stream, sample->out_of_fold);
+    put_out_of_fold(stream, sample->model, sample->batch);
+    return MLPC_OK; /* mlpc_write_file names the stream's own error */
+}
+
 /* Out-of-fold predictions come in one batch, and are saved as well. */
 static mlpc_status take_predictions(const mlpc_predictions *batch, void *context) {
     Sample *sample = context;
     keep_sample(batch, sample);
-    if (batch->folds) sample->code = save_out_of_fold(sample->out_of_fold, sample->model, batch);
+    sample->batch = batch;
+    if (batch->folds)
+        sample->code =
+            exit_code(mlpc_write_file(sample->out_of_fold->path, true, write_out_of_fold, sample));
     return MLPC_OK;
 }
 
@@ -93,13 +119,13 @@ static char *summary_text(const Session *session, const mlpc_summary *summary,
 
 typedef struct {
     Report report;
-    const struct stat *earlier;
+    const RunFile *file;
     bool failed;
 } Page;
 
 static mlpc_status write_page(FILE *stream, void *context) {
     Page *page = context;
-    if (page->earlier->st_mode) file_copy_permissions(fileno(stream), page->earlier);
+    inherit_mode(stream, page->file);
     page->failed = !report_write(stream, &page->report) && !ferror(stream);
     if (page->failed) complain(EXIT_FAILURE, "cannot make the report: %m");
     return page->failed ? MLPC_IO : MLPC_OK;
@@ -129,15 +155,15 @@ static int write_report(Session *session, const mlpc_summary *summary, const Sam
                             .held_out = summary->held_out,
                             .truth = sample->truth,
                             .predicted = sample->predicted},
-                 .earlier = &session->earlier_report};
-    const mlpc_status status = mlpc_write_file(session->report, true, write_page, &page);
+                 .file = &session->report};
+    const mlpc_status status = mlpc_write_file(session->report.path, true, write_page, &page);
     return page.failed ? EXIT_FAILURE : exit_code(status);
 }
 
 static int conclude_with(Session *session, Sample *sample, const char **names) {
     enum { TERMINAL_ROWS = 20 };
     mlpc_summary summary;
-    snprintf(sample->out_of_fold, PATH_MAX, "%s/out_of_fold.csv", session->folder);
+    sample->out_of_fold = &session->out_of_fold;
     const mlpc_status status =
         mlpc_run_score(session->run, sample->model, &summary, take_predictions, sample);
     if (status) return exit_code(status);
@@ -145,7 +171,7 @@ static int conclude_with(Session *session, Sample *sample, const char **names) {
          *whole = summary_text(session, &summary, &sample->shape, INT_MAX);
     if (shown) fputs(shown, stdout);
     say(stdout, "saved %s/model.safetensors\n", session->folder);
-    if (summary.folds && !sample->code) say(stdout, "saved %s\n", sample->out_of_fold);
+    if (summary.folds && !sample->code) say(stdout, "saved %s\n", session->out_of_fold.path);
     const int code = shown && whole ? write_report(session, &summary, sample, whole, names)
                                     : complain(EXIT_FAILURE, "out of memory");
     free(shown);
@@ -220,9 +246,8 @@ int command_train(const Call *call) {
         return complain(EXIT_USAGE,
                         "train needs DATA and --out RUN, or --resume RUN; see mlpc train"
                         " --help");
-    /* An earlier report is removed before the new one is written, which is to get its mode. */
-    snprintf(session.report, sizeof session.report, "%s/report.html", session.folder);
-    stat(session.report, &session.earlier_report);
+    find_file(&session.report, session.folder, "report.html");
+    find_file(&session.out_of_fold, session.folder, "out_of_fold.csv");
     session.log = open_memstream(&session.details, &session.details_length);
     if (!session.log) return complain(EXIT_FAILURE, "out of memory");
     mlpc_set_log(call->settings, show_and_keep, &session);

@@ -109,6 +109,7 @@ static void a_member_is_the_lone_run(void **state) {
     succeed(SIDE "--epochs 3 --init one --members 2 --out both");
     succeed(SIDE "--epochs 3 --init one --seed 1 --split-seed 0 --out second");
     assert_true(same_member("both", 1, "second", 0));
+    expect(2, "uses relu", SIDE "--init one --sweep activation=relu,gelu --out other");
 }
 
 static void the_winners_flags_train_it_again(void **state) {
@@ -185,8 +186,10 @@ static void the_score_is_that_of_the_saved_predictions(void **state) {
                " t.csv run/out_of_fold.csv");
     assert_true(fabs(number_after(said, "accuracy") - accuracy) < 1e-4 && accuracy > 0.7);
     assert_true(fabs(number_after(said, "spread") / spread - 1) < 0.01);
+    succeed("chmod 600 run/out_of_fold.csv");
     expect(0, "these rows also chose the epochs",
            SIDE SMALL "--folds 2 --val-split 0 --keep loss --out run --overwrite");
+    expect(0, "600", "stat -c %%a run/out_of_fold.csv");
     succeed(SIDE SMALL "--out run --overwrite && test ! -e run/out_of_fold.csv");
 }
 

@@ -120,6 +120,7 @@ static Status seat_member(Worker *worker, int seat, Member *member) {
     const Rows rows =
         backend->plan.own_targets ? examples_rows(member->fold->training.train) : (Rows){0};
     const SeatPlan plan = {own->rule, own->dropout, backend->plan.own_targets ? &rows : NULL};
+    /* A lone net's back end was opened on its own plan. */
     if (worker->crew->member_count > 1) TRY(backend->ops.assign(backend, seat, &plan));
     TRY(member_draw_weights(member));
     TRY(member_write(member, backend, seat, worker->seats[seat].was_used));

@@ -234,6 +234,9 @@ Status plan_members(Run *run, const Model *start) {
         if (status && candidate->flags.length)
             return fail(status, "with %s: %s", candidate->flags.chars, error_message());
         TRY(status);
+        if (start->encoding && candidate->plan.net.activation != start->net.activation)
+            return fail(STATUS_USAGE, "%s uses %s: leave the activation out of the sweep",
+                        run->settings->init, activation_name(start->net.activation));
         candidate->members = members + (size_t)i * each;
         candidate->count = each;
         for (int k = 0; k < each; k++)
