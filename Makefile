@@ -29,7 +29,7 @@ LIBS = $(shell pkg-config --libs jansson zlib) -lcsv -fopenmp -lm -ldl
 # Hopper's own instructions need sm_90a; the rest runs on sm_80 and, through PTX, on anything later.
 HOPPER_ARCH = -gencode=arch=compute_90a,code=sm_90a
 CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(HOPPER_ARCH)
-$(foreach design,gemm strips rows cluster,$(BUILD)/kernels/cuda/$(design)/%): CUDA_ARCH = $(HOPPER_ARCH)
+$(foreach design,gemm strips rows cluster tiles,$(BUILD)/kernels/cuda/$(design)/%): CUDA_ARCH = $(HOPPER_ARCH)
 
 SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data/read data/encode model model/file \
                                            optim predict train train/settings kernels/cpu))

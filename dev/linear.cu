@@ -258,7 +258,7 @@ static void shipped_gemm(const Linear<bf16> &layer, GemmOp op, GemmProblem probl
     p.units = {ACTIVATION_RELU, dropout_of(0)};
     const Layer shape = {layer.in, layer.out, layer.in, layer.out, 0, 0};
     CUtensorMap weights;
-    must(make_tensor_map(&weights, const_cast<bf16 *>(layer.w), &shape));
+    must(make_tensor_map(&weights, const_cast<bf16 *>(layer.w), &shape, {}));
     must(launch_gemm(default_queue(), &p, &weights));
 }
 

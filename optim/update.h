@@ -48,9 +48,10 @@ FORMULA float decay_of(Rule rule, Coefs coefs, bool is_bias) {
  * that would dominate a small step; its approximate ones are within 2 units in the last place. */
 FORMULA float adam_direction(float mean, float square, float unbias) {
 #ifdef __CUDA_ARCH__
-    float root;
+    float root, inverse;
     asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(square));
-    return __fdividef(mean, root * unbias + ADAM_EPSILON);
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(root * unbias + ADAM_EPSILON));
+    return mean * inverse;
 #else
     return mean / (sqrtf(square) * unbias + ADAM_EPSILON);
 #endif

@@ -6,11 +6,13 @@
 #include "model/net.h"
 #include "model/walk.h"
 
-/* Shapes that between them reach each GPU kernel that works out a loss or an activation. */
+/* Shapes that between them reach each GPU kernel that works out a loss or an activation. Losses get
+ * GELU's tanh form, as the fitted erf form would carry outputs over their kinks. */
 /* clang-format off */
+#define TRYING(loss) (WITH_LOSS(loss) | WITH_GELU_TANH)
 #define LOSS_CASES(loss, name, ...)                                                                \
-    {name "-few", {20, 48, 40, 5}, 300, WITH_LOSS(loss) | WITH_WEIGHTS | QUICK, 0},                \
-    {name "-some", {20, 100, 48}, 200, WITH_LOSS(loss) | WITH_WEIGHTS | WITH_SGD, 0},              \
+    {name "-few", {20, 48, 40, 5}, 300, TRYING(loss) | WITH_WEIGHTS | QUICK, 0},                \
+    {name "-some", {20, 100, 48}, 200, TRYING(loss) | WITH_WEIGHTS | WITH_SGD, 0},              \
     {name "-many", {20, 290}, 3500, WITH_LOSS(loss) | HEAVY, 0},                                   \
     {name "-joined", {4273, 16}, 70, WITH_LOSS(loss) | WITH_WEIGHTS | HEAVY, 0},
 #define ACTIVATION_CASES(activation, name, ...)                                                    \
@@ -79,12 +81,15 @@ const Case problem_cases[] = {
 
 static const Layer *last_layer(const Plan *plan) { return &plan->net.layer[plan->net.layers - 1]; }
 
+static float input_of(uint32_t key, int i) { return 3 * random_unit(key, (uint32_t)i) - 1.25F; }
+
 /* Targets are sixteenths, which every precision holds exactly. */
-static void fill_targets(const Synthetic *source, uint32_t key, const float *x, float *targets) {
+static void fill_targets(const Synthetic *source, uint32_t key, float *targets) {
     const Objective *objective = &source->plan->objective;
     memset(targets, 0, target_stride(objective) * sizeof *targets);
     for (int j = 0; j < objective->outputs; j++) {
-        const float target = 2 + x[j % source->plan->net.layer[0].in] + random_unit(key, j);
+        const float target =
+            2 + input_of(key, j % source->plan->net.layer[0].in) + random_unit(~key, j);
         const float scaled = source->target_scale * roundf(16 * target) / 16;
         targets[j] = loss_link(objective->loss) == LINK_LOGIT ? target > 2 : scaled;
         /* The other losses bend where output meets target, so some targets lie on each side. */
@@ -103,11 +108,11 @@ static void fill(const void *opaque, const int32_t *rows, int n, float *x, void 
     const Synthetic *source = opaque;
     const Layer *first = &source->plan->net.layer[0];
     const Objective *objective = &source->plan->objective;
-    for (size_t r = 0; r < (size_t)n; r++, x += first->in_pad) {
+    for (size_t r = 0; r < (size_t)n; r++) {
         if (rows[r] < 0 || rows[r] >= source->count) abort();
         const uint32_t key = random_bits(source->key, (uint32_t)rows[r]);
-        for (int i = 0; i < first->in_pad; i++)
-            x[i] = i < first->in ? 3 * random_unit(key, (uint32_t)i) - 1.25F : 0;
+        for (int i = 0; x && i < first->in_pad; i++)
+            x[r * first->in_pad + i] = i < first->in ? input_of(key, i) : 0;
         float *target = (float *)y + r * target_stride(objective);
         const float u = random_unit(~key, 0);
         const int32_t label = source->labels ? source->labels[rows[r]]
@@ -115,10 +120,11 @@ static void fill(const void *opaque, const int32_t *rows, int n, float *x, void 
         if (target_is_label(objective))
             memcpy(target, &label, sizeof label);
         else
-            fill_targets(source, ~key, x, target);
+            fill_targets(source, key, target);
         if (objective->weighted)
             target[target_weight_at(objective)] = synthetic_weight(source, rows[r]);
-        if (rows[r] == source->bad_row) x[first->in - 1] = source->bad_value;
+        if (x && rows[r] == source->bad_row)
+            x[r * first->in_pad + first->in - 1] = source->bad_value;
     }
 }
 

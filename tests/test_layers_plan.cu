@@ -16,7 +16,7 @@ static void test_cases_reach_every_kind_of_plan(void **) {
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
-        const LayersPlan plan = plan_layers(&problem.plan);
+        const LayersPlan plan = plan_layers(&problem.plan, 1);
         const StripPlan strips = plan.strips;
         gathered += plan.gathers;
         heights |= strips.rows;
@@ -37,7 +37,7 @@ static void test_cases_reach_every_split_k_and_wide_loss(void **) {
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
-        const LayersPlan plan = plan_layers(&problem.plan);
+        const LayersPlan plan = plan_layers(&problem.plan, 1);
         for (int l = 0; l < plan.net->layers; l++)
             for (const GemmArgs &p : {forward_gemm(&plan, l), backward_gemm(&plan, l)}) {
                 split[p.op] |= p.splits > 1;
@@ -49,7 +49,7 @@ static void test_cases_reach_every_split_k_and_wide_loss(void **) {
     }
     assert_true(split[GEMM_FORWARD] && split[GEMM_BACKWARD]);
     for (int loss = 0; loss < LOSSES; loss++)
-        assert_true(split_loss[loss] && wide_loss[loss] == (set_of(Loss(loss)) == USUAL_LOSSES));
+        assert_true(split_loss[loss] && wide_loss[loss] == is_usual_loss(Loss(loss)));
 }
 
 // Only a block's second work tile relies on the weights that its first one left in the pipeline.
@@ -59,7 +59,7 @@ static void test_cases_reach_kept_weights(void **) {
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
-        const LayersPlan plan = plan_layers(&problem.plan);
+        const LayersPlan plan = plan_layers(&problem.plan, 1);
         for (int l = 0; l < plan.net->layers; l++)
             for (const GemmArgs &p : {forward_gemm(&plan, l), backward_gemm(&plan, l)}) {
                 const int blocks = gemm_blocks(&p, H100_SMS);
@@ -76,14 +76,14 @@ static void test_plans_a_net_too_large_to_run(void **) {
     Plan plan = {};
     plan.batch = plan.micro_batch = 1 << 24;
     assert_int_equal(net_layout(&plan.net, widths, 2, ACTIVATION_GELU), STATUS_OK);
-    const LayersPlan layers = plan_layers(&plan);
+    const LayersPlan layers = plan_layers(&plan, 1);
     assert_true(forward_gemm(&layers, 0).work_tiles > 1 << 24);
 }
 
 static bool gathers(const Case &spec) {
     Problem problem;
     problem_open(&problem, &spec);
-    const bool chosen = plan_layers(&problem.plan).gathers;
+    const bool chosen = plan_layers(&problem.plan, 1).gathers;
     problem_close(&problem);
     return chosen;
 }

@@ -21,7 +21,7 @@ static bool has_kinks(const Plan *plan) {
 /* Rounding also carries a share of the values, about as large, over a kink. Each of those slopes
  * is wholly wrong, so the error is the share's root. Under bf16 the reference rounds as the back
  * end does, which spares that term. cuBLAS does not say where it rounds to tf32. */
-static double gradient_bound(const Plan *plan) {
+double gradient_bound(const Plan *plan) {
     const double smooth = smooth_bound(plan);
     const bool unmatched = has_kinks(plan) && plan->precision != PRECISION_BF16;
     return smooth + (unmatched ? sqrt(smooth - FP32_BOUND) : 0);
@@ -381,7 +381,7 @@ static void check_overflow(const Trial *trial) {
     if (plan.objective.loss == LOSS_MSE)
         source.target_scale = huge;
     else
-        plan.objective.weighted = true, source.weight_scale = huge;
+        plan.objective.weighted = true, source.weight_scale = 4 * huge;
 
     Run run = take_gradient(trial, plan, 1, &source);
     if (finish(&run)) {

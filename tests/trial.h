@@ -18,6 +18,9 @@ typedef struct {
     void (*run)(const Trial *trial);
 } TrialCheck;
 
+/* How far off a gradient may be, as a share of its size. */
+double gradient_bound(const Plan *plan);
+
 /* Starts with the gradient's, and ends in one with no name. */
 C_API const TrialCheck trial_checks[];
 

@@ -7,11 +7,13 @@
 #include "kernels/cuda/runtime/feed.h"
 #include "kernels/cuda/runtime/graphs.h"
 #include "kernels/cuda/runtime/memory.h"
+#include "kernels/cuda/runtime/seats.h"
 #include "kernels/cuda/runtime/steps.h"
 
 /* Fastest first. The choice rests on the shape and the card, never on timing. */
-static const Path *const paths[] = {&cluster_path, &rows_path, &layers_path, &general_path};
-const char *const cuda_paths[] = {"cluster", "rows", "layers", "general", NULL};
+static const Path *const paths[] = {&cluster_path, &rows_path, &tiles_path, &layers_path,
+                                    &general_path};
+const char *const cuda_paths[] = {"cluster", "rows", "tiles", "layers", "general", NULL};
 _Static_assert(sizeof cuda_paths == sizeof paths + sizeof(void *),
                "a name for each path, in order");
 
@@ -38,19 +40,21 @@ static Status copy(Cuda *cuda, void *to, const void *from, size_t floats) {
 }
 
 static Status write_state(Backend *backend, int seat, State state, const float *from) {
-    (void)seat;
     Cuda *cuda = cuda_of(backend);
     const size_t size = backend->plan.net.size;
-    TRY(copy(cuda, cuda->state[state], from, size));
+    if (state == STATE_KEPT) TRY(cuda_allocate_kept(cuda));
+    float *to = cuda_in_seat(cuda, seat, cuda->state[state]);
+    TRY(copy(cuda, to, from, size));
     if (state != STATE_PARAMS || !cuda->bf16_params) return STATUS_OK;
-    return cuda_check(cuda, launch_round(cuda->queue, cuda->bf16_params, cuda->state[state], size));
+    return cuda_check(cuda, launch_round((Queue){.stream = cuda->queue.stream},
+                                         cuda_in_seat(cuda, seat, cuda->bf16_params), to, size));
 }
 
 static Status read_state(Backend *backend, int seat, State state, float *to) {
-    (void)seat;
     Cuda *cuda = cuda_of(backend);
-    TRY(copy(cuda, to, cuda->state[state], backend->plan.net.size));
-    return cuda_check_guards(cuda);
+    if (state == STATE_KEPT) TRY(cuda_allocate_kept(cuda));
+    TRY(copy(cuda, to, cuda_in_seat(cuda, seat, cuda->state[state]), backend->plan.net.size));
+    return cuda_check_guards(cuda, seat);
 }
 
 static void close_backend(Backend *backend) {
@@ -64,6 +68,9 @@ static void close_backend(Backend *backend) {
         cuda_close_staging(cuda);
         cuda_free_all(cuda);
         (void)cudaFreeHost(cuda->pinned);
+        for (int i = 0; i < MOST_BRANCHES - 1 && cuda->side_streams[i]; i++)
+            (void)cudaStreamDestroy(cuda->side_streams[i]);
+        if (cuda->branch_event) (void)cudaEventDestroy(cuda->branch_event);
         (void)cudaStreamDestroy(cuda->queue.stream);
     }
     free(cuda->own);
@@ -93,6 +100,7 @@ static Status choose_path(Cuda *cuda) {
         const Path *path = paths[i];
         const char *name = cuda_paths[i];
         if (forced && strcmp(forced, name) != 0) continue;
+        backend->seats = path->seats ? path->seats(cuda) : 1;
         const char *why = !path->declines ? NULL : for_all ? for_all : path->declines(cuda, forced);
         if (!why) {
             cuda->path = path;
@@ -101,11 +109,11 @@ static Status choose_path(Cuda *cuda) {
         }
         if (forced) return fail(STATUS_USAGE, "the fused path %s cannot run this: %s", forced, why);
         const size_t used = strlen(backend->declined);
-        if (!for_all)
+        if (!for_all && *why)
             (void)snprintf(backend->declined + used, sizeof backend->declined - used, "%s%s: %s",
                            used ? "; " : "", name, why);
     }
-    return fail(STATUS_USAGE, "a GPU has no path '%s': try cluster, rows, layers or general",
+    return fail(STATUS_USAGE, "a GPU has no path '%s': try cluster, rows, tiles, layers or general",
                 forced);
 }
 
@@ -118,28 +126,55 @@ static Status send_quantiles(Cuda *cuda) {
     return on_device ? copy(cuda, on_device, given, objective->outputs) : STATUS_OK;
 }
 
-static Status open_buffers(Cuda *cuda) {
+static Status open_streams(Cuda *cuda) {
+    TRY(cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking)));
+    cuda->backend.stream = cuda->queue.stream;
+    if (cuda->backend.seats == 1) return STATUS_OK;
+    for (int i = 0; i < MOST_BRANCHES - 1; i++)
+        cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->side_streams[i], cudaStreamNonBlocking));
+    return cuda_check(cuda, cudaEventCreateWithFlags(&cuda->branch_event, cudaEventDisableTiming));
+}
+
+/* The steps on their way to the device, and their results on the way back. */
+static Status open_records(Cuda *cuda) {
+    const size_t records = min_size((size_t)MAX_RUN_STEPS * cuda->backend.seats, MAX_RUN_RECORDS);
+    const size_t steps = records * sizeof(Step), results = records * sizeof(StepResult);
+    TRY(cuda_check(cuda,
+                   cudaMallocHost((void **)&cuda->pinned, sizeof *cuda->pinned + results + steps)));
+    cuda->pinned->stalled = 0;
+    cuda->pinned_results = (StepResult *)(cuda->pinned + 1);
+    cuda->pinned_steps = (Step *)(cuda->pinned_results + records);
+    cuda->cursor = cuda_scratch(cuda, sizeof(int));
+    cuda->step = (StepRef){.steps = cuda_scratch(cuda, steps),
+                           .results = cuda_scratch(cuda, results),
+                           .cursor = cuda->cursor};
+    return STATUS_OK;
+}
+
+static Status open_seat(Cuda *cuda) {
     const Plan *plan = &cuda->backend.plan;
     const size_t size = plan->net.size;
-    TRY(cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->queue.stream, cudaStreamNonBlocking)));
-    TRY(cuda_check(cuda, cudaMallocHost((void **)&cuda->pinned, sizeof *cuda->pinned)));
-    cuda->pinned->stalled = 0;
-    cuda->backend.stream = cuda->queue.stream;
-
-    for (int state = 0; state < STATES; state++)
+    for (int state = 0; state < STATES + (cuda->backend.seats > 1); state++)
         cuda->state[state] = cuda_zeros(cuda, size * sizeof(float));
     if (cuda_format(cuda) == FORMAT_BF16) cuda->bf16_params = cuda_zeros(cuda, size * 2);
     cuda->slots = cuda_zeros(cuda, (size_t)plan->slots * slot_size(&plan->net) * sizeof(float));
     cuda->squares = cuda_scratch(cuda, MAX_SQUARE_PARTS * sizeof(double));
-    cuda->cursor = cuda_scratch(cuda, sizeof(int));
-    cuda->step = (StepRef){.steps = cuda_scratch(cuda, sizeof cuda->pinned->steps),
-                           .results = cuda_scratch(cuda, sizeof cuda->pinned->results),
-                           .cursor = cuda->cursor};
-    TRY(send_quantiles(cuda));
+    cuda->step.seat_plan = cuda_scratch(cuda, sizeof(SeatPlan));
+    memset(cuda->own, 0, cuda->path->own_bytes);
+    return cuda->path->open(cuda);
+}
 
+static Status open_buffers(Cuda *cuda) {
+    Backend *backend = &cuda->backend;
+    TRY(open_streams(cuda));
+    TRY(open_records(cuda));
+    TRY(send_quantiles(cuda));
     cuda->own = calloc(1, cuda->path->own_bytes);
     if (!cuda->own) return fail(STATUS_MEMORY, "out of memory");
-    return cuda->path->open(cuda);
+    TRY(cuda_allocate_seats(cuda, open_seat));
+    const SeatPlan alike = {backend->plan.rule, backend->plan.dropout, NULL};
+    for (int seat = 0; seat < backend->seats; seat++) TRY(cuda_assign(backend, seat, &alike));
+    return STATUS_OK;
 }
 
 Status cuda_open(Backend **backend, const Plan *plan) {
@@ -149,10 +184,11 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     const char *checked = getenv("MLPC_CHECK_MEMORY");
     cuda->memory.checked = checked && strcmp(checked, "1") == 0;
     cuda->backend.plan = *plan;
-    cuda->backend.seats = 1;
     cuda->backend.ops = (Ops){.close = close_backend,
                               .write = write_state,
                               .read = read_state,
+                              .keep = cuda_keep,
+                              .assign = cuda_assign,
                               .attach = cuda_attach,
                               .run = cuda_run,
                               .slot = cuda_slot,

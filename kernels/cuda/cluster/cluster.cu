@@ -174,24 +174,6 @@ struct Piece {
         second = flat + 8 * extent.layer.in_pad;
         worker_byte = weight_byte(net, args.segment.wgrad[tile].layer, unit, input);
     }
-    __device__ float4 read(const float *array) const {
-        return {array[flat], array[flat + 1], array[second], array[second + 1]};
-    }
-    __device__ void write(float *array, float4 v) const {
-        array[flat] = v.x, array[flat + 1] = v.y, array[second] = v.z, array[second + 1] = v.w;
-    }
-    __device__ void load(const Update &u) {
-        params = {read(u.state[STATE_PARAMS]), read(u.state[STATE_MEAN]),
-                  read(u.state[STATE_SQUARE])};
-    }
-    __device__ void store(const Update &u) const {
-        write(u.state[STATE_PARAMS], params.value);
-        write(u.state[STATE_MEAN], params.mean);
-        write(u.state[STATE_SQUARE], params.square);
-        const uint2 pairs = pack_bf16(params.value);
-        static_cast<uint32_t *>(u.bf16_params)[flat / 2] = pairs.x;
-        static_cast<uint32_t *>(u.bf16_params)[second / 2] = pairs.y;
-    }
     __device__ void broadcast(const ClusterContext &cluster) const {
         const uint32_t to = shared_address(cluster.rest) + worker_byte;
         const uint2 pairs = pack_bf16(params.value);
@@ -225,26 +207,28 @@ static __device__ float4 sum_workers(const ClusterContext &cluster, int number) 
 }
 
 template <int WIDTH>
-static __device__ __forceinline__ void own_params(const RowsArgs &args, const Update &u,
-                                                  const ClusterContext &cluster) {
+static __device__ __forceinline__ void own_params(const RowsArgs &args, const StepRef &ref,
+                                                  const Update &u, const ClusterContext &cluster) {
     constexpr int PIECES = pieces_in(WIDTH) / OWNER_THREADS;
     const int owner = blockIdx.x, lane = threadIdx.x % WARP;
     const int loss_piece = MAX_WGRAD_TILES * 2 * WIDTH + (args.net.size - args.net.first_bias) / 4;
     const bool reports = owner == BIAS_OWNER && threadIdx.x == OWNER_THREADS - 1;
-    StepResult *results = u.step.results + step_index(u.step);
+    StepResult *results = u.step.results + step_index(ref);
     Piece pieces[PIECES];
     int expected = owner == BIAS_OWNER ? args.row_consumers : 0;
 #pragma unroll
     for (int i = 0; i < PIECES; i++) {
         if (threadIdx.x < OWNER_THREADS)
             pieces[i].find(args, i * OWNER_THREADS + threadIdx.x, owner);
-        if (pieces[i].flat >= 0) pieces[i].load(u);
+        if (pieces[i].flat >= 0)
+            pieces[i].params = FourParams::load_pairs(u, pieces[i].flat, pieces[i].second);
         expected += __syncthreads_count(pieces[i].flat >= 0);
     }
     if (threadIdx.x >= OWNER_THREADS) return;
 
     for (int s = 0; s < cluster.steps; s++) {
         const Coefs coefs = cluster.header.steps[s].coefs;
+        const bool has_rows = cluster.header.steps[s].rows > 0;
         double *squares = cluster.header.squares[s & 1], own = 0;
         if (threadIdx.x == 0) {
             cluster.received().arrive_expect_tx(expected * cluster.workers * CELL);
@@ -273,11 +257,12 @@ static __device__ __forceinline__ void own_params(const RowsArgs &args, const Up
 #pragma unroll
         for (Piece &piece : pieces) {
             if (piece.flat < 0) continue;
-            if (norm_is_finite(norm))
+            if (norm_is_finite(norm) && has_rows)
                 piece.params.update(piece.gradient, clip, u.rule, coefs, piece.is_bias);
             piece.broadcast(cluster);
         }
-        if (reports) results[s] = {norm, loss.x + loss.y + loss.z + loss.w, 0};
+        if (reports)
+            results[s * records_in_step(ref)] = {norm, loss.x + loss.y + loss.z + loss.w, 0};
         // In an owner that expects no gradients, nothing else keeps the first warp from starting
         // the mbarriers' next phase before the other warps have seen this one.
         named_barrier_sync(1, OWNER_THREADS);
@@ -285,14 +270,16 @@ static __device__ __forceinline__ void own_params(const RowsArgs &args, const Up
 
 #pragma unroll
     for (const Piece &piece : pieces)
-        if (piece.flat >= 0) piece.store(u);
+        if (piece.flat >= 0) piece.params.store_pairs(u, piece.flat, piece.second);
 }
 
-template <int WIDTH, class Fast, LossSet SET>
+template <int WIDTH, class Fast, bool USUAL>
 static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     cluster_kernel(const __grid_constant__ RowsArgs args, const __grid_constant__ Update update,
                    int steps, int *stalled) {
     extern __shared__ __align__(128) char shared[];
+    const KnownArgs<USUAL> known = {args.batch, args.objective};
+    const StepRef &ref = known.batch.step;
     const ClusterContext cluster = {*reinterpret_cast<ClusterHeader *>(shared),
                                     shared + sizeof(ClusterHeader),
                                     steps,
@@ -307,15 +294,16 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     static_assert(CLUSTER_STEPS <= most_threads(WIDTH));
     if (threadIdx.x < steps)
         cluster.header.steps[threadIdx.x] =
-            update.step.steps[step_index(update.step) + threadIdx.x];
+            ref.steps[step_index(ref) + threadIdx.x * records_in_step(ref)];
     using ThisBlock = RowsBlock<WIDTH>;
-    const ThisBlock block(args, cluster.rest);
+    const ThisBlock block(args, known, cluster.rest);
     block.prepare();
     cluster_sync();
 
     // Every block ends with cluster_sync, so that none exits while its stores are on their way.
     if (blockIdx.x < CLUSTER_OWNERS)
-        return own_params<WIDTH>(args, update, cluster), cluster_sync();
+        return own_params<WIDTH>(args, ref, USUAL ? update : seat_update(update), cluster),
+               cluster_sync();
     const int warpgroup = warpgroup_index();
     const ClusterWorker<WIDTH> worker = {args, cluster};
     if (warpgroup == ThisBlock::PRODUCER)
@@ -328,7 +316,7 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
             worker.send_gradient({block, number}), cluster_sync();
         },
         [&](int number) {
-            worker.run_rows(RowConsumer<WIDTH, Fast, SET>(block, number)), cluster_sync();
+            worker.run_rows(RowConsumer<WIDTH, Fast, USUAL>(block, number)), cluster_sync();
         });
 }
 
@@ -338,9 +326,9 @@ static LaunchShape cluster_grid(const RowsNet &net, const Segment &segment, int 
             int(sizeof(ClusterHeader)) + max_int(segment.shared_bytes, inbox), blocks};
 }
 
-template <int WIDTH, class Fast, LossSet SET>
+template <int WIDTH, class Fast, bool USUAL>
 struct ClusterInstances {
-    static constexpr auto KERNEL = cluster_kernel<WIDTH, Fast, SET>;
+    static constexpr auto KERNEL = cluster_kernel<WIDTH, Fast, USUAL>;
 };
 
 cudaError_t launch_cluster(Queue queue, const RowsArgs *args, Update update, int workers, int steps,
@@ -349,12 +337,12 @@ cudaError_t launch_cluster(Queue queue, const RowsArgs *args, Update update, int
                   rows_instance<ClusterInstances>(*args), *args, update, steps, stalled);
 }
 
-bool cluster_fits(const RowsArgs *args, int workers) {
+int clusters_at_once(const RowsArgs *args, int workers) {
     const LaunchShape grid = cluster_grid(args->net, args->segment, workers);
-    if (grid.shared_bytes > MAX_SHARED_BYTES) return false;
+    if (grid.shared_bytes > MAX_SHARED_BYTES) return 0;
     const auto kernel = rows_instance<ClusterInstances>(*args);
     const Launch attempt({}, grid, kernel);
     int clusters = 0;
     cudaOccupancyMaxActiveClusters(&clusters, kernel, &attempt.config);
-    return clusters > 0;
+    return clusters;
 }

@@ -9,7 +9,7 @@ enum { CLUSTER_OWNERS = 8, CLUSTER_WORKERS = 8, CLUSTER_STEPS = 256 };
 /* Runs up to CLUSTER_STEPS whole steps of a plan that has one segment. */
 C_API cudaError_t launch_cluster(Queue, const RowsArgs *, Update, int workers, int steps,
                                  int *stalled);
-/* Whether this card can start such a cluster. */
-C_API bool cluster_fits(const RowsArgs *, int workers);
+/* How many such clusters this card holds, which may be none. */
+C_API int clusters_at_once(const RowsArgs *, int workers);
 
 #endif

@@ -1,6 +1,7 @@
 /* The cluster path, which trains with one persistent kernel and validates as the rows path does. */
 #include "kernels/cuda/rows/path.h"
 #include "kernels/cuda/cluster/cluster.h"
+#include "kernels/cuda/runtime/seats.h"
 #include "kernels/cuda/runtime/steps.h"
 
 typedef struct {
@@ -11,14 +12,16 @@ typedef struct {
 static void queue_clusters(Cuda *cuda, int n, const void *context) {
     (void)context;
     const RowsPlan *plan = &((const ClusterPath *)cuda->own)->plan;
-    const RowsArgs args = rows_args(cuda, plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
-    const int workers = rows_useful_blocks(plan, cuda, CLUSTER_WORKERS);
-    Update update = cuda_update(cuda, (SquareParts){0}, (LossParts){0});
-    for (; update.step.ahead < n; update.step.ahead += CLUSTER_STEPS)
+    RowsArgs args = rows_args(cuda, plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
+    const int workers = rows_useful_blocks(plan, cuda, CLUSTER_WORKERS),
+              seats = cuda->backend.seats;
+    const Update update = cuda_update(cuda, (SquareParts){0}, (LossParts){0});
+    for (int first = 0; first < n; first += CLUSTER_STEPS) {
+        args.batch.step.ahead = first * seats;
         cuda_check(cuda, launch_cluster(cuda->queue, &args, update, workers,
-                                        min_int(CLUSTER_STEPS, n - update.step.ahead),
-                                        &cuda->pinned->stalled));
-    cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, n));
+                                        min_int(CLUSTER_STEPS, n - first), &cuda->pinned->stalled));
+    }
+    cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, n * seats));
 }
 
 static Status cluster_steps(Backend *backend, const Step *steps, StepResult *results, int n) {
@@ -43,9 +46,10 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     if (!forced && rows_tiles(cuda) > plan.row_consumers * CLUSTER_WORKERS)
         return "over 512 rows, and no room for two row consumers";
     const RowsArgs args = rows_args(cuda, &plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
-    return cluster_fits(&args, rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS))
-               ? NULL
-               : "shared memory or the card has no room for the cluster";
+    const int clusters = clusters_at_once(&args, rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS));
+    if (!clusters) return "shared memory or the card has no room for the cluster";
+    enum { MOST_SEATS = 14 }; /* two rounds of clusters; from there the rows path is faster */
+    return !forced && cuda->backend.seats > MOST_SEATS ? "too many nets for a cluster each" : NULL;
 }
 
-const Path cluster_path = {cluster_declines, open_cluster, NULL, sizeof(ClusterPath)};
+const Path cluster_path = {cluster_declines, open_cluster, NULL, sizeof(ClusterPath), cuda_seats};

@@ -24,6 +24,7 @@ struct Launch {
     Launch(Queue queue, LaunchShape grid, Kernel kernel)
         : config{grid.blocks,  dim3(grid.threads), size_t(grid.shared_bytes),
                  queue.stream, attributes,         0} {
+        if (queue.seats.count) config.gridDim.y = queue.seats.count;
         if (queue.pdl)
             add(cudaLaunchAttributeProgrammaticStreamSerialization)
                 .programmaticStreamSerializationAllowed = 1;
@@ -70,9 +71,55 @@ __device__ inline void pdl_wait() {
     pdl_launch_dependents();
 }
 
+__device__ inline int seat_of(const Seats &seats) {
+    return seats.stride ? seats.first + blockIdx.y : 0;
+}
+
+// This block's seat's counterpart of an address in seat 0.
+template <class T>
+__device__ inline T *in_seat(const Seats &seats, T *address) {
+    return (T *)((const char *)address + seat_of(seats) * seats.stride);
+}
+
+// The same for a kernel that works out its seat's offset once, ahead of its waits.
+struct SeatOffset {
+    unsigned units; // of 256 bytes, which keeps it to one register
+
+    __device__ explicit SeatOffset(const Seats &seats)
+        : units(seat_of(seats) * unsigned(seats.stride / 256)) {}
+};
+template <class T>
+__device__ inline T *in_seat(SeatOffset offset, T *address) {
+    return (T *)((const char *)address + size_t(offset.units) * 256);
+}
+
 // These are safe before pdl_wait: the cursor, the steps and the rows change only between graphs.
-__device__ inline int step_index(const StepRef &ref) { return *ref.cursor + ref.ahead; }
+__device__ inline int step_index(const StepRef &ref) {
+    return *ref.cursor + ref.ahead + seat_of(ref.seats);
+}
 __device__ inline Step current_step(const StepRef &ref) { return ref.steps[step_index(ref)]; }
+
+// For a launch that takes all the seats.
+__device__ inline int records_in_step(const StepRef &ref) {
+    return ref.seats.stride ? ref.seats.count : 1;
+}
+
+// Whether this block's seat sits the step out, beside others that do not.
+__device__ inline bool seat_is_idle(const StepRef &ref) {
+    return ref.seats.stride && current_step(ref).rows == 0;
+}
+
+__device__ inline Dropout seat_dropout(const UnitOptions &units, const StepRef &ref) {
+    return ref.seats.stride ? in_seat(ref.seats, ref.seat_plan)->dropout : units.dropout;
+}
+
+// The seat's target record for a row that source_row gave.
+__device__ inline const float *target_record(const Objective &objective, const Batch &batch,
+                                             int source) {
+    return static_cast<const float *>(batch.data.y) +
+           seat_of(batch.step.seats) * batch.data.y_stride +
+           size_t(max(source, 0)) * target_stride(&objective);
+}
 
 // The data row behind row `row` of the pass, or -1 past the batch's end.
 __device__ inline int source_row(const Batch &batch, const Step &step, int row) {

@@ -12,8 +12,8 @@ __host__ __device__ inline size_t gather_items(const DeviceMatrix &x) {
 
 // The loads do not wait for the previous kernel; the stores do.
 template <class T>
-__device__ inline void gather_rows(const DeviceMatrix &x, const Batch &batch, int block,
-                                   int blocks) {
+__device__ inline void gather_rows(DeviceMatrix x, const Batch &batch, int block, int blocks) {
+    x.data = in_seat(batch.step.seats, x.data);
     const Step step = current_step(batch.step);
     const unsigned across = x.width / PAD;
     const size_t items = gather_items(x);

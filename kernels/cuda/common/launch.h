@@ -7,25 +7,37 @@
 #include "base/integers.h"
 #include "kernels/backend.h"
 
+/* The seats that a launch serves, one for each blockIdx.y. All seats' buffers are laid out alike,
+ * so a kernel is given seat 0's addresses, and adds `stride` bytes for each seat. A back end of one
+ * seat has zeros here. */
+typedef struct {
+    int first, count;
+    size_t stride;
+} Seats;
+
 /* Where and how kernels are launched. */
 typedef struct {
     cudaStream_t stream;
     int sms;
     bool pdl; /* whether to use programmatic dependent launch (PDL), which needs sm_90 */
+    Seats seats;
 } Queue;
 
 /* A recorded graph has fixed arguments, so its kernels find their step through a cursor. */
 typedef struct {
     const Step *steps;
     StepResult *results;
-    const int *cursor; /* the step at which this graph launch starts */
-    int ahead;         /* this kernel's step within the graph */
+    const int *cursor; /* the record at which this graph launch starts */
+    int ahead;         /* from there to the record of this kernel's step, for seat 0 */
+    Seats seats;
+    const SeatPlan *seat_plan; /* seat 0's rule and dropout */
 } StepRef;
 
 /* A split's rows on the device: x in the working precision, y as Rows.fill gives it. */
 typedef struct {
     void *x, *y;
     int32_t count;
+    size_t y_stride; /* in floats, if each seat has targets of its own */
 } DeviceRows;
 
 /* The rows that one pass takes. */
@@ -56,14 +68,17 @@ enum { STALLED_IN_EXCHANGE = -1 };
 
 typedef struct {
     Activation activation;
-    Dropout dropout;
+    Dropout dropout; /* with several seats, only whether any has dropout */
 } UnitOptions;
 
-/* A kernel that is short of registers is compiled for the two usual losses apart from the others,
- * so that a new loss never slows them. */
-typedef enum { USUAL_LOSSES, OTHER_LOSSES, ANY_LOSS } LossSet;
-CONSTANT_FORMULA LossSet set_of(Loss loss) {
-    return loss == LOSS_MSE || loss == LOSS_CROSS_ENTROPY ? USUAL_LOSSES : OTHER_LOSSES;
+/* In the fused kernels every register and instruction shows in a step's time. So each is compiled
+ * once for the usual step: squared error or cross-entropy, with no row weights and one seat. A
+ * second instance takes any step, and is a few percent slower. */
+CONSTANT_FORMULA bool is_usual_loss(Loss loss) {
+    return loss == LOSS_MSE || loss == LOSS_CROSS_ENTROPY;
+}
+FORMULA bool is_usual_step(const Objective *objective, const Batch *batch) {
+    return is_usual_loss(objective->loss) && !objective->weighted && !batch->step.seats.stride;
 }
 
 /* A sum across blocks is left as one partial sum, or part, from each. The next kernel adds the
@@ -125,6 +140,11 @@ C_API cudaError_t launch_add(Queue, float *into, const float *from, size_t count
 /* Unless `next_x.data` is NULL, extra blocks gather the rows of `next` into it meanwhile. */
 C_API cudaError_t launch_update(Queue, Update, DeviceMatrix next_x, Batch next);
 C_API cudaError_t launch_round(Queue, void *bf16, const float *from, size_t count);
-C_API cudaError_t launch_advance(Queue, int *cursor, int steps);
+C_API cudaError_t launch_advance(Queue, int *cursor, int records);
+typedef struct {
+    bool marked[MAX_SEATS];
+} SeatMarks;
+/* Copies `count` floats, a multiple of PAD, in each marked seat. */
+C_API cudaError_t launch_copy(Queue, float *to, const float *from, size_t count, const SeatMarks *);
 
 #endif

@@ -94,9 +94,12 @@ template <class T>
 static __global__ void __launch_bounds__(BLOCK, 3)
     loss_kernel(DeviceMatrix delta, int log_threads, LossPart *parts, const float *sums,
                 const float *bias, Objective objective, Batch batch) {
+    const Seats &seats = batch.step.seats;
+    delta.data = in_seat(seats, delta.data), parts = in_seat(seats, parts);
+    sums = in_seat(seats, sums), bias = in_seat(seats, bias);
     StoredRow<T> row = {{1U << log_threads}, delta, sums, bias};
     const Step step = current_step(batch.step);
-    const Target target = find_target(objective, batch.data, source_row(batch, step, row.own_row));
+    const Target target = find_target(objective, batch, source_row(batch, step, row.own_row));
     pdl_wait();
     row.hold();
     LossPart part = {};
@@ -114,6 +117,7 @@ cudaError_t launch_loss(Queue queue, DeviceMatrix delta, LossPart *parts, const 
 
 static __global__ void total_loss_kernel(float *total, LossParts parts, StepRef step) {
     pdl_wait();
+    parts.part = in_seat(step.seats, parts.part);
     const LossPart sum = total_loss(parts);
     if (threadIdx.x != 0) return;
     if (total)

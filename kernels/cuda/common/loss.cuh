@@ -27,11 +27,8 @@ __device__ inline Target read_target(const Objective &objective, const void *y, 
 }
 
 // `source` comes from source_row.
-__device__ inline Target find_target(const Objective &objective, const DeviceRows &data,
-                                     int source) {
-    const size_t stride = target_stride(&objective);
-    return read_target(objective, static_cast<const float *>(data.y) + max(source, 0) * stride,
-                       source >= 0);
+__device__ inline Target find_target(const Objective &objective, const Batch &batch, int source) {
+    return read_target(objective, target_record(objective, batch, source), source >= 0);
 }
 
 // The base of any row that is spread over LANES neighbouring lanes of one warp.
@@ -53,13 +50,15 @@ __device__ inline float row_elementwise(const Row &row, const Objective &objecti
     scale *= target.weight;
     row.replace([&](int column, float output) {
         const bool counts = target.live && column < objective.outputs;
-        // Padding reads a real column. That spares a branch around each load.
+        // Padding reads a real column, so that loads from global memory need no branch.
         const int real = min(column, objective.outputs - 1);
         const float quantile = LOSS == LOSS_PINBALL ? __ldg(objective.quantiles + real) : 0;
-        // Most losses are flat at zero error. Masking the output is then enough, and is cheaper.
+        const float wanted = LOSS != LOSS_MSE ? target.value(LOSS, real)
+                             : counts         ? target.value(LOSS, column)
+                                              : 0;
+        // Most losses are flat at zero error. Masking the error is then enough, and is cheaper.
         const LossTerm at_zero = loss_term(LOSS, 0, 0, quantile);
-        const bool flat = at_zero.loss == 0 && at_zero.slope == 0, keeps = counts || flat;
-        const float wanted = target.value(LOSS, real);
+        const bool keeps = counts || (at_zero.loss == 0 && at_zero.slope == 0);
         const LossTerm term = loss_term(LOSS, counts ? output : 0, counts ? wanted : 0, quantile);
         loss += keeps ? term.loss : 0;
         return keeps ? term.slope * scale : 0;
@@ -113,17 +112,23 @@ struct TakeLoss {
     }
 };
 
-// Calls work(take) for the objective's loss, which must be in the set. With the branch out here,
-// the work on several rows can overlap.
+enum LossSet { USUAL_LOSSES, OTHER_LOSSES, ANY_LOSS };
+
+// Calls work(take) for the objective's loss, which must be in the set. The branch is taken once,
+// out here, so the compiler can interleave several rows.
 template <LossSet SET = ANY_LOSS, class Work>
 __device__ __forceinline__ void with_loss(const Objective &objective, int batch_rows, Work work) {
     const float scale = loss_scale(&objective, batch_rows);
+    if constexpr (SET == USUAL_LOSSES) {
+        objective.loss == LOSS_MSE ? work(TakeLoss<LOSS_MSE>{objective, scale})
+                                   : work(TakeLoss<LOSS_CROSS_ENTROPY>{objective, scale});
+    } else {
 #define WITH_LOSS_IF_CHOSEN(constant, ...)                                                         \
-    if constexpr (SET == ANY_LOSS || SET == set_of(constant))                                      \
+    if constexpr (SET == ANY_LOSS || !is_usual_loss(constant))                                     \
         if (is_chosen(objective.loss, constant)) return work(TakeLoss<constant>{objective, scale});
-    WITH_LOSS_IF_CHOSEN(LOSS_CROSS_ENTROPY)
-    EACH_ELEMENTWISE_LOSS(WITH_LOSS_IF_CHOSEN)
-    __builtin_unreachable();
+        EACH_LOSS(WITH_LOSS_IF_CHOSEN)
+        __builtin_unreachable();
+    }
 }
 
 // Every thread of the block gets the total.

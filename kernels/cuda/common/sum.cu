@@ -39,8 +39,9 @@ int sum_parts(size_t count, int terms) {
 }
 
 static __global__ void sum_kernel(float4 *sum, double *squares, const float4 *arrays, size_t count,
-                                  int terms) {
+                                  int terms, Seats seats) {
     __shared__ float4 of_thread[BLOCK];
+    sum = in_seat(seats, sum), arrays = in_seat(seats, arrays);
     pdl_wait();
     const int ways = sum_ways(terms), span = BLOCK / ways, way = threadIdx.x / span;
     double square = 0;
@@ -65,13 +66,13 @@ static __global__ void sum_kernel(float4 *sum, double *squares, const float4 *ar
     }
     if (!squares) return;
     square = block_sum(square);
-    if (threadIdx.x == 0) squares[blockIdx.x] = square;
+    if (threadIdx.x == 0) in_seat(seats, squares)[blockIdx.x] = square;
 }
 
 cudaError_t launch_sum(Queue queue, float *sum, double *squares, const float *arrays, size_t count,
                        int terms) {
     return launch(queue, {sum_parts(count, terms)}, sum_kernel, reinterpret_cast<float4 *>(sum),
-                  squares, reinterpret_cast<const float4 *>(arrays), count / 4, terms);
+                  squares, reinterpret_cast<const float4 *>(arrays), count / 4, terms, queue.seats);
 }
 
 static __global__ void add_kernel(float4 *into, const float4 *from, size_t count) {

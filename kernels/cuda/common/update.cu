@@ -11,7 +11,8 @@ static __device__ double gradient_norm(const SquareParts &squares) {
     return sqrt(block_sum(sum));
 }
 
-static __device__ void update_params(const Update &u, Coefs coefs, int block, int blocks) {
+static __device__ void update_params(const Update &u, Coefs coefs, bool has_rows, int block,
+                                     int blocks) {
     const auto array = [&](State state) { return reinterpret_cast<float4 *>(u.state[state]); };
     const size_t count = u.size / 4;
     size_t i = size_t(block) * BLOCK + threadIdx.x;
@@ -28,7 +29,7 @@ static __device__ void update_params(const Update &u, Coefs coefs, int block, in
     pdl_wait();
     load_gradient(); // while the norm is summed
     const double norm = gradient_norm(u.squares);
-    if (!norm_is_finite(norm)) return;
+    if (!norm_is_finite(norm) || !has_rows) return;
     const float clip = clip_factor(u.rule.clip, norm);
     for (; i < count; i += size_t(blocks) * BLOCK, load_state(), load_gradient()) {
         params.update(gradient, clip, u.rule, coefs, 4 * i >= u.first_bias);
@@ -41,12 +42,16 @@ static __device__ void update_params(const Update &u, Coefs coefs, int block, in
 
 // Block 0 writes the step's result, the next `gatherers` blocks gather the next batch, and the rest
 // update the parameters.
-static __global__ void __launch_bounds__(BLOCK, 6)
+template <bool SEATS>
+static __global__ void __launch_bounds__(BLOCK, SEATS ? 4 : 6)
     update_kernel(Update u, DeviceMatrix next_x, Batch next, int gatherers) {
+    if (SEATS) u = seat_update(u);
+    if (!SEATS) u.step.seats = next.step.seats = {};
     const int index = step_index(u.step), block = blockIdx.x;
-    const Coefs coefs = u.step.steps[index].coefs;
+    const Step &step = u.step.steps[index];
     if (block > gatherers)
-        return update_params(u, coefs, block - 1 - gatherers, gridDim.x - 1 - gatherers);
+        return update_params(u, step.coefs, step.rows > 0, block - 1 - gatherers,
+                             gridDim.x - 1 - gatherers);
     if (block > 0) return gather_rows<bf16>(next_x, next, block - 1, gatherers);
     pdl_wait();
     const StepResult result = {gradient_norm(u.squares), total_loss(u.losses).loss, 0};
@@ -55,9 +60,25 @@ static __global__ void __launch_bounds__(BLOCK, 6)
 
 cudaError_t launch_update(Queue queue, Update update, DeviceMatrix next_x, Batch next) {
     const int gatherers = next_x.data ? striding_blocks(queue, gather_items(next_x)) : 0;
-    const int updaters = min_int(ceil_div(update.size / 4, BLOCK), 6 * queue.sms);
-    return launch(queue, {1 + gatherers + updaters}, update_kernel, update, next_x, next,
+    const int seats = queue.seats.count,
+              most = seats ? max_int(1, 8 * queue.sms / seats - 1) : 6 * queue.sms;
+    const int updaters = min_int(ceil_div(update.size / 4, BLOCK), most);
+    return launch(queue, {1 + gatherers + updaters},
+                  seats ? update_kernel<true> : update_kernel<false>, update, next_x, next,
                   gatherers);
+}
+
+static __global__ void copy_kernel(float4 *to, const float4 *from, size_t count, Seats seats,
+                                   const __grid_constant__ SeatMarks marks) {
+    pdl_wait();
+    const size_t i = size_t(blockIdx.x) * BLOCK + threadIdx.x;
+    if (i < count && marks.marked[seat_of(seats)]) in_seat(seats, to)[i] = in_seat(seats, from)[i];
+}
+
+cudaError_t launch_copy(Queue queue, float *to, const float *from, size_t count,
+                        const SeatMarks *marks) {
+    return launch(queue, {ceil_div(count / 4, BLOCK)}, copy_kernel, reinterpret_cast<float4 *>(to),
+                  reinterpret_cast<const float4 *>(from), count / 4, queue.seats, *marks);
 }
 
 static __global__ void round_kernel(uint2 *to, const float4 *from, size_t count) {
@@ -71,11 +92,12 @@ cudaError_t launch_round(Queue queue, void *bf16, const float *from, size_t coun
                   reinterpret_cast<const float4 *>(from), count / 4);
 }
 
-static __global__ void advance_kernel(int *cursor, int steps) {
+static __global__ void advance_kernel(int *cursor, int records) {
     pdl_wait();
-    *cursor += steps;
+    *cursor += records;
 }
 
-cudaError_t launch_advance(Queue queue, int *cursor, int steps) {
-    return launch(queue, {1, 1}, advance_kernel, cursor, steps);
+cudaError_t launch_advance(Queue queue, int *cursor, int records) {
+    queue.seats = (Seats){};
+    return launch(queue, {1, 1}, advance_kernel, cursor, records);
 }

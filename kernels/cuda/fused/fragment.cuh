@@ -49,6 +49,24 @@ __device__ inline void subtract_row(float (&sum)[COUNT], int half, const float *
     }
 }
 
+// Two of a kernel's arguments. For the usual step they are copies, in which the compiler sees
+// constants and so drops the code for seats and weights.
+template <bool USUAL>
+struct KnownArgs {
+    const Batch &batch;
+    const Objective &objective;
+};
+template <>
+struct KnownArgs<true> {
+    Batch batch;
+    Objective objective;
+
+    __device__ KnownArgs(const Batch &given, const Objective &wanted)
+        : batch(given), objective(wanted) {
+        batch.step.seats = {}, objective.weighted = false;
+    }
+};
+
 // Calls work(kind), where `kind` has the activation and dropout as compile-time constants. That
 // keeps branches out of the arithmetic.
 template <class Fast, bool HAS_DROPOUT>
@@ -60,9 +78,10 @@ struct UnitKind {
         return {whole.value * factor, whole.slope * factor};
     }
 };
-template <class Fast, class Work>
+template <class Fast, bool MAY_DROP = true, class Work>
 __device__ __forceinline__ void with_dropout(const UnitOptions &units, Work work) {
-    units.dropout.threshold ? work(UnitKind<Fast, true>{}) : work(UnitKind<Fast, false>{});
+    MAY_DROP &&units.dropout.threshold ? work(UnitKind<Fast, MAY_DROP>{})
+                                       : work(UnitKind<Fast, false>{});
 }
 template <class Work>
 __device__ __forceinline__ void with_kind(const UnitOptions &units, Work work) {
@@ -79,11 +98,11 @@ struct Activator {
     uint32_t row_key[2];
     int first_column = opaque(fragment_column());
 
-    __device__ Activator(Kind, const UnitOptions &units, uint32_t key, int layer, int position)
-        : curve(gate_curve(units.activation)),
-          dropout(units.dropout), row_key{
-                                      dropout_row_key(key, layer, position + fragment_row()),
-                                      dropout_row_key(key, layer, position + fragment_row() + 8)} {}
+    __device__ Activator(Kind, Activation activation, Dropout dropout, uint32_t key, int layer,
+                         int position)
+        : curve(gate_curve(activation)),
+          dropout(dropout), row_key{dropout_row_key(key, layer, position + fragment_row()),
+                                    dropout_row_key(key, layer, position + fragment_row() + 8)} {}
 
     // Turns one group of sums, which starts at `column`, into values. Returns their slopes.
     __device__ __forceinline__ Bf16Fragment operator()(float *sum, int column) const {
@@ -127,27 +146,39 @@ __device__ __forceinline__ void rotate_left(float *values) {
 }
 
 // Turns the first COUNT values of `sum` into deltas, and adds their share of the loss to `part`.
-// OTHER_LOSSES loop over groups of columns: with five branches that each take a whole tile, ptxas
-// serializes every wgmma in the kernel. Registers cannot be indexed, so each group in turn is
-// rotated to the front.
-template <int COUNT, LossSet SET, class AnyTarget>
+// With USUAL, the loss must be one of the usual two.
+template <int COUNT, bool USUAL, class AnyTarget>
 __device__ __forceinline__ void
 fragment_loss(LossPart &part, float *sum, const Objective &objective, const AnyTarget (&target)[2],
               int batch_rows, int first_column = 0) {
-    constexpr int PIECE = SET == OTHER_LOSSES ? PAD / 2 : COUNT;
+    const auto take_whole = [&](auto take) {
+        const int column = opaque(first_column + fragment_column());
+        take(part, FragmentRow<COUNT, 0>{{}, sum, column}, target[0]);
+        take(part, FragmentRow<COUNT, 1>{{}, sum, column}, target[1]);
+    };
+    constexpr int GROUP = PAD / 2;
+    if constexpr (USUAL || COUNT == GROUP) {
+        with_loss<USUAL ? USUAL_LOSSES : ANY_LOSS>(objective, batch_rows, take_whole);
+    } else if (is_usual_loss(objective.loss)) {
+        with_loss<USUAL_LOSSES>(objective, batch_rows, take_whole);
+    } else {
+        // With many branches that each take a whole tile, ptxas serializes every wgmma in the
+        // kernel. So these loop over groups, rotated to the front as registers cannot be indexed.
 #pragma unroll 1
-    for (int first = 0; first < COUNT; first += PIECE) {
-        with_loss<SET>(objective, batch_rows, [&](auto take) {
-            const int column = opaque(first_column + 2 * first + fragment_column());
-            take(part, FragmentRow<PIECE, 0>{{}, sum, column}, target[0]);
-            take(part, FragmentRow<PIECE, 1>{{}, sum, column}, target[1]);
-        });
-        rotate_left<COUNT, PIECE>(sum);
+        for (int first = 0; first < COUNT; first += GROUP) {
+            with_loss<OTHER_LOSSES>(objective, batch_rows, [&](auto take) {
+                const int column = opaque(first_column + 2 * first + fragment_column());
+                take(part, FragmentRow<GROUP, 0>{{}, sum, column}, target[0]);
+                take(part, FragmentRow<GROUP, 1>{{}, sum, column}, target[1]);
+            });
+            rotate_left<COUNT, GROUP>(sum);
+        }
     }
 }
 
-__device__ inline LossPart warp_total(LossPart part) {
-    return {warp_sum(part.loss), warp_sum(part.hits)};
+// Only validation has hits. Training does not wait for their sum.
+__device__ inline LossPart warp_total(LossPart part, bool training) {
+    return {warp_sum(part.loss), training ? 0 : warp_sum(part.hits)};
 }
 
 constexpr int CHUNK_BYTES = TILE * 16;

@@ -6,10 +6,9 @@
 // Starts copying a row's target record. SHARE neighbouring threads call this for the same row,
 // and divide the work. `source` comes from source_row.
 template <int SHARE>
-__device__ inline void copy_target(uint32_t to, const Objective &objective, const DeviceRows &data,
+__device__ inline void copy_target(uint32_t to, const Objective &objective, const Batch &batch,
                                    int source) {
-    const float *from =
-        static_cast<const float *>(data.y) + size_t(max(source, 0)) * target_stride(&objective);
+    const float *from = target_record(objective, batch, source);
     const int part = threadIdx.x % SHARE;
     if (target_is_label(&objective)) {
         if (part == 0) cp_async<4>(to, from, source >= 0);

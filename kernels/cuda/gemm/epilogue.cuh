@@ -1,6 +1,6 @@
 // The epilogues, one for each GemmOp: what a consumer does with its finished accumulator. The
 // constructor runs before the main loop. It sets the accumulator's first value, and starts the
-// loads that `finish` will need.
+// loads that `finish` will need. `Args` is GemmArgs, or has those of its fields that the op reads.
 #pragma once
 
 #include "kernels/cuda/fused/fragment.cuh"
@@ -9,6 +9,7 @@
 
 // One consumer's part of the result: a row of tiles, from tile (down, across) on.
 struct WarpgroupTile {
+    SeatOffset seat;
     const GemmProblem &problem;
     int down, across, split;
     int warp_index; // among the warps of all work tiles
@@ -17,11 +18,11 @@ struct WarpgroupTile {
     __device__ int columns() const { return problem.columns - across * TILE; }
     template <int COUNT>
     __device__ void start_first_split_at(float (&sum)[COUNT], const float *bias) const {
-        start_at_bias(sum, bias + across * TILE, split ? 0 : columns());
+        start_at_bias(sum, in_seat(seat, bias) + across * TILE, split ? 0 : columns());
     }
     __device__ char *tiles_in(void *matrix) const {
         const size_t tile = size_t(down) * ceil_div(problem.columns, TILE) + across;
-        return static_cast<char *>(matrix) + tile * TILE_BYTES;
+        return static_cast<char *>(in_seat(seat, matrix)) + tile * TILE_BYTES;
     }
 };
 
@@ -34,6 +35,10 @@ __device__ inline Bf16Fragment *slope_at(char *tiles, int column) {
            warp * 16 + lane % 16;
 }
 
+__device__ inline Dropout dropout_in(const GemmArgs &p) {
+    return seat_dropout(p.units, p.batch.step);
+}
+
 // Calls work(column) for each group of 16 of the first `columns`.
 template <int COUNT, class Work>
 __device__ __forceinline__ void each_group(int columns, Work work) {
@@ -44,22 +49,25 @@ __device__ __forceinline__ void each_group(int columns, Work work) {
     }
 }
 
-template <GemmOp OP, int COUNT>
+// With USUAL, the loss is one of the usual two.
+template <GemmOp OP, int COUNT, bool USUAL = false>
 struct Epilogue;
 
-template <int COUNT>
-struct Epilogue<GEMM_FORWARD, COUNT> {
+template <int COUNT, bool USUAL>
+struct Epilogue<GEMM_FORWARD, COUNT, USUAL> {
     uint32_t key = 0;
 
-    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part,
+    template <class Args>
+    __device__ Epilogue(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part,
                         const Step &step) {
         part.start_first_split_at(sum, p.bias);
         key = step.dropout_key;
     }
-    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+    template <class Args>
+    __device__ void finish(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part) {
         char *values = part.tiles_in(p.out), *slopes = part.tiles_in(p.delta);
         with_kind(p.units, [&](auto kind) {
-            const Activator activator(kind, p.units, key, p.layer,
+            const Activator activator(kind, p.units.activation, dropout_in(p), key, p.layer,
                                       p.batch.offset + part.down * TILE);
             each_group<COUNT>(part.columns(), [&](int column) {
                 const Bf16Fragment slope = activator(sum + column / 2, part.across * TILE + column);
@@ -70,22 +78,23 @@ struct Epilogue<GEMM_FORWARD, COUNT> {
     }
 };
 
-template <int COUNT>
-struct Epilogue<GEMM_OUTPUTS, COUNT> {
-    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &, const WarpgroupTile &,
-                        const Step &) {
+template <int COUNT, bool USUAL>
+struct Epilogue<GEMM_OUTPUTS, COUNT, USUAL> {
+    template <class Args>
+    __device__ Epilogue(float (&sum)[COUNT], const Args &, const WarpgroupTile &, const Step &) {
         start_at_zero(sum);
     }
-    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+    template <class Args>
+    __device__ void finish(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part) {
         const int stride = part.problem.columns;
-        float *flat = p.floats + part.split * p.split_stride;
+        float *flat = in_seat(part.seat, p.floats) + part.split * p.split_stride;
         store_floats<false>(flat + (size_t(part.down) * stride + part.across) * TILE, stride,
                             part.rows(), part.columns(), sum);
     }
 };
 
-template <int COUNT>
-struct Epilogue<GEMM_BACKWARD, COUNT> {
+template <int COUNT, bool USUAL>
+struct Epilogue<GEMM_BACKWARD, COUNT, USUAL> {
     // Whether there are registers to hold the first slopes during the main loop.
     static constexpr bool ROOM_AHEAD = COUNT != 64;
     Bf16Fragment slope[GROUPS];
@@ -96,7 +105,8 @@ struct Epilogue<GEMM_BACKWARD, COUNT> {
             slope[i] = first_column + 16 * i < columns ? *slope_at(tiles, first_column + 16 * i)
                                                        : Bf16Fragment{};
     }
-    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part,
+    template <class Args>
+    __device__ Epilogue(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part,
                         const Step &) {
         start_at_zero(sum);
         if (part.rows() <= 0) return;
@@ -105,7 +115,8 @@ struct Epilogue<GEMM_BACKWARD, COUNT> {
         const int bytes = min(2 * COUNT, part.columns()) * (TILE_BYTES / TILE);
         if (COUNT > 32 && threadIdx.x % WARPGROUP == 0) tma_prefetch_to_l2(tiles, bytes);
     }
-    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+    template <class Args>
+    __device__ void finish(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part) {
         char *tiles = part.tiles_in(p.out);
         if (!ROOM_AHEAD) load_slopes(tiles, 0, part.columns());
 #pragma unroll
@@ -128,13 +139,13 @@ struct Epilogue<GEMM_BACKWARD, COUNT> {
 
 // Where only the error matters, the accumulator starts at the bias less the target. All targets
 // then load at once, and take no further registers. Other losses prefetch theirs.
-template <int COUNT>
-struct Epilogue<GEMM_LOSS, COUNT> {
-    static constexpr LossSet SET = COUNT == TILE / 2 ? ANY_LOSS : USUAL_LOSSES;
+template <int COUNT, bool USUAL>
+struct Epilogue<GEMM_LOSS, COUNT, USUAL> {
     SubtractedTarget target[2];
     int batch_rows;
 
-    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part,
+    template <class Args>
+    __device__ Epilogue(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part,
                         const Step &step)
         : batch_rows(step.rows) {
         part.start_first_split_at(sum, p.bias);
@@ -143,43 +154,46 @@ struct Epilogue<GEMM_LOSS, COUNT> {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int row = part.down * TILE + fragment_row() + 8 * half;
-            target[half] = {find_target(p.objective, p.batch.data, source_row(p.batch, step, row))};
+            target[half] = {find_target(p.objective, p.batch, source_row(p.batch, step, row))};
             const float *values = target[half].values + part.across * TILE;
             subtract_row(sum, half, values, subtracts ? columns : 0);
-            if (SET == ANY_LOSS && !subtracts && columns && fragment_column() == 0)
+            if (!USUAL && !subtracts && columns && fragment_column() == 0)
                 tma_prefetch_to_l2(values, 4 * min(columns, 2 * COUNT));
         }
     }
-    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+    template <class Args>
+    __device__ void finish(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part) {
         LossPart loss = {};
         if (COUNT == TILE / 2 && p.objective.outputs <= PAD)
-            fragment_loss<PAD / 2, SET>(loss, sum, p.objective, target, batch_rows);
+            fragment_loss<PAD / 2, USUAL>(loss, sum, p.objective, target, batch_rows);
         else
-            fragment_loss<COUNT, SET>(loss, sum, p.objective, target, batch_rows,
-                                      part.across * TILE);
+            fragment_loss<COUNT, USUAL>(loss, sum, p.objective, target, batch_rows,
+                                        part.across * TILE);
         if (p.delta)
             each_group<COUNT>(part.columns(), [&](int column) {
                 store_fragment(part.tiles_in(p.delta), column, pack_fragment(sum + column / 2));
             });
-        loss = warp_total(loss);
+        loss = warp_total(loss, p.delta);
         const int index =
             part.down * part.problem.work_tiles_across + part.across * TILE / (2 * COUNT);
-        if (threadIdx.x % WARP == 0) p.losses[4 * index + threadIdx.x / WARP % 4] = loss;
+        if (p.losses && threadIdx.x % WARP == 0)
+            in_seat(part.seat, p.losses)[4 * index + threadIdx.x / WARP % 4] = loss;
     }
 };
 
-template <int COUNT>
-struct Epilogue<GEMM_GRADIENT, COUNT> {
+template <int COUNT, bool USUAL>
+struct Epilogue<GEMM_GRADIENT, COUNT, USUAL> {
     float bias[4]; // a' times a column of ones
 
-    __device__ Epilogue(float (&sum)[COUNT], const GemmArgs &, const WarpgroupTile &,
-                        const Step &) {
+    template <class Args>
+    __device__ Epilogue(float (&sum)[COUNT], const Args &, const WarpgroupTile &, const Step &) {
         start_at_zero(sum);
         start_at_zero(bias);
     }
-    __device__ void finish(float (&sum)[COUNT], const GemmArgs &p, const WarpgroupTile &part) {
+    template <class Args>
+    __device__ void finish(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part) {
         const int stride = part.problem.columns;
-        float *flat = p.floats + part.split * p.split_stride;
+        float *flat = in_seat(part.seat, p.floats) + part.split * p.split_stride;
         float *to =
             flat + part.problem.floats_at + (size_t(part.down) * stride + part.across) * TILE;
         double squares = store_floats<true>(to, stride, part.rows(), part.columns(), sum);
@@ -190,6 +204,6 @@ struct Epilogue<GEMM_GRADIENT, COUNT> {
         }
         if (!p.squares) return;
         squares = warp_sum(squares);
-        if (threadIdx.x % WARP == 0) p.squares[part.warp_index] = squares;
+        if (threadIdx.x % WARP == 0) in_seat(part.seat, p.squares)[part.warp_index] = squares;
     }
 };

@@ -12,20 +12,26 @@ static __device__ void release_stage(const PipelineState<Config> &pipe) {
     if (!Config::MULTICAST && lane == 0) empty.arrive();
 }
 
-template <class Config, GemmOp OP>
+template <class Config, GemmOp OP, bool USUAL>
 static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, int group) {
     constexpr int COUNT = Config::ACROSS * TILE / 2;
     constexpr Major B = OP == GEMM_BACKWARD ? MN_MAJOR : K_MAJOR;
     const bool keeps_weights = WorkTile<Config, OP>::keeps_weights(p);
     const Step step = current_step(p.batch.step);
+    SeatOffset seat(p.batch.step.seats);
+    seat.units = warp_uniform(seat.units);
     for (int index = blockIdx.x / Config::CLUSTER; index < p.work_tiles * p.splits;
          index += gridDim.x / Config::CLUSTER) {
         const WorkTile<Config, OP> work(p, index);
-        const WarpgroupTile part = {work.problem, work.down + group, work.across, work.split,
+        const WarpgroupTile part = {seat,
+                                    work.problem,
+                                    work.down + group,
+                                    work.across,
+                                    work.split,
                                     work.block_index * Config::DOWN * 4 + int(threadIdx.x / WARP)};
         work.await_operands();
         float sum[COUNT];
-        Epilogue<OP, COUNT> epilogue(sum, p, part, step);
+        Epilogue<OP, COUNT, USUAL> epilogue(sum, p, part, step);
         PipelineState<Config> previous = pipe,
                               b_pipe = keeps_weights ? PipelineState<Config>{pipe.base} : pipe;
         int k = work.first_k;
@@ -71,10 +77,11 @@ static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, in
     }
 }
 
-template <class Config, GemmOp OP>
+template <class Config, GemmOp OP, bool USUAL = true>
 static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
     gemm_kernel(const __grid_constant__ GemmArgs p, const __grid_constant__ CUtensorMap weights) {
     extern __shared__ __align__(1024) char shared[];
+    if (seat_is_idle(p.batch.step)) return pdl_wait();
     PipelineState<Config> pipe = {uniform_shared_address(shared)};
     if (threadIdx.x < Config::STAGES) {
         const PipelineState<Config> own = {pipe.base, int(threadIdx.x)};
@@ -98,7 +105,7 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
         if (Config::MULTICAST) cluster_sync();
     } else {
         if constexpr (Config::MULTICAST) set_registers<168, 232>();
-        consume<Config, OP>(p, pipe, group);
+        consume<Config, OP, USUAL>(p, pipe, group);
         if (Config::MULTICAST) cluster_sync();
     }
 }
@@ -108,9 +115,12 @@ static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const CUtensorMa
     if constexpr (!GATHERS && SHAPE != BLOCK_LARGE && OP != GEMM_BACKWARD)
         if (p.problem[0].gathers) return launch_shape<SHAPE, OP, true>(queue, p, weights);
     using Config = GemmConfig<SHAPE, GATHERS>;
+    auto kernel = gemm_kernel<Config, OP>;
+    if constexpr (OP == GEMM_LOSS && SHAPE == BLOCK_SMALL)
+        if (!is_usual_loss(p.objective.loss)) kernel = gemm_kernel<Config, OP, false>;
     return launch(queue,
                   {gemm_blocks(&p, queue.sms), Config::THREADS, Config::BYTES, Config::CLUSTER},
-                  gemm_kernel<Config, OP>, p, weights);
+                  kernel, p, weights);
 }
 
 template <GemmOp OP>
@@ -130,15 +140,17 @@ cudaError_t launch_gemm(Queue queue, const GemmArgs *p, const CUtensorMap *weigh
     }
 }
 
-cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer) {
+cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer, Seats seats) {
     void *found = nullptr;
     const cudaError_t error = find_in_driver("cuTensorMapEncodeTiled", &found);
     if (error != cudaSuccess) return error;
-    const cuuint64_t size[] = {cuuint64_t(layer->in_pad), cuuint64_t(layer->out_pad)};
+    const cuuint64_t size[] = {cuuint64_t(layer->in_pad), cuuint64_t(layer->out_pad),
+                               cuuint64_t(max_int(seats.count, 1))};
     const cuuint64_t row_bytes = size[0] * sizeof(bf16);
-    const cuuint32_t box[] = {TILE, TILE}, every[] = {1, 1};
+    const cuuint64_t strides[] = {row_bytes, seats.stride ? seats.stride : row_bytes * size[1]};
+    const cuuint32_t box[] = {TILE, TILE, 1}, every[] = {1, 1, 1};
     const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found)(
-        map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, weights, size, &row_bytes, box, every,
+        map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, weights, size, strides, box, every,
         CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;

@@ -107,8 +107,8 @@ FORMULA size_t gemm_loss_parts(const GemmArgs *p) {
     return (size_t)(p->problem[0].rows / TILE) * (size_t)p->problem[0].work_tiles_across * 4;
 }
 
-/* Makes the tensor map through which TMA loads a layer's bf16 weights. */
-C_API cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer);
+/* Makes the tensor map through which TMA loads a layer's bf16 weights, in any seat. */
+C_API cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer, Seats);
 C_API cudaError_t launch_gemm(Queue, const GemmArgs *, const CUtensorMap *weights);
 
 #endif

@@ -15,7 +15,7 @@ struct TileLoader {
     const int own_b = blockIdx.x % Config::CLUSTER * B_SHARE;
     const char *a, *b;
     size_t a_row, b_row; // bytes in a row of tiles
-    int a_bytes, b_bytes, own_b_bytes, b_column, depth;
+    int seat, a_bytes, b_bytes, own_b_bytes, b_column, depth;
 
     static __device__ size_t row_bytes(unsigned width) {
         return size_t((width + TILE - 1) / TILE) * TILE_BYTES;
@@ -26,13 +26,16 @@ struct TileLoader {
         return OP == GEMM_GRADIENT ? live * (TILE_BYTES / TILE) : row_bytes(live);
     }
 
-    __device__ TileLoader(const WorkTile<Config, OP> &work, bool weights_loaded) {
+    __device__ TileLoader(const WorkTile<Config, OP> &work, const Seats &seats,
+                          bool weights_loaded) {
+        seat = seat_of(seats);
         const GemmProblem &problem = work.problem;
         a_row = row_bytes(OP == GEMM_GRADIENT ? problem.rows : problem.depth);
         b_row = row_bytes(problem.columns);
-        a = static_cast<const char *>(problem.a) +
+        a = static_cast<const char *>(in_seat(seats, problem.a)) +
             work.down * (OP == GEMM_GRADIENT ? size_t(TILE_BYTES) : a_row);
-        b = static_cast<const char *>(problem.b) + size_t(work.across + own_b) * TILE_BYTES;
+        b = static_cast<const char *>(in_seat(seats, problem.b)) +
+            size_t(work.across + own_b) * TILE_BYTES;
         a_bytes = live_bytes(problem.rows, work.down, Config::DOWN);
         b_bytes = live_bytes(problem.columns, work.across, Config::ACROSS);
         own_b_bytes = live_bytes(problem.columns, work.across + own_b, B_SHARE);
@@ -72,7 +75,7 @@ struct TileLoader {
             for (int i = 0; i < B_SHARE; i++) {
                 const int column = b_column + i * TILE, term = k * TILE;
                 if (i * TILE_BYTES < own_b_bytes)
-                    tma_load_tile<Config::MULTICAST>(pipe.b(own_b + i), weights,
+                    tma_load_tile<Config::MULTICAST>(pipe.b(own_b + i), weights, seat,
                                                      OP == GEMM_BACKWARD ? term : column,
                                                      OP == GEMM_BACKWARD ? column : term, full);
             }
@@ -83,16 +86,18 @@ struct TileLoader {
 // What the two forms of the producer below have in common.
 template <class Config, GemmOp OP>
 struct GemmProducer {
+    const Seats &seats;
     const Watchdog watchdog;
     const bool keeps_weights;
 
     __device__ explicit GemmProducer(const GemmArgs &p)
-        : watchdog{p.stalled, p.layer + 1}, keeps_weights(WorkTile<Config, OP>::keeps_weights(p)) {}
+        : seats(p.batch.step.seats), watchdog{p.stalled, p.layer + 1},
+          keeps_weights(WorkTile<Config, OP>::keeps_weights(p)) {}
 
     // A block that keeps its weights loads them only for its first work tile.
     __device__ TileLoader<Config, OP> loader_for(const WorkTile<Config, OP> &work,
                                                  int index) const {
-        return {work, keeps_weights && index != blockIdx.x};
+        return {work, seats, keeps_weights && index != blockIdx.x};
     }
     // Waits until the consumers are done with what the stage held before.
     __device__ void acquire(const PipelineState<Config> &pipe) const {

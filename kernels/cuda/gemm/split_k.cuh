@@ -14,14 +14,15 @@ __device__ inline bool reduce_split_k(float (&sum)[COUNT], const GemmArgs &p,
     const auto four = [&](int i) {
         return float4{sum[4 * i], sum[4 * i + 1], sum[4 * i + 2], sum[4 * i + 3]};
     };
-    float4 *split_sums =
-        reinterpret_cast<float4 *>(p.split_sums) + part.warp_index * p.splits * FOURS * WARP + lane;
+    float4 *split_sums = reinterpret_cast<float4 *>(in_seat(part.seat, p.split_sums)) +
+                         part.warp_index * p.splits * FOURS * WARP + lane;
 #pragma unroll
     for (int i = 0; i < FOURS; i++) split_sums[(part.split * FOURS + i) * WARP] = four(i);
     __syncwarp();
     __threadfence();
     const int last = p.splits - 1;
-    if (warp_uniform(lane == 0 ? atomicInc(p.arrivals + part.warp_index, last) : 0) != last)
+    if (warp_uniform(lane == 0 ? atomicInc(in_seat(part.seat, p.arrivals) + part.warp_index, last)
+                               : 0) != last)
         return false;
     __threadfence();
     __syncwarp();

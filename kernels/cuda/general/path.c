@@ -154,4 +154,4 @@ static void close_general(Cuda *cuda) {
     blas_close(&general->blas);
 }
 
-const Path general_path = {NULL, open_general, close_general, sizeof(GeneralPath)};
+const Path general_path = {NULL, open_general, close_general, sizeof(GeneralPath), NULL};

@@ -9,23 +9,11 @@
  *
  *   all inputs and deltas --grouped GEMM--> gradient --update--> weights, and the next input[0]
  */
-#include "kernels/cuda/layers/plan.h"
+#include "kernels/cuda/layers/path.h"
 #include "kernels/cuda/runtime/memory.h"
+#include "kernels/cuda/runtime/seats.h"
 
 #include <string.h>
-
-typedef struct {
-    LayersPlan plan;
-    void *input[MAX_LAYERS]; /* in tiles, like the deltas */
-    void *delta[MAX_LAYERS]; /* below the strips, holds the slope until the backward pass */
-    char weights[MAX_LAYERS][sizeof(CUtensorMap)]; /* as bytes: calloc does not align a map */
-    float *outputs;                                /* [splits, rows, units] from GEMM_OUTPUTS */
-    float *partials;                               /* [splits, net.size] of a split-K gradient */
-    float *split_sums;                             /* for reduce_split_k, like `arrivals` */
-    unsigned *arrivals;
-    LossParts losses;
-    SquareParts squares;
-} LayersPath;
 
 static void queue_gemm(Cuda *cuda, GemmArgs *p, Pass pass) {
     const LayersPath *own = cuda->own;
@@ -174,7 +162,7 @@ static void whole_step(Cuda *cuda) {
     for (int l = 0; l < layers; l++) forward(&cuda->backend, pass, l);
     for (int l = layers - 1; l > 0; l--) delta_below(cuda, pass, l);
     all_gradients(cuda, pass);
-    const bool more = cuda->step.ahead + 1 < cuda->graph_steps;
+    const bool more = cuda->step.ahead + cuda->backend.seats < cuda->graph_records;
     cuda_queue_update(cuda, own->squares, own->losses, more ? first_input(own) : (DeviceMatrix){0});
 }
 
@@ -237,14 +225,14 @@ static void allocate(Cuda *cuda) {
 static Status open_layers(Cuda *cuda) {
     LayersPath *own = cuda->own;
     const Net *net = &cuda->backend.plan.net;
-    own->plan = plan_layers(&cuda->backend.plan);
+    own->plan = plan_layers(&cuda->backend.plan, cuda->backend.seats);
     allocate(cuda);
     allocate_split_k(cuda);
     TRY(cuda_allocated(cuda));
     for (int l = 0; l < net->layers; l++) {
         CUtensorMap map;
         uint16_t *weights = (uint16_t *)cuda->bf16_params + net->layer[l].weight;
-        TRY(cuda_check(cuda, make_tensor_map(&map, weights, &net->layer[l])));
+        TRY(cuda_check(cuda, make_tensor_map(&map, weights, &net->layer[l], cuda->step.seats)));
         memcpy(own->weights[l], &map, sizeof map);
     }
     Backend *backend = &cuda->backend;
@@ -262,4 +250,4 @@ static const char *declines(const Cuda *cuda, bool forced) {
     return NULL;
 }
 
-const Path layers_path = {declines, open_layers, NULL, sizeof(LayersPath)};
+const Path layers_path = {declines, open_layers, NULL, sizeof(LayersPath), cuda_seats};

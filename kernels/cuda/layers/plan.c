@@ -14,10 +14,11 @@ static void add_problem(GemmArgs *p, GemmProblem problem) {
 
 /* Small blocks are bound by L2, and large ones by the tensor cores. A block with few pipeline
  * stages, or one that gathers, also waits for memory unless another block shares its SM. */
-static int64_t gemm_cycles(const GemmArgs *p) {
+static int64_t gemm_cycles(const GemmArgs *p, int seats) {
     static const int64_t per_stage[] = {360, 720, 1080};
     static const int64_t per_work_tile[] = {700, 2000, 8000};
-    const int rounds = ceil_div((int64_t)p->work_tiles * p->splits * BLOCK_CLUSTER(p->shape), SMS);
+    const int rounds =
+        ceil_div((int64_t)p->work_tiles * p->splits * seats * BLOCK_CLUSTER(p->shape), SMS);
     const int stages = ceil_div(ceil_div(p->problem[0].depth, TILE), p->splits);
     const bool waits = p->shape == BLOCK_MEDIUM || p->problem[0].gathers;
     const int64_t exposed_latency = waits && rounds == 1 ? 400 : 0;
@@ -35,18 +36,19 @@ static int64_t result_tiles(const GemmArgs *p) {
 }
 
 /* The cost of a whole kernel: its launch, its GEMM, and writing and reading back its result. */
-static int64_t kernel_cycles(const GemmArgs *p) {
+static int64_t kernel_cycles(const GemmArgs *p, int seats) {
     enum { PER_TILE = 800 };
     if (!p->count) return 0;
-    return KERNEL_CYCLES + gemm_cycles(p) + result_tiles(p) * p->splits * PER_TILE / SMS;
+    return KERNEL_CYCLES + gemm_cycles(p, seats) +
+           result_tiles(p) * p->splits * seats * PER_TILE / SMS;
 }
 
 /* Picks the block shape, and the split-K that the kernel reduces itself. Cross-entropy needs whole
  * rows in a block, and if no shape holds one the result has a `count` of 0. Only small blocks have
- * registers for OTHER_LOSSES. */
+ * registers for the less usual losses. */
 static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem problem) {
     const bool whole_rows = launch.op == GEMM_LOSS && plan->loss == LOSS_CROSS_ENTROPY;
-    const bool small_only = launch.op == GEMM_LOSS && set_of(plan->loss) == OTHER_LOSSES;
+    const bool small_only = launch.op == GEMM_LOSS && !is_usual_loss(plan->loss);
     const BlockShape largest = small_only ? BLOCK_SMALL : largest_block(problem.gathers);
     GemmArgs best = {0};
     for (BlockShape shape = 0; shape <= largest; shape++) {
@@ -55,9 +57,12 @@ static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem
         add_problem(&p, problem);
         if (whole_rows && p.problem[0].work_tiles_across > 1) continue;
         const bool may_split = GEMM_REDUCES_SPLITS(p.op) && shape == BLOCK_SMALL;
-        const int most = may_split ? min_int(SMS / p.work_tiles, ceil_div(problem.depth, TILE)) : 0;
+        const int most =
+            may_split ? min_int(SMS / plan->seats / p.work_tiles, ceil_div(problem.depth, TILE))
+                      : 0;
         do {
-            if (!best.count || gemm_cycles(&p) < gemm_cycles(&best)) best = p;
+            if (!best.count || gemm_cycles(&p, plan->seats) < gemm_cycles(&best, plan->seats))
+                best = p;
         } while (++p.splits <= most);
     }
     return best;
@@ -65,10 +70,10 @@ static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem
 
 /* The cost of the last layer's GEMM and the loss, which after GEMM_OUTPUTS is a kernel of its
  * own. */
-static int64_t top_cycles(const GemmArgs *p) {
+static int64_t top_cycles(const GemmArgs *p, int seats) {
     enum { PER_TILE = 2000 };
-    return kernel_cycles(p) +
-           (p->op == GEMM_OUTPUTS ? KERNEL_CYCLES + result_tiles(p) * PER_TILE / SMS : 0);
+    return kernel_cycles(p, seats) +
+           (p->op == GEMM_OUTPUTS ? KERNEL_CYCLES + result_tiles(p) * seats * PER_TILE / SMS : 0);
 }
 
 static GemmArgs top_gemm(const LayersPlan *plan, GemmProblem problem) {
@@ -76,7 +81,9 @@ static GemmArgs top_gemm(const LayersPlan *plan, GemmProblem problem) {
     const GemmArgs apart = single_gemm(plan, launch, problem);
     launch.op = GEMM_LOSS;
     const GemmArgs fused = single_gemm(plan, launch, problem);
-    return fused.count && top_cycles(&fused) <= top_cycles(&apart) ? fused : apart;
+    return fused.count && top_cycles(&fused, plan->seats) <= top_cycles(&apart, plan->seats)
+               ? fused
+               : apart;
 }
 
 GemmArgs forward_gemm(const LayersPlan *plan, int l) {
@@ -141,11 +148,11 @@ static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
 static int64_t chain_cycles(const LayersPlan *plan) {
     const int last = plan->net->layers - 1;
     const GemmArgs top = forward_gemm(plan, last);
-    int64_t cycles =
-        plan->strips.layers ? strip_cycles(&plan->strips, plan->rows) : top_cycles(&top);
+    int64_t cycles = plan->strips.layers ? strip_cycles(&plan->strips, plan->rows * plan->seats)
+                                         : top_cycles(&top, plan->seats);
     for (int l = 0; l < last; l++) {
         const GemmArgs up = forward_gemm(plan, l), back = backward_gemm(plan, l + 1);
-        cycles += kernel_cycles(&up) + kernel_cycles(&back);
+        cycles += kernel_cycles(&up, plan->seats) + kernel_cycles(&back, plan->seats);
     }
     return cycles;
 }
@@ -180,12 +187,12 @@ static void choose_gradient(LayersPlan *best) {
          plan.gradient_shape++) {
         for (int splits = 1; splits <= min_int(MAX_SPLITS, plan.rows / TILE); splits++) {
             plan.gradient_splits = splits;
-            int64_t cycles =
-                splits == 1 ? 0
-                            : SUM_KERNEL_CYCLES + (int64_t)net->size * splits / FLOATS_PER_CYCLE;
+            int64_t cycles = splits == 1 ? 0
+                                         : SUM_KERNEL_CYCLES + (int64_t)net->size * splits *
+                                                                   plan.seats / FLOATS_PER_CYCLE;
             for (int l = 0; l < net->layers; l += MAX_GEMM_PROBLEMS) {
                 const GemmArgs p = gradient_gemms(&plan, l, MAX_GEMM_PROBLEMS);
-                cycles += gemm_cycles(&p);
+                cycles += gemm_cycles(&p, plan.seats);
             }
             if (cycles >= fewest) continue;
             fewest = cycles;
@@ -194,9 +201,10 @@ static void choose_gradient(LayersPlan *best) {
     }
 }
 
-static LayersPlan best_plan(const Plan *run, bool gathers) {
+static LayersPlan best_plan(const Plan *run, int seats, bool gathers) {
     LayersPlan plan = {.net = &run->net,
                        .loss = run->objective.loss,
+                       .seats = seats,
                        .rows = ceil_div(run->micro_batch, TILE) * TILE,
                        .gathers = gathers,
                        .strips = {.lowest = run->net.layers}};
@@ -218,7 +226,7 @@ static bool worth_gathering(const LayersPlan *copying) {
            first->out_pad <= WIDE && first->in_pad >= max_int(WIDE, 2 * first->out_pad);
 }
 
-LayersPlan plan_layers(const Plan *run) {
-    const LayersPlan copying = best_plan(run, false);
-    return worth_gathering(&copying) ? best_plan(run, true) : copying;
+LayersPlan plan_layers(const Plan *run, int seats) {
+    const LayersPlan copying = best_plan(run, seats, false);
+    return worth_gathering(&copying) ? best_plan(run, seats, true) : copying;
 }

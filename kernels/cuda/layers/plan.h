@@ -10,6 +10,7 @@
 typedef struct {
     const Net *net;
     Loss loss;
+    int seats;    /* nets that each kernel serves */
     int rows;     /* of a pass, in whole tiles */
     bool gathers; /* the first layer's GEMMs read the data itself, not a copy of the batch */
     StripPlan strips;
@@ -17,7 +18,7 @@ typedef struct {
     int gradient_splits;
 } LayersPlan;
 
-C_API LayersPlan plan_layers(const Plan *);
+C_API LayersPlan plan_layers(const Plan *, int seats);
 
 /* These give a launch's shape, and leave its addresses to the caller. A `count` of 0 means that the
  * strips do the work. */

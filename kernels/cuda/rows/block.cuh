@@ -45,12 +45,21 @@ struct RowsBlock {
     const RowsArgs &args;
     const RowsNet &net;
     const Segment &segment;
+    const Batch &batch;
+    const Objective &objective;
     char *shared;
     const uint32_t base = uniform_shared_address(shared), origin = cell_of(base);
     int buffer = 0; // which x and y hold the current rows
 
-    __device__ RowsBlock(const RowsArgs &args, char *shared)
-        : args(args), net(args.net), segment(args.segment), shared(shared) {}
+    template <bool USUAL>
+    __device__ RowsBlock(const RowsArgs &args, const KnownArgs<USUAL> &known, char *shared)
+        : args(args), net(args.net), segment(args.segment), batch(known.batch),
+          objective(known.objective), shared(shared) {}
+
+    template <class T>
+    __device__ T *own(T *in_first_seat) const {
+        return in_seat(batch.step.seats, in_first_seat);
+    }
 
     // All threads start with this. It zeroes the net's padding.
     __device__ void prepare() const {
@@ -70,14 +79,14 @@ struct RowsBlock {
         for (int l = 0; l <= segment.top; l++) {
             const Layer &layer = net.layer[l];
             if (unit >= layer.out_pad) continue;
-            const bf16 *from =
-                static_cast<const bf16 *>(args.bf16_params) + layer.weight + unit * layer.in_pad;
+            const bf16 *from = static_cast<const bf16 *>(own(args.bf16_params)) + layer.weight +
+                               unit * layer.in_pad;
             const uint32_t step = weight_byte(net, l, 0, 16) - weight_byte(net, l, 0, 0);
             uint32_t to = base + weight_byte(net, l, unit, 8 * side);
             for (int input = 8 * side; input < layer.in_pad; input += 16, to += step)
                 cp_async<16>(to, from + input);
             if (threadIdx.x % 8 == 0)
-                cp_async<16>(base + bias_byte(net, l, unit), args.params + layer.bias + unit);
+                cp_async<16>(base + bias_byte(net, l, unit), own(args.params) + layer.bias + unit);
         }
         cp_async_wait_all();
         fence_async_proxy();
@@ -125,6 +134,7 @@ struct RowsBlock {
     }
     __device__ int y_row_bytes() const { return unsigned(segment.y_cells) * CELL / TILE; }
     __device__ char *boundary_delta(int first_row) const {
-        return static_cast<char *>(args.boundary_delta) + size_t(first_row) * WIDTH * sizeof(bf16);
+        return static_cast<char *>(own(args.boundary_delta)) +
+               size_t(first_row) * WIDTH * sizeof(bf16);
     }
 };

@@ -64,7 +64,7 @@ static bool cut_segments(RowsPlan *plan, int target_bytes) {
     return true;
 }
 
-const char *plan_rows(RowsPlan *plan, const Plan *run, int row_consumers) {
+const char *lay_out_rows(RowsPlan *plan, const Plan *run, int row_consumers) {
     const Net *net = &run->net;
     if (net->layers == 1) return "there is no hidden layer";
     if (net->layers > ROWS_MAX_LAYERS) return "more than 10 layers";

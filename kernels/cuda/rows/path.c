@@ -3,13 +3,14 @@
 #include "kernels/cuda/rows/path.h"
 
 #include "kernels/cuda/runtime/memory.h"
+#include "kernels/cuda/runtime/seats.h"
 
 /* Two row consumers hide each other's latency, but only pay once every block has a tile. */
 const char *rows_plan_for(RowsPlan *plan, const Cuda *cuda, int blocks) {
     const Plan *run = &cuda->backend.plan;
-    const char *why = plan_rows(plan, run, 1);
+    const char *why = lay_out_rows(plan, run, 1);
     RowsPlan doubled;
-    if (!why && rows_tiles(cuda) > blocks && !plan_rows(&doubled, run, 2) &&
+    if (!why && rows_tiles(cuda) > blocks && !lay_out_rows(&doubled, run, 2) &&
         doubled.segments == plan->segments)
         *plan = doubled;
     return why;
@@ -40,14 +41,20 @@ static SquareParts queue_segments(Cuda *cuda, Pass pass) {
     const size_t size = cuda->backend.plan.net.size;
     const int blocks = own->blocks;
     const bool training = pass.split == SPLIT_TRAIN;
+    /* With one block to a seat, that block's gradient needs no sum. */
+    const bool whole = blocks == 1 && cuda->backend.seats > 1;
+    const int warps = 4 * own->plan.net.width / TILE;
+    float *slot = cuda_slot(&cuda->backend, pass.slot);
     for (int segment = 0; segment < (training ? own->plan.segments : 1); segment++) {
         RowsArgs args = rows_args(cuda, &own->plan, pass, segment);
-args.boundary_delta = own->boundary_delta;
-        cuda_check(cuda, launch_rows(cuda->queue, &args, blocks, own->partials, own->losses.part));
+        args.boundary_delta = own->boundary_delta;
+        cuda_check(cuda, launch_rows(cuda->queue, &args, blocks, whole ? slot : own->partials,
+                                     whole ? cuda->squares + (size_t)segment * warps : NULL,
+                                     own->losses.part));
     }
+    if (whole) return (SquareParts){cuda->squares, own->plan.segments * warps};
     if (training)
-        cuda_check(cuda, launch_sum(cuda->queue, cuda_slot(&cuda->backend, pass.slot),
-                                    cuda->squares, own->partials, size, blocks));
+        cuda_check(cuda, launch_sum(cuda->queue, slot, cuda->squares, own->partials, size, blocks));
     return (SquareParts){cuda->squares, sum_parts(size, blocks)};
 }
 
@@ -65,8 +72,8 @@ static void whole_step(Cuda *cuda) {
 
 Status rows_open(Cuda *cuda) {
     RowsPath *own = cuda->own;
-    (void)rows_plan_for(&own->plan, cuda, cuda->queue.sms);
-    own->blocks = rows_useful_blocks(&own->plan, cuda, cuda->queue.sms);
+    (void)rows_plan_for(&own->plan, cuda, cuda_seat_sms(cuda));
+    own->blocks = rows_useful_blocks(&own->plan, cuda, cuda_seat_sms(cuda));
     const size_t rows = (size_t)(rows_tiles(cuda) + own->plan.row_consumers - 1) * TILE;
     if (own->plan.segments > 1)
         own->boundary_delta = cuda_scratch(cuda, rows * (size_t)own->plan.net.width * 2);
@@ -81,12 +88,12 @@ Status rows_open(Cuda *cuda) {
 
 static const char *rows_declines(const Cuda *cuda, bool forced) {
     RowsPlan plan;
-    const char *why = rows_plan_for(&plan, cuda, cuda->queue.sms);
+    const char *why = rows_plan_for(&plan, cuda, cuda_seat_sms(cuda));
     if (why || forced) return why;
     /* The layers path is faster until each SM gets this many tiles. */
-    const int tiles_each = plan.segments - 1 + (plan.net.width > TILE);
-    const bool few = rows_tiles(cuda) <= tiles_each * cuda->queue.sms;
+    const int tiles_each = plan.segments - 1 + (plan.net.width > TILE) + (cuda->backend.seats > 1);
+    const bool few = rows_tiles(cuda) <= tiles_each * cuda_seat_sms(cuda);
     return few ? "the batch is too small for a net of this size" : NULL;
 }
 
-const Path rows_path = {rows_declines, rows_open, NULL, sizeof(RowsPath)};
+const Path rows_path = {rows_declines, rows_open, NULL, sizeof(RowsPath), cuda_seats};

@@ -8,7 +8,8 @@
 template <int WIDTH>
 struct RowProducer : RowsBlock<WIDTH> {
     using Base = RowsBlock<WIDTH>;
-    using Base::buffer, Base::net, Base::shared, Base::segment, Base::args;
+    using Base::buffer, Base::net, Base::shared, Base::segment, Base::args, Base::batch,
+        Base::objective;
     static constexpr int SHARE = WARPGROUP / TILE; // neighbouring threads to a row
 
     const int thread = threadIdx.x % WARPGROUP;
@@ -16,7 +17,7 @@ struct RowProducer : RowsBlock<WIDTH> {
     __device__ RowProducer(const Base &block) : Base(block) {}
 
     __device__ int find_source(const Step &step, int first_row) const {
-        return source_row(args.batch, step, first_row + thread / SHARE);
+        return source_row(batch, step, first_row + thread / SHARE);
     }
 
     // Starts copying a row consumer's tile into its buffers number `which`.
@@ -24,7 +25,7 @@ struct RowProducer : RowsBlock<WIDTH> {
                                           int which) const {
         const int row = thread / SHARE, width = net.layer[0].in_pad;
         const bf16 *values =
-            static_cast<const bf16 *>(args.batch.data.x) + size_t(max(source, 0)) * width;
+            static_cast<const bf16 *>(batch.data.x) + size_t(max(source, 0)) * width;
         const uint32_t x = this->base + (this->x_cell(consumer, which) + row) * CELL;
 #pragma unroll 1
         for (int column = thread % SHARE * 8; column < width; column += SHARE * 8)
@@ -32,8 +33,7 @@ struct RowProducer : RowsBlock<WIDTH> {
 
         const uint32_t y = shared_address(this->y(consumer, which));
         if (this->takes_loss())
-            return copy_target<SHARE>(y + row * this->y_row_bytes(), args.objective,
-                                      args.batch.data, source);
+            return copy_target<SHARE>(y + row * this->y_row_bytes(), objective, batch, source);
         const char *boundary = this->boundary_delta(first_row) + thread * CELL;
 #pragma unroll
         for (int i = 0; i < TILE * WIDTH / 8; i += WARPGROUP)

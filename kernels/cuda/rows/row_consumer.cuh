@@ -5,10 +5,11 @@
 #include "kernels/cuda/rows/block.cuh"
 #include "kernels/cuda/sm90/stmatrix.cuh"
 
-template <int WIDTH, class Fast, LossSet SET>
+template <int WIDTH, class Fast, bool USUAL>
 struct RowConsumer : RowsBlock<WIDTH> {
     using Base = RowsBlock<WIDTH>;
-    using Base::buffer, Base::net, Base::origin, Base::shared, Base::segment, Base::args;
+    using Base::buffer, Base::net, Base::origin, Base::shared, Base::segment, Base::args,
+        Base::batch, Base::objective;
     static constexpr int DEPTH = WIDTH / 16, TILES = WIDTH / TILE;
     using Accumulator = float[WIDTH / 2];
     using Values = Bf16Fragment[DEPTH];
@@ -72,7 +73,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
             float sums[TILES][32];
             start_forward(sums, values, l);
             if (l + 1 == max(segment.lowest, 1)) Base::wait(number, BUFFERS_EMPTY);
-            const Activator activator(kind, args.units, key, l, position);
+            const Activator activator(kind, args.units.activation,
+                                      seat_dropout(args.units, batch.step), key, l, position);
             mma_wait<TILES - 1>(), fence_operand(sums[0]);
 #pragma unroll
             for (int tile = 0; tile < TILES; tile++) {
@@ -116,16 +118,16 @@ struct RowConsumer : RowsBlock<WIDTH> {
         float outputs[UNITS / 2];
         start_at_bias(outputs, biases(segment.top), UNITS);
         mma_start<true>(outputs, values, weights<K_MAJOR>(segment.top, UNITS));
-        const int rows = pass_rows(&step, args.batch.offset, args.batch.micro_batch) - first_row;
+        const int rows = pass_rows(&step, batch.offset, batch.micro_batch) - first_row;
         Target target[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int row = fragment_row() + 8 * half;
             target[half] = read_target(
-                args.objective, this->y(number, buffer) + row * this->y_row_bytes(), row < rows);
+                objective, this->y(number, buffer) + row * this->y_row_bytes(), row < rows);
         }
         mma_finish(outputs);
-        fragment_loss<UNITS / 2, SET>(loss, outputs, args.objective, target, step.rows);
+        fragment_loss<UNITS / 2, USUAL>(loss, outputs, objective, target, step.rows);
         Bf16Fragment deltas[UNITS / 16];
 #pragma unroll
         for (int i = 0; i < UNITS / 16; i++) deltas[i] = pack_fragment(outputs + 8 * i);
@@ -157,8 +159,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
         if (segment.top == 0)
             Base::wait(number, BUFFERS_EMPTY);
         else
-            with_dropout<Fast>(args.units, [&](auto kind) {
-                forward(values, kind, step.dropout_key, args.batch.offset + first_row);
+            with_dropout<Fast, !USUAL || WIDTH == TILE>(args.units, [&](auto kind) {
+                forward(values, kind, step.dropout_key, batch.offset + first_row);
             });
         if (!this->takes_loss()) {
             load(values, segment.y + buffer * segment.y_cells);
@@ -172,18 +174,20 @@ struct RowConsumer : RowsBlock<WIDTH> {
     }
 };
 
-// Picks the instance of a kernel for these arguments. Instances<WIDTH, Fast, SET>::KERNEL names
+// Picks the instance of a kernel for these arguments. Instances<WIDTH, Fast, USUAL>::KERNEL names
 // each. One kernel with every activation and loss would spill registers.
-template <template <int, class, LossSet> class Instances>
+template <template <int, class, bool> class Instances>
 auto rows_instance(const RowsArgs &args) {
     const auto with = [&](auto fast) {
         using Fast = decltype(fast);
-        const bool usual = set_of(args.objective.loss) == USUAL_LOSSES;
+        // At width 128 there are no registers to spare for dropout in the usual instance.
+        const bool usual = is_usual_step(&args.objective, &args.batch) &&
+                           (args.net.width == TILE || !args.units.dropout.threshold);
         if (args.net.width == TILE)
-            return usual ? Instances<TILE, Fast, USUAL_LOSSES>::KERNEL
-                         : Instances<TILE, Fast, OTHER_LOSSES>::KERNEL;
-        return usual ? Instances<2 * TILE, Fast, USUAL_LOSSES>::KERNEL
-                     : Instances<2 * TILE, Fast, OTHER_LOSSES>::KERNEL;
+            return usual ? Instances<TILE, Fast, true>::KERNEL
+                         : Instances<TILE, Fast, false>::KERNEL;
+        return usual ? Instances<2 * TILE, Fast, true>::KERNEL
+                     : Instances<2 * TILE, Fast, false>::KERNEL;
     };
 #define INSTANCE_WITH(constant, ...) with(FastForm<constant>{}),
     const decltype(with(FastForm<ACTIVATION_GELU>{})) kernels[] = {EACH_ACTIVATION(INSTANCE_WITH)};

@@ -2,34 +2,41 @@
 #include "kernels/cuda/rows/row_consumer.cuh"
 #include "kernels/cuda/rows/wgrad_consumer.cuh"
 
-template <int WIDTH>
-static __device__ __forceinline__ void store_gradient(float *flat,
-                                                      const WgradConsumer<WIDTH> &wgrad_consumer) {
+// With SQUARES, returns this thread's sum of the squares of what it stores.
+template <bool SQUARES, int WIDTH>
+static __device__ __forceinline__ double
+store_gradient(float *flat, const WgradConsumer<WIDTH> &wgrad_consumer) {
+    double squares = 0;
 #pragma unroll
     for (int i = 0; i < MAX_WGRAD_TILES; i++) {
         if (i >= wgrad_consumer.segment.wgrad_tiles) break;
         const WgradExtent extent(wgrad_consumer.net, wgrad_consumer.segment.wgrad[i],
                                  wgrad_consumer.number);
         const int stride = extent.layer.in_pad;
-        store_floats<false>(flat + extent.layer.weight + extent.down * stride + extent.across,
-                            stride, extent.rows(), extent.columns(), wgrad_consumer.gradient[i]);
+        squares += store_floats<SQUARES>(
+            flat + extent.layer.weight + extent.down * stride + extent.across, stride,
+            extent.rows(), extent.columns(), wgrad_consumer.gradient[i]);
     }
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const int index = wgrad_consumer.bias_index(half);
         if (index < 0) continue;
-        flat[index] = wgrad_consumer.bias(half);
-        flat[index + 8] = wgrad_consumer.bias(2 + half);
+        const float upper = wgrad_consumer.bias(half), lower = wgrad_consumer.bias(2 + half);
+        flat[index] = upper, flat[index + 8] = lower;
+        if (SQUARES) squares = add_square(add_square(squares, upper), lower);
     }
+    return squares;
 }
 
-template <int WIDTH, class Fast, LossSet SET>
+template <int WIDTH, class Fast, bool USUAL>
 static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
-    rows_kernel(const __grid_constant__ RowsArgs args, float *partials, LossPart *losses) {
+    rows_kernel(const __grid_constant__ RowsArgs args, float *partials, double *squares,
+                LossPart *losses) {
     using ThisBlock = RowsBlock<WIDTH>;
     extern __shared__ __align__(128) char shared[];
-    const Step step = current_step(args.batch.step);
-    const ThisBlock block(args, shared);
+    const KnownArgs<USUAL> known = {args.batch, args.objective};
+    const Step step = current_step(known.batch.step);
+    const ThisBlock block(args, known, shared);
     block.prepare();
     const int first = blockIdx.x * args.row_consumers * TILE,
               stride = gridDim.x * args.row_consumers * TILE;
@@ -54,25 +61,31 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
         if (first < rows) wgrad_consumer.start_row_consumers();
         for (int row = first; row < rows; row += stride)
             wgrad_consumer.serve(row + stride < rows, step, row + stride, [](int, int) {});
-        store_gradient(partials + size_t(blockIdx.x) * args.net.size, wgrad_consumer);
+        float *flat = block.own(partials) + size_t(blockIdx.x) * args.net.size;
+        const double own = store_gradient<!USUAL>(flat, wgrad_consumer);
+        if (USUAL || !squares) return;
+        const double sum = warp_sum(own);
+        if (threadIdx.x % WARP == 0) block.own(squares)[threadIdx.x / WARP] = sum;
     };
     const auto consume = [&](int number) {
-        RowConsumer<WIDTH, Fast, SET> consumer(block, number);
+        RowConsumer<WIDTH, Fast, USUAL> consumer(block, number);
         for (int row = first; row < rows; row += stride) consumer.run(step, row);
-        const LossPart loss = warp_total(consumer.loss);
+        const LossPart loss = warp_total(consumer.loss, args.segment.wgrad_tiles);
         if (block.takes_loss() && threadIdx.x % WARP == 0)
-            losses[4 * (blockIdx.x * args.row_consumers + number) + threadIdx.x / WARP % 4] = loss;
+            block.own(
+                losses)[4 * (blockIdx.x * args.row_consumers + number) + threadIdx.x / WARP % 4] =
+                loss;
     };
     ThisBlock::specialize(warpgroup, produce, wgrad, consume);
 }
 
-template <int WIDTH, class Fast, LossSet SET>
+template <int WIDTH, class Fast, bool USUAL>
 struct RowsInstances {
-    static constexpr auto KERNEL = rows_kernel<WIDTH, Fast, SET>;
+    static constexpr auto KERNEL = rows_kernel<WIDTH, Fast, USUAL>;
 };
 
 cudaError_t launch_rows(Queue queue, const RowsArgs *args, int blocks, float *partials,
-                        LossPart *losses) {
+                        double *squares, LossPart *losses) {
     return launch(queue, {blocks, block_threads(args->row_consumers), args->segment.shared_bytes},
-                  rows_instance<RowsInstances>(*args), *args, partials, losses);
+                  rows_instance<RowsInstances>(*args), *args, partials, squares, losses);
 }

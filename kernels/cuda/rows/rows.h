@@ -92,7 +92,7 @@ typedef struct {
 } RowsPlan;
 
 /* Returns NULL, or why the net does not fit. */
-C_API const char *plan_rows(RowsPlan *, const Plan *, int row_consumers);
+C_API const char *lay_out_rows(RowsPlan *, const Plan *, int row_consumers);
 
 typedef struct {
     RowsNet net;
@@ -107,7 +107,10 @@ typedef struct {
 } RowsArgs;
 
 /* Each block writes its segment's layers of one flat array in `partials`. In the top segment each
- * row consumer also leaves four loss parts. */
-C_API cudaError_t launch_rows(Queue, const RowsArgs *, int blocks, float *partials, LossPart *);
+ * row consumer also leaves four loss parts. `squares` is NULL unless each of several seats has one
+ * block, whose gradient is then whole. It gets a sum of squares from each warp of wgrad consumers.
+ */
+C_API cudaError_t launch_rows(Queue, const RowsArgs *, int blocks, float *partials, double *squares,
+                              LossPart *);
 
 #endif

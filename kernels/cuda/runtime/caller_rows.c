@@ -10,7 +10,7 @@ static size_t x_floats(const Cuda *cuda) { return (size_t)cuda->backend.plan.net
 static Status open_caller_steps(Cuda *cuda) {
     CallerSteps *caller = &cuda->caller;
     const size_t batch = (size_t)cuda->backend.plan.batch;
-    cuda_reset_feed(cuda, &cuda->feed[SPLIT_TRAIN], batch);
+    cuda_reset_feed(cuda, &cuda->feed[SPLIT_TRAIN], batch, 1);
     if (!caller->outcome) caller->outcome = cuda_zeros(cuda, sizeof(QueuedOutcome));
     cuda_check(cuda,
                cudaMemsetAsync(cuda->step.results, 0, sizeof(StepResult), cuda->queue.stream));

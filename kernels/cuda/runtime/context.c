@@ -5,7 +5,7 @@ Status cuda_check(Cuda *cuda, cudaError_t error) {
     cuda->status = cuda_status(error);
     const int stalled = cuda->pinned ? cuda->pinned->stalled : 0;
     if (stalled == STALLED_IN_EXCHANGE)
-        error_set("the GPU timed out at a barrier between the blocks of the cluster path");
+        error_set("the GPU timed out at a barrier between the blocks of a persistent kernel");
     else if (stalled)
         error_set("the GPU timed out at a barrier in a GEMM of layer %d", stalled);
     return cuda->status;
@@ -20,7 +20,7 @@ float *cuda_slot(Backend *backend, int slot) {
 }
 
 Batch cuda_batch(const Cuda *cuda, Pass pass) {
-    return (Batch){cuda->step, cuda->feed[pass.split].data, pass.offset,
+    return (Batch){cuda->step, cuda->feed[cuda_feed_split(cuda, pass.split)].data, pass.offset,
                    cuda->backend.plan.micro_batch};
 }
 
@@ -51,7 +51,7 @@ Update cuda_update(const Cuda *cuda, SquareParts squares, LossParts losses) {
 
 void cuda_queue_update(Cuda *cuda, SquareParts squares, LossParts losses, DeviceMatrix next_x) {
     Batch next = cuda_batch(cuda, (Pass){SPLIT_TRAIN, 0, 0});
-    next.step.ahead++;
+    next.step.ahead += cuda->backend.seats;
     cuda_check(cuda, launch_update(cuda->queue, cuda_update(cuda, squares, losses), next_x, next));
 }
 

@@ -1,6 +1,7 @@
 /* The CUDA back end's state, and the kernel arguments that follow from it. Calls run one way:
  *
- *   backend.c -> paths -> steps.c -> caller_rows.c -> feed.c -> graphs.c, memory.c -> context.c
+ *   backend.c -> paths, seats.c -> steps.c -> caller_rows.c -> feed.c -> graphs.c, memory.c
+ *   -> context.c
  */
 #ifndef MLPC_KERNELS_CUDA_RUNTIME_CONTEXT_H
 #define MLPC_KERNELS_CUDA_RUNTIME_CONTEXT_H
@@ -12,28 +13,32 @@ typedef struct Cuda Cuda;
 
 /* One way to run a step. */
 typedef struct {
-    /* Why it cannot serve the plan, or unless `forced` why it would be slow; else NULL. */
+    /* Why it cannot serve the plan, or unless `forced` why it would be slow; else NULL. An empty
+     * reason is not shown. */
     const char *(*declines)(const Cuda *, bool forced);
     /* Fills in Cuda.own, which starts as `own_bytes` zeros, and the path's entries of Ops. */
     Status (*open)(Cuda *);
     void (*close)(Cuda *); /* optional; device memory is freed anyway */
     size_t own_bytes;
+    int (*seats)(const Cuda *); /* NULL for one */
 } Path;
 
-C_API const Path cluster_path, rows_path, layers_path, general_path;
+C_API const Path cluster_path, rows_path, tiles_path, layers_path, general_path;
 
 typedef struct Allocation Allocation;
 typedef struct {
     Allocation *list;
     size_t missing; /* bytes asked for since memory ran out */
     bool checked;
+    /* While several seats are laid out, buffers are cut from seat 0's slice, from here on. */
+    char *next_in_seat;
 } DeviceMemory;
 
 typedef struct {
     /* The host's rows, and where the kernels find them. */
     Rows rows;
     DeviceRows data;
-    int window;       /* steps that each half of `data` holds when streaming; 0 when resident */
+    int window; /* Step records that each half of `data` holds when streaming; 0 if resident */
     int first, count; /* the positions in each step's batch that a window holds */
     Levels levels;    /* for rows that travel as bytes */
     uint8_t *bytes;   /* those rows, if they fit on the GPU only as bytes; else NULL */
@@ -58,7 +63,7 @@ typedef struct {
 } CallerSteps;
 
 typedef enum { RECORD_TRAIN, RECORD_VALIDATE, RECORD_WHOLE_STEP, RECORDINGS } Recording;
-enum { GRAPH_SIZES = 3, LARGEST_GRAPH = 32 };
+enum { GRAPH_SIZES = 3, LARGEST_GRAPH = 32, MOST_BRANCHES = 4 };
 
 struct Cuda {
     Backend backend;
@@ -67,24 +72,29 @@ struct Cuda {
     Status status; /* the first failure */
     DeviceMemory memory;
 
-    float *state[STATES];
+    float *state[STATE_KEPT + 1];
     void *bf16_params; /* NULL unless the precision is bf16 */
     float *slots;
     double *squares; /* [MAX_SQUARE_PARTS] */
+
+    SeatPlan seat_plans[MAX_SEATS];
+    Rows seat_rows[MAX_SEATS]; /* under Plan.own_targets */
 
     Feed feed[SPLITS];
     Staging staging;
     CallerSteps caller;
 
     struct {
-        Step steps[MAX_RUN_STEPS];
-        StepResult results[MAX_RUN_STEPS];
         QueuedOutcome outcome;
         int stalled; /* set by a kernel that gave up on a barrier */
     } * pinned;
+    Step *pinned_steps; /* these two follow it in the same allocation */
+    StepResult *pinned_results;
     int *cursor;
-    StepRef step;    /* `ahead` counts up while a graph is recorded */
-    int graph_steps; /* how many steps that graph has */
+    StepRef step;      /* `ahead` counts up while a graph is recorded */
+    int graph_records; /* where it will stop */
+    cudaStream_t side_streams[MOST_BRANCHES - 1];
+    cudaEvent_t branch_event;
     cudaGraphExec_t graphs[RECORDINGS][GRAPH_SIZES];
 
     const Path *path;
@@ -93,6 +103,22 @@ struct Cuda {
 };
 
 static inline Cuda *cuda_of(Backend *backend) { return (Cuda *)backend; }
+
+/* The host's counterpart of in_seat. */
+static inline void *cuda_in_seat(const Cuda *cuda, int seat, const void *in_first_seat) {
+    return (char *)in_first_seat + (size_t)seat * cuda->step.seats.stride;
+}
+
+/* A seat's share of the card. */
+static inline int cuda_seat_sms(const Cuda *cuda) {
+    return max_int(1, cuda->queue.sms / cuda->backend.seats);
+}
+
+/* Folds validate on other rows of the training split, which then need no second copy. */
+static inline Split cuda_feed_split(const Cuda *cuda, Split split) {
+    const bool shares = cuda->backend.plan.own_targets && !cuda->feed[SPLIT_TRAIN].window;
+    return shares ? SPLIT_TRAIN : split;
+}
 
 /* Queues `n` steps, starting at the cursor and moving it on. */
 typedef void (*QueueSteps)(Cuda *, int n, const void *context);

@@ -24,8 +24,8 @@ enum {
 
 /* What is sent for a row's inputs: its values; its bytes, which are widened on arrival; its bytes,
  * which stay resident; or its index among the resident bytes. The row's targets are sent too,
- * except with RESIDENT_BYTES. */
-typedef enum { VALUES, BYTES, RESIDENT_BYTES, ROW_INDEX } Payload;
+ * except with RESIDENT_BYTES, and TARGETS sends nothing else. */
+typedef enum { VALUES, BYTES, RESIDENT_BYTES, ROW_INDEX, TARGETS } Payload;
 
 /* Positions [first, first + count) of each of some steps' batches. */
 typedef struct {
@@ -33,6 +33,8 @@ typedef struct {
     Payload payload;
     const Step *steps;
     int first, count;
+    const Rows *rows; /* step i takes rows[i % sources] */
+    int sources;
 } Transfer;
 
 static int in_pad(const Cuda *cuda) { return cuda->backend.plan.net.layer[0].in_pad; }
@@ -48,6 +50,7 @@ static size_t y_bytes(const Cuda *cuda) {
 static size_t row_bytes(const Cuda *cuda) { return x_bytes(cuda) + y_bytes(cuda); }
 
 static size_t payload_bytes(const Cuda *cuda, const Transfer *transfer) {
+    if (transfer->payload == TARGETS) return 0;
     if (transfer->payload == VALUES) return x_bytes(cuda);
     return transfer->payload == ROW_INDEX ? 4 : (size_t)transfer->feed->levels.row_bytes;
 }
@@ -78,10 +81,12 @@ static void pick_rows(int32_t *picks, const Transfer *transfer, int from, int n)
 
 static void fill_block(const Cuda *cuda, const Transfer *transfer, int from, int n, void *x,
                        void *y, float *scratch) {
-    const Rows *rows = &transfer->feed->rows;
+    const Rows *rows = &transfer->rows[from / transfer->count % transfer->sources];
     int32_t picks[FILL_ROWS];
     pick_rows(picks, transfer, from, n);
-    if (transfer->payload == ROW_INDEX) {
+    if (transfer->payload == TARGETS) {
+        rows->fill(rows->source, picks, n, NULL, y);
+    } else if (transfer->payload == ROW_INDEX) {
         memcpy(x, picks, (size_t)n * sizeof *picks);
         rows->bytes.fill(rows->source, picks, n, NULL, y);
     } else if (transfer->payload != VALUES) {
@@ -103,9 +108,14 @@ static Status fill(const Cuda *cuda, const Transfer *transfer, int from, int n, 
         aligned_alloc(PAD * sizeof *scratch, (size_t)threads * block_values * sizeof *scratch);
     if (!scratch) return fail(STATUS_MEMORY, "out of memory while sending rows to the GPU");
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 4) if (n > 16 * block)
-    for (int at = 0; at < n; at += block)
-        fill_block(cuda, transfer, from + at, min_int(block, n - at), x + at * x_stride,
-                   y + at * y_stride, scratch + omp_get_thread_num() * block_values);
+    for (int first = 0; first < n; first += block)
+        for (int at = first, end = min_int(first + block, n), count = 0; at < end; at += count) {
+            count = transfer->sources == 1
+                        ? end - at
+                        : min_int(end - at, transfer->count - (from + at) % transfer->count);
+            fill_block(cuda, transfer, from + at, count, x + at * x_stride, y + at * y_stride,
+                       scratch + omp_get_thread_num() * block_values);
+        }
     free(scratch);
     return STATUS_OK;
 }
@@ -126,8 +136,9 @@ static void queue_copies(Cuda *cuda, const Transfer *transfer, const char *x, co
         copy_up(cuda, feed->bytes + to * stride, x, n * stride);
         return;
     }
-    copy_up(cuda, payload == VALUES ? values : packed, x, n * stride);
     copy_up(cuda, (char *)feed->data.y + to * y_bytes(cuda), y, n * y_bytes(cuda));
+    if (payload == TARGETS) return;
+    copy_up(cuda, payload == VALUES ? values : packed, x, n * stride);
     if (payload == VALUES) return;
     cuda_check(cuda, launch_widen((Queue){.stream = cuda->staging.stream},
                                   (DeviceMatrix){values, n, in_pad(cuda), cuda_format(cuda)},
@@ -161,8 +172,15 @@ Status cuda_stream_rows(Cuda *cuda, Split split, const Step *steps, int n, int h
     cuda_check(cuda, cudaEventRecord(staging->consumed[!half], cuda->queue.stream));
     cuda_check(cuda, cudaStreamWaitEvent(staging->stream, staging->consumed[half], 0));
     const Payload payload = feed->bytes ? ROW_INDEX : feed->levels.row_bytes ? BYTES : VALUES;
-    return upload(cuda, &(Transfer){feed, payload, steps, feed->first, feed->count},
-                  n * feed->count, (size_t)half * feed->window * feed->count);
+    const bool own = cuda->backend.plan.own_targets;
+    const Transfer transfer = {feed,
+                               payload,
+                               steps,
+                               feed->first,
+                               feed->count,
+                               own ? cuda->seat_rows : &feed->rows,
+                               own ? cuda->backend.seats : 1};
+    return upload(cuda, &transfer, n * feed->count, (size_t)half * feed->window * feed->count);
 }
 
 /* The stream has the highest priority, or its widening kernels would wait for a gap between the
@@ -236,14 +254,15 @@ static Status find_room(Cuda *cuda, size_t *room) {
     return STATUS_OK;
 }
 
-void cuda_reset_feed(Cuda *cuda, Feed *feed, size_t rows) {
+void cuda_reset_feed(Cuda *cuda, Feed *feed, size_t rows, int target_sets) {
     void *held[] = {feed->data.x, feed->data.y, feed->levels.values, feed->bytes};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++) cuda_free(cuda, held[i]);
     cuda_forget_graphs(cuda);
     *feed = (Feed){0};
     if (!rows) return;
     feed->data = (DeviceRows){cuda_scratch(cuda, rows * x_bytes(cuda)),
-                              cuda_scratch(cuda, rows * y_bytes(cuda)), (int32_t)rows};
+                              cuda_scratch(cuda, target_sets * rows * y_bytes(cuda)), (int32_t)rows,
+                              target_sets > 1 ? rows * y_bytes(cuda) / sizeof(float) : 0};
 }
 
 /* A window holds this rank's part of each step, and a whole number of the largest graphs. */
@@ -253,10 +272,13 @@ static void plan_windows(Cuda *cuda, Split split) {
     const int first = split == SPLIT_TRAIN ? plan->parts_before * plan->micro_batch : 0;
     const int end = (split == SPLIT_TRAIN ? parts - plan->parts_after : 1) * plan->micro_batch;
     const int count = max_int(1, min_int(end, plan->batch) - first);
-    int window = max_int(1, min_int(WINDOW_STEPS, (int)(WINDOW_BYTES / (count * row_bytes(cuda)))));
+    const int seats = cuda->backend.seats;
+    int window =
+        max_int(1, min_int(WINDOW_STEPS, (int)(WINDOW_BYTES / (count * row_bytes(cuda) * seats))));
     if (window > LARGEST_GRAPH) window -= window % LARGEST_GRAPH;
+    window *= seats;
     Feed *feed = &cuda->feed[split];
-    cuda_reset_feed(cuda, feed, 2 * (size_t)window * count);
+    cuda_reset_feed(cuda, feed, 2 * (size_t)window * count, 1);
     feed->window = window;
     feed->first = first;
     feed->count = count;
@@ -267,11 +289,17 @@ Status cuda_attach(Backend *backend, Split split, const Rows *rows) {
     Feed *feed = &cuda->feed[split];
     const size_t count = (size_t)rows->count, width = (size_t)rows->bytes.width;
     TRY(cuda_check(cuda, cudaSetDevice(backend->plan.gpu)));
-    cuda_reset_feed(cuda, feed, 0);
+    if (cuda_feed_split(cuda, split) != split) return STATUS_OK;
+    cuda_reset_feed(cuda, feed, 0, 0);
     size_t room = 0;
     TRY(find_room(cuda, &room));
-    const bool resident = rows->count <= backend->plan.batch || count * row_bytes(cuda) < room;
-    if (resident) cuda_reset_feed(cuda, feed, count);
+    const bool own = backend->plan.own_targets;
+    const int sets = own ? backend->seats : 1;
+    const bool fits =
+        rows->count <= backend->plan.batch || count * (x_bytes(cuda) + sets * y_bytes(cuda)) < room;
+    const bool resident = fits && !(own && split == SPLIT_VALIDATE);
+    for (int seat = 0; seat < backend->seats; seat++) cuda->seat_rows[seat] = *rows;
+    if (resident) cuda_reset_feed(cuda, feed, count, sets);
     if (!resident) plan_windows(cuda, split);
     feed->rows = *rows;
     TRY(grow_staging(cuda, resident ? UPLOAD_BYTES : WINDOW_BYTES));
@@ -283,5 +311,14 @@ Status cuda_attach(Backend *backend, Split split, const Rows *rows) {
     if (!resident && !feed->bytes) return STATUS_OK;
     const Payload payload = feed->bytes ? RESIDENT_BYTES : as_bytes ? BYTES : VALUES;
     const Step all = {.rows = rows->count};
-    return upload(cuda, &(Transfer){feed, payload, &all, 0, rows->count}, rows->count, 0);
+    return upload(cuda, &(Transfer){feed, payload, &all, 0, rows->count, rows, 1}, rows->count, 0);
+}
+
+Status cuda_attach_targets(Cuda *cuda, int seat, const Rows *rows) {
+    const Feed *feed = &cuda->feed[SPLIT_TRAIN];
+    cuda->seat_rows[seat] = *rows;
+    if (feed->window) return STATUS_OK;
+    const Step all = {.rows = rows->count};
+    return upload(cuda, &(Transfer){feed, TARGETS, &all, 0, rows->count, rows, 1}, rows->count,
+                  (size_t)seat * (size_t)rows->count);
 }

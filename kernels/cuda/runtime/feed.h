@@ -5,9 +5,11 @@
 #include "kernels/cuda/runtime/context.h"
 
 Status cuda_attach(Backend *, Split, const Rows *);
+/* Gives one seat the targets of these rows, whose inputs are those attached. */
+Status cuda_attach_targets(Cuda *, int seat, const Rows *);
 /* Frees what the feed holds, and gives it room for `rows` rows as the kernels read them. */
-void cuda_reset_feed(Cuda *, Feed *, size_t rows);
-/* Queues the rows of up to Feed.window steps into one half of the feed's buffer. */
+void cuda_reset_feed(Cuda *, Feed *, size_t rows, int target_sets);
+/* Queues the rows of up to Feed.window Step records into one half of the feed's buffer. */
 Status cuda_stream_rows(Cuda *, Split, const Step *steps, int n, int half);
 void cuda_close_staging(Cuda *);
 

@@ -8,19 +8,53 @@
 static const int graph_sizes[GRAPH_SIZES] = {LARGEST_GRAPH, 4, 1};
 enum { MAX_RECORDED_LAYERS = 512 };
 
+/* Seats [first, end) go through the graph's steps on one stream. */
+static void record_branch(Cuda *cuda, const GraphRecipe *recipe, cudaStream_t stream, int first,
+                          int end) {
+    const Seats all = cuda->step.seats;
+    const int seats = cuda->backend.seats;
+    if (seats > 1) cuda->queue.seats = cuda->step.seats = (Seats){first, end - first, all.stride};
+    cuda->queue.stream = stream;
+    for (; cuda->step.ahead < cuda->graph_records; cuda->step.ahead += seats)
+        recipe->body(&cuda->backend, recipe->split, recipe->context);
+    cuda->step.ahead = 0;
+    cuda->queue.seats = cuda->step.seats = all;
+}
+
+static void follow(Cuda *cuda, cudaStream_t follower, cudaStream_t leader) {
+    cuda_check(cuda, cudaEventRecord(cuda->branch_event, leader));
+    cuda_check(cuda, cudaStreamWaitEvent(follower, cuda->branch_event, 0));
+}
+
+/* Seats are divided among branches of the graph that do not wait for each other. One's update,
+ * which is bound by bandwidth, then runs beside another's layers, which are bound by latency. */
+static void record_branches(Cuda *cuda, const GraphRecipe *recipe) {
+    enum {
+        SMALL_PARAMS = 2 << 20
+    }; /* in all seats; with fewer, more launches cost more than they hide */
+    const int seats = cuda->backend.seats;
+    const bool small = seats * cuda->backend.plan.net.size < SMALL_PARAMS;
+    const int branches = min_int(seats, small ? 2 : MOST_BRANCHES);
+    cudaStream_t main = cuda->backend.stream, *sides = cuda->side_streams;
+    for (int b = 1; b < branches; b++) follow(cuda, sides[b - 1], main);
+    for (int b = 0; b < branches; b++)
+        record_branch(cuda, recipe, b ? sides[b - 1] : main, seats * b / branches,
+                      seats * (b + 1) / branches);
+    for (int b = 1; b < branches; b++) follow(cuda, main, sides[b - 1]);
+    const Queue joined = {main, .pdl = cuda->queue.pdl && branches == 1};
+    /* A step on the caller's rows resets the cursor as it starts. */
+    if (!cuda->caller.done)
+        cuda_check(cuda, launch_advance(joined, cuda->cursor, cuda->graph_records));
+}
+
 /* Captures on our own stream, since the caller's may not allow capture. */
 static cudaGraphExec_t record(Cuda *cuda, const GraphRecipe *recipe, int steps) {
     const Queue queue = cuda->queue;
     cudaStream_t stream = cuda->backend.stream;
     if (cuda_check(cuda, cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal)))
         return NULL;
-    cuda->queue.stream = stream;
-    cuda->graph_steps = steps;
-    for (cuda->step.ahead = 0; cuda->step.ahead < steps; cuda->step.ahead++)
-        recipe->body(&cuda->backend, recipe->split, recipe->context);
-    cuda->step.ahead = 0;
-    /* A step on the caller's rows resets the cursor as it starts. */
-    if (!cuda->caller.done) cuda_check(cuda, launch_advance(cuda->queue, cuda->cursor, steps));
+    cuda->graph_records = steps * cuda->backend.seats;
+    record_branches(cuda, recipe);
     cuda->queue = queue;
 
     cudaGraph_t graph = NULL;

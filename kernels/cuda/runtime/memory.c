@@ -9,9 +9,35 @@ struct Allocation {
     Allocation *next;
     char *data;
     size_t bytes;
+    bool in_seats; /* it is a part of another allocation, and every seat has one */
 };
 
 static size_t guard_bytes(const Cuda *cuda) { return cuda->memory.checked ? GUARD_BYTES : 0; }
+
+/* What cudaMalloc promises. */
+static size_t aligned(size_t bytes) { return (bytes + 255) / 256 * 256; }
+
+static cudaError_t take_bytes(DeviceMemory *memory, void **start, size_t bytes) {
+    if (!memory->next_in_seat) return cudaMalloc(start, bytes);
+    *start = memory->next_in_seat;
+    memory->next_in_seat += aligned(bytes);
+    return cudaSuccess;
+}
+
+void cuda_fill_seats(Cuda *cuda, void *data, int value, size_t bytes) {
+    const Seats seats = cuda->step.seats;
+    cudaStream_t stream = cuda->queue.stream;
+    cuda_check(cuda, seats.stride
+                         ? cudaMemset2DAsync(data, seats.stride, value, bytes, seats.count, stream)
+                         : cudaMemsetAsync(data, value, bytes, stream));
+}
+
+static void fill_bytes(Cuda *cuda, void *data, int value, size_t bytes) {
+    if (cuda->memory.next_in_seat)
+        cuda_fill_seats(cuda, data, value, bytes);
+    else
+        cuda_check(cuda, cudaMemsetAsync(data, value, bytes, cuda->queue.stream));
+}
 
 void *cuda_scratch(Cuda *cuda, size_t bytes) {
     DeviceMemory *memory = &cuda->memory;
@@ -19,7 +45,7 @@ void *cuda_scratch(Cuda *cuda, size_t bytes) {
     Allocation *allocation = memory->missing ? NULL : malloc(sizeof *allocation);
     void *start = NULL;
     const cudaError_t error =
-        allocation ? cudaMalloc(&start, bytes + 2 * guard) : cudaErrorMemoryAllocation;
+        allocation ? take_bytes(memory, &start, bytes + 2 * guard) : cudaErrorMemoryAllocation;
     if (error != cudaSuccess || !allocation) {
         if (error != cudaErrorMemoryAllocation) cuda_check(cuda, error);
         memory->missing += bytes;
@@ -27,16 +53,16 @@ void *cuda_scratch(Cuda *cuda, size_t bytes) {
         return NULL;
     }
     _Static_assert(GUARD_FILL == NAN_FILL, "one fill serves both");
-    if (guard)
-        cuda_check(cuda, cudaMemsetAsync(start, NAN_FILL, bytes + 2 * guard, cuda->queue.stream));
-    *allocation = (Allocation){memory->list, (char *)start + guard, bytes};
+    if (guard) fill_bytes(cuda, start, NAN_FILL, bytes + 2 * guard);
+    *allocation =
+        (Allocation){memory->list, (char *)start + guard, bytes, memory->next_in_seat != NULL};
     memory->list = allocation;
     return allocation->data;
 }
 
 void *cuda_zeros(Cuda *cuda, size_t bytes) {
     void *data = cuda_scratch(cuda, bytes);
-    if (data) cuda_check(cuda, cudaMemsetAsync(data, 0, bytes, cuda->queue.stream));
+    if (data) fill_bytes(cuda, data, 0, bytes);
     return data;
 }
 
@@ -60,7 +86,7 @@ Status cuda_allocated(Cuda *cuda) {
 static void release(const Cuda *cuda, Allocation **link) {
     Allocation *allocation = *link;
     *link = allocation->next;
-    (void)cudaFree(allocation->data - guard_bytes(cuda));
+    if (!allocation->in_seats) (void)cudaFree(allocation->data - guard_bytes(cuda));
     free(allocation);
 }
 
@@ -74,10 +100,29 @@ void cuda_free_all(Cuda *cuda) {
     while (cuda->memory.list) release(cuda, &cuda->memory.list);
 }
 
-Status cuda_check_guards(Cuda *cuda) {
+Status cuda_allocate_seats(Cuda *cuda, Status (*allocate)(Cuda *)) {
+    DeviceMemory *memory = &cuda->memory;
+    const Allocation *before = memory->list;
+    TRY(allocate(cuda));
+    if (cuda->backend.seats == 1) return STATUS_OK;
+    /* That was a trial, which shows how much a seat takes. */
+    Seats seats = {.count = cuda->backend.seats};
+    for (; memory->list != before; release(cuda, &memory->list))
+        seats.stride += aligned(memory->list->bytes + 2 * guard_bytes(cuda));
+    char *slices = cuda_scratch(cuda, seats.count * seats.stride);
+    TRY(cuda_allocated(cuda));
+    cuda->queue.seats = cuda->step.seats = seats;
+    memory->next_in_seat = slices;
+    const Status status = allocate(cuda);
+    memory->next_in_seat = NULL;
+    return status;
+}
+
+Status cuda_check_guards(Cuda *cuda, int seat) {
     if (!cuda->memory.checked) return STATUS_OK;
     for (const Allocation *a = cuda->memory.list; a; a = a->next) {
-        const char *sides[] = {a->data - GUARD_BYTES, a->data + a->bytes};
+        const char *data = cuda_in_seat(cuda, a->in_seats ? seat : 0, a->data);
+        const char *sides[] = {data - GUARD_BYTES, data + a->bytes};
         for (int side = 0; side < 2; side++) {
             unsigned char guard[GUARD_BYTES];
             TRY(cuda_check(cuda,

@@ -10,6 +10,10 @@ void *cuda_scratch(Cuda *, size_t bytes);
 Status cuda_allocated(Cuda *);
 void cuda_free(Cuda *, void *data);
 void cuda_free_all(Cuda *);
-Status cuda_check_guards(Cuda *);
+/* Gives every seat the buffers that `allocate` asks for. It may be called twice. */
+Status cuda_allocate_seats(Cuda *, Status (*allocate)(Cuda *));
+/* A memset of a buffer that every seat has. */
+void cuda_fill_seats(Cuda *, void *data, int value, size_t bytes);
+Status cuda_check_guards(Cuda *, int seat);
 
 #endif

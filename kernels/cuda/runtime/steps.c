@@ -13,32 +13,34 @@ Status cuda_run_queued(Cuda *cuda, Split split, const Step *steps, StepResult *r
     if (cuda->caller.done) return cuda_queue_caller_step(cuda, steps, queue_steps, context);
     TRY(cuda_check(cuda, cudaSetDevice(cuda->backend.plan.gpu)));
     cudaStream_t stream = cuda->queue.stream;
-    const Feed *feed = &cuda->feed[split];
-    const int window = feed->window;
-    Step *staged = cuda->pinned->steps;
-    memcpy(staged, steps, (size_t)n * sizeof *steps);
-    for (int i = 0; window && i < n; i++) { /* streamed rows arrive already in order */
+    const Feed *feed = &cuda->feed[cuda_feed_split(cuda, split)];
+    const int window = feed->window, seats = cuda->backend.seats, records = n * seats;
+    Step *staged = cuda->pinned_steps;
+    memcpy(staged, steps, (size_t)records * sizeof *steps);
+    for (int i = 0; window && i < records; i++) { /* streamed rows arrive already in order */
         staged[i].first = i % (2 * window) * feed->count - feed->first;
         staged[i].order_key = 0;
         staged[i].gap_rows = 0;
     }
-    cuda_check(cuda, cudaMemcpyAsync((void *)cuda->step.steps, staged, (size_t)n * sizeof *steps,
-                                     cudaMemcpyHostToDevice, stream));
+    cuda_check(cuda,
+               cudaMemcpyAsync((void *)cuda->step.steps, staged, (size_t)records * sizeof *steps,
+                               cudaMemcpyHostToDevice, stream));
     cuda_check(cuda, cudaMemsetAsync(cuda->cursor, 0, sizeof *cuda->cursor, stream));
 
-    for (int first = 0, count = 0; first < n && !cuda->status; first += count) {
-        count = window ? min_int(window, n - first) : n;
+    for (int first = 0, count = 0; first < records && !cuda->status; first += count) {
+        count = window ? min_int(window, records - first) : records;
         if (window) TRY(cuda_stream_rows(cuda, split, steps + first, count, first / window % 2));
-        queue_steps(cuda, count, context);
+        queue_steps(cuda, count / seats, context);
     }
 
-    cuda_check(cuda, cudaMemcpyAsync(cuda->pinned->results, cuda->step.results,
-                                     (size_t)n * sizeof *results, cudaMemcpyDeviceToHost, stream));
+    cuda_check(cuda,
+               cudaMemcpyAsync(cuda->pinned_results, cuda->step.results,
+                               (size_t)records * sizeof *results, cudaMemcpyDeviceToHost, stream));
     const Backend *backend = &cuda->backend;
     if (backend->wait && !cuda->status) cuda->status = backend->wait(backend->waiter);
     if (backend->wait) TRY(cuda->status); /* after a rank fails, the stream may never finish */
     TRY(cuda_check(cuda, cudaStreamSynchronize(stream)));
-    memcpy(results, cuda->pinned->results, (size_t)n * sizeof *results);
+    memcpy(results, cuda->pinned_results, (size_t)records * sizeof *results);
     return STATUS_OK;
 }
 

@@ -9,6 +9,12 @@ struct Watchdog {
     int *stalled;                         // pinned host memory, which outlives the trap
     int place;                            // not 0
     uint64_t timeout_ns = 20'000'000'000; // long enough for a card shared with other programs
+
+    __device__ void give_up() const {
+        *static_cast<volatile int *>(stalled) = place;
+        __threadfence_system();
+        __trap();
+    }
 };
 
 // A phase completes once all its arrivals, and all the bytes that they announced, are in.
@@ -56,10 +62,7 @@ struct Mbarrier {
         if (test(phase)) return;
         const uint64_t start = nanoseconds();
         while (!test(phase)) {
-            if (nanoseconds() - start < watchdog.timeout_ns) continue;
-            *static_cast<volatile int *>(watchdog.stalled) = watchdog.place;
-            __threadfence_system();
-            __trap();
+            if (nanoseconds() - start >= watchdog.timeout_ns) watchdog.give_up();
         }
     }
 };

@@ -19,18 +19,19 @@ __device__ inline void tma_load_bytes(uint32_t to, const void *from, int bytes, 
 #undef OPERANDS
 }
 
-// The same for a tile of the row-major matrix that a tensor map describes. What lies past the
-// matrix's edges arrives as zeros.
+// The same for a tile of one of the row-major matrices that a tensor map describes. What lies past
+// the matrix's edges arrives as zeros.
 template <bool MULTICAST>
-__device__ inline void tma_load_tile(uint32_t to, const CUtensorMap &from, int row, int column,
-                                     Mbarrier done) {
-#define BULK "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+__device__ inline void tma_load_tile(uint32_t to, const CUtensorMap &from, int matrix, int row,
+                                     int column, Mbarrier done) {
+#define BULK "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 #define OPERANDS                                                                                   \
-    ::"r"(to), "l"(&from), "r"(column), "r"(row), "r"(done.address), "h"(uint16_t(3)) : "memory"
+    ::"r"(to), "l"(&from), "r"(column), "r"(row), "r"(matrix), "r"(done.address),                  \
+        "h"(uint16_t(3)) : "memory"
     if (MULTICAST)
-        asm volatile(BULK ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" OPERANDS);
+        asm volatile(BULK ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" OPERANDS);
     else
-        asm volatile(BULK " [%0], [%1, {%2, %3}], [%4];" OPERANDS);
+        asm volatile(BULK " [%0], [%1, {%2, %3, %4}], [%5];" OPERANDS);
 #undef BULK
 #undef OPERANDS
 }

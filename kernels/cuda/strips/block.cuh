@@ -13,6 +13,9 @@ struct StripBlock {
     const StripArgs &args;
     const StripPlan &plan;
     char *shared;
+    const Batch &batch;
+    const Objective &objective;
+    const Seats &seats = batch.step.seats;
     const uint32_t base = uniform_shared_address(shared), slots = base + sizeof(StripHeader);
     const int first_row = blockIdx.x * ROWS, last = plan.layers - 1;
 
@@ -23,7 +26,8 @@ struct StripBlock {
     }
     // Where the strip's cell number `cell`, of 16 bytes, is in a matrix in FORMAT_BF16_TILES.
     __device__ uint4 *cell_in(void *tiles, int tiles_across, unsigned cell) const {
-        return static_cast<uint4 *>(tiles) + size_t(first_row / TILE) * tiles_across * TILE * 8 +
+        return static_cast<uint4 *>(in_seat(seats, tiles)) +
+               size_t(first_row / TILE) * tiles_across * TILE * 8 +
                (first_row % TILE + cell / ROWS * TILE + cell % ROWS);
     }
 

@@ -34,15 +34,17 @@ struct StripRow : RowInWarp<STRIP_LANES(ROWS)> {
 // A thread's accumulator value 4 j + e belongs to unit fragment_row() + 8 (e / 2) and to the
 // strip's row 8 j + fragment_column() + e % 2. Units past a layer's own, up to the tile's edge, get
 // copies of other units' biases or sums. That is harmless, as the weights that read them are zeros.
-template <int ROWS>
+template <int ROWS, bool USUAL>
 struct StripConsumer : StripBlock<ROWS> {
     using Base = StripBlock<ROWS>;
-    using Base::base, Base::last, Base::plan, Base::shared, Base::args;
+    using Base::base, Base::last, Base::plan, Base::shared, Base::args, Base::batch,
+        Base::objective;
     using Accumulator = float[ROWS / 2];
     static constexpr int TILE_OF_UNITS = TILE * ROWS * sizeof(bf16);
 
     const int group = warpgroup_index();
-    const Step step = current_step(args.batch.step);
+    const Step step = current_step(batch.step);
+    const Dropout dropout = seat_dropout(args.units, batch.step);
     const GateCurve curve = gate_curve(args.units.activation);
     // The address that this lane gives ldmatrix and stmatrix, for the first eight rows of the first
     // tile of a buffer at offset 0.
@@ -70,7 +72,7 @@ struct StripConsumer : StripBlock<ROWS> {
         const int first = plan.layer[0].bias;
 #pragma unroll 1
         for (int i = threadIdx.x * 4; first + 4 * i < plan.targets; i += CONSUMER_THREADS * 4)
-            cp_async<16>(base + first + 4 * i, args.biases + i);
+            cp_async<16>(base + first + 4 * i, in_seat(this->seats, args.biases) + i);
     }
     __device__ void fetch_inputs() const {
         const StripLayer &lowest = plan.layer[0];
@@ -117,12 +119,12 @@ struct StripConsumer : StripBlock<ROWS> {
     template <class UnitKind, class Where>
     __device__ __forceinline__ FourUnits activate(const float *sum, UnitKind kind, int i,
                                                   Where where) const {
-        const int position = args.batch.offset + this->first_row;
+        const int position = batch.offset + this->first_row;
         Activated u[4];
 #pragma unroll
         for (int e = 0; e < 4; e++)
             u[e] =
-                kind.unit(curve, args.units.dropout,
+                kind.unit(curve, dropout,
                           dropout_row_key(step.dropout_key, plan.lowest + i, position + where(e).x),
                           where(e).y, sum[e]);
         return {{pack_bf16(u[0].value, u[1].value), pack_bf16(u[2].value, u[3].value)},
@@ -135,7 +137,8 @@ struct StripConsumer : StripBlock<ROWS> {
     __device__ __forceinline__ void forward_from_sums(UnitKind kind) const {
         const StripLayer layer = this->header().layer[0];
         const int row = threadIdx.x / 2 % ROWS;
-        const float *own = args.sums + size_t(this->first_row + row) * layer.units;
+        const float *own =
+            in_seat(this->seats, args.sums) + size_t(this->first_row + row) * layer.units;
         int unit = threadIdx.x / 2 / ROWS * 8 + threadIdx.x % 2 * 4, at = threadIdx.x * 8;
         __syncthreads();
 #pragma unroll 1
@@ -216,14 +219,14 @@ struct StripConsumer : StripBlock<ROWS> {
         const int row = threadIdx.x / STRIP_LANES(ROWS);
         LossPart part = {};
         if (row >= ROWS) return __syncthreads(), part;
-        const int rows = pass_rows(&step, args.batch.offset, args.batch.micro_batch);
+        const int rows = pass_rows(&step, batch.offset, batch.micro_batch);
         const Target target =
-            read_target(args.objective, shared + plan.targets + row * plan.target_bytes,
+            read_target(objective, shared + plan.targets + row * plan.target_bytes,
                         this->first_row + row < rows);
         bf16 *deltas = reinterpret_cast<bf16 *>(shared + layer.delta) + row * 8;
-        with_loss(args.objective, step.rows, [&](auto take) {
+        with_loss<USUAL ? USUAL_LOSSES : ANY_LOSS>(objective, step.rows, [&](auto take) {
             __syncthreads();
-            if (args.objective.outputs <= PAD)
+            if (objective.outputs <= PAD)
                 take(part, StripRow<ROWS, PAD>{{}, outputs(layer, row), deltas, PAD}, target);
             else
                 take(part, StripRow<ROWS, 2 * PAD>{{}, outputs(layer, row), deltas, layer.units},
@@ -270,7 +273,8 @@ struct StripConsumer : StripBlock<ROWS> {
         }
         const int warp = threadIdx.x / WARP;
         if (warp >= STRIP_LOSS_PARTS(ROWS)) return;
-        part = warp_total(part);
-        if (threadIdx.x % WARP == 0) args.losses[blockIdx.x * STRIP_LOSS_PARTS(ROWS) + warp] = part;
+        part = warp_total(part, args.training);
+        if (threadIdx.x % WARP == 0)
+            in_seat(this->seats, args.losses)[blockIdx.x * STRIP_LOSS_PARTS(ROWS) + warp] = part;
     }
 };

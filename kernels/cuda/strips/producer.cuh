@@ -10,7 +10,7 @@
 template <int ROWS>
 struct StripProducer : StripBlock<ROWS> {
     using Base = StripBlock<ROWS>;
-    using Base::last, Base::plan, Base::args;
+    using Base::last, Base::plan, Base::args, Base::batch, Base::objective;
 
     const int thread = threadIdx.x % WARPGROUP;
     int tile = 0, layer = -1, row = 0, column = 0;
@@ -30,8 +30,8 @@ struct StripProducer : StripBlock<ROWS> {
         row = own / across * TILE, column = own % across * TILE;
     }
     __device__ void fetch(Direction direction) const {
-        tma_load_tile<false>(this->slots + thread * TILE_BYTES, args.weights[layer], row, column,
-                             this->full(layer, direction));
+        tma_load_tile<false>(this->slots + thread * TILE_BYTES, args.weights[layer],
+                             seat_of(this->seats), row, column, this->full(layer, direction));
     }
     // If this thread's slot holds a tile of the layer just finished, loads the slot's next tile.
     __device__ void refill(int finished_layer, Direction direction) {
@@ -43,10 +43,9 @@ struct StripProducer : StripBlock<ROWS> {
     __device__ void fetch_targets() const {
         const int own = thread - TILE;
         if (own < 0 || own >= ROWS) return;
-        const int source =
-            source_row(args.batch, current_step(args.batch.step), this->first_row + own);
-        copy_target<1>(this->base + plan.targets + own * plan.target_bytes, args.objective,
-                       args.batch.data, source);
+        const int source = source_row(batch, current_step(batch.step), this->first_row + own);
+        copy_target<1>(this->base + plan.targets + own * plan.target_bytes, objective, batch,
+                       source);
     }
     // Waits for the consumers, then copies what they have just left at `from` to global memory.
     __device__ void write_back(void *tiles, int width, int from, int finished_layer,
