@@ -167,7 +167,7 @@ static void test_predicts_like_the_reference(void **state) {
     (void)state;
     for (int i = 0; i < SPECS; i++) {
         Case spec = specs[i];
-        spec.flags |= WITH_MSE;
+        spec.flags = (spec.flags & ~WITH_WEIGHTS) | WITH_MSE;
         Problem problem;
         problem_open(&problem, &spec);
         check_prediction(&problem);
