@@ -11,8 +11,9 @@
 #include "model/objective.h"
 #include "optim/update.h"
 
-/* A back end has one or more seats. Each holds one net's state, and all step together. */
-enum { MAX_SEATS = 256 };
+/* A back end has one or more seats. Each holds one net's state, and all step together. With
+ * more members than seats, two back ends share the device. */
+enum { MAX_SEATS = 256, PAIRED_BACKENDS = 2 };
 /* The most steps in one call of Ops.run, and the most for all seats together. */
 enum { MAX_RUN_STEPS = 4096, MAX_RUN_RECORDS = 16 * MAX_RUN_STEPS };
 

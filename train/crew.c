@@ -81,13 +81,15 @@ static int count_waiting(const Crew *crew) {
     return waiting;
 }
 
-/* The largest net goes first, so that the run ends on short ones. A back end of several seats
- * already uses the whole device, and its group gets no second worker. */
+/* The largest net goes first, so that the run ends on short ones. A back end of several seats gets
+ * a second beside it only if its members take turns. Each then hides the other's pauses. */
 static Group *group_in_need(const Crew *crew) {
     Group *chosen = NULL;
     for (Group *group = crew->groups; group < crew->groups + crew->group_count; group++) {
         const bool one_seat = group->seats == 1 || !crew->on_gpu;
-        if (!group->waiting || (group->workers && !one_seat)) continue;
+        const bool in_turns = group->seats && group->plan.members > group->seats;
+        if (!group->waiting || (!one_seat && group->workers >= (in_turns ? PAIRED_BACKENDS : 1)))
+            continue;
         if (!chosen || group->plan.net.size > chosen->plan.net.size) chosen = group;
     }
     return chosen;
@@ -129,16 +131,18 @@ static Status seat_member(Worker *worker, int seat, Member *member) {
     return STATUS_OK;
 }
 
+/* The members are taken all at once, or two workers would each end up with half of a turn. */
 static Status fill_seats(Worker *worker) {
     Crew *crew = worker->crew;
-    for (int seat = 0; worker->backend && seat < worker->backend->seats; seat++) {
-        if (worker->seats[seat].member) continue;
-        pthread_mutex_lock(&crew->lock);
-        Member *member = take_waiting(crew, worker->group);
-        pthread_mutex_unlock(&crew->lock);
-        if (!member) break;
-        TRY(seat_member(worker, seat, member));
-    }
+    const int seats = worker->backend ? worker->backend->seats : 0;
+    if (worker->seated == seats) return STATUS_OK;
+    Member *taken[MAX_SEATS];
+    pthread_mutex_lock(&crew->lock);
+    for (int seat = 0; seat < seats; seat++)
+        taken[seat] = worker->seats[seat].member ? NULL : take_waiting(crew, worker->group);
+    pthread_mutex_unlock(&crew->lock);
+    for (int seat = 0; seat < seats; seat++)
+        if (taken[seat]) TRY(seat_member(worker, seat, taken[seat]));
     return STATUS_OK;
 }
 

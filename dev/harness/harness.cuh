@@ -82,4 +82,6 @@ inline int resident_blocks(int block) {
 }
 
 // The default stream, as the shipped launchers take it.
-inline Queue default_queue() { return {nullptr, card().multiProcessorCount, card().major == 9}; }
+inline Queue default_queue() {
+    return {nullptr, card().multiProcessorCount, card().major == 9, {}};
+}

@@ -47,7 +47,7 @@ static void fill_rows(const void *source, const int32_t *rows, int n, float *x, 
 static void plan_run(StepProblem &run, const NetShape &shape) {
     Plan &plan = run.plan;
     must(net_layout(&plan.net, shape.widths.data(), shape.widths.size() - 1, ACTIVATION_GELU));
-    plan.objective = {LOSS_MSE, shape.widths.back()};
+    plan.objective.loss = LOSS_MSE, plan.objective.outputs = shape.widths.back();
     plan.dropout = dropout_of(0);
     plan.rule = {OPTIMIZER_ADAMW, 0, 0.1F, 0.001F, 0.5F, false};
     plan.batch = plan.micro_batch = shape.batch;

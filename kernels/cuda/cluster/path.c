@@ -49,7 +49,7 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     const int clusters = clusters_at_once(&args, rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS));
     if (!clusters) return "shared memory or the card has no room for the cluster";
     enum { MOST_SEATS = 14 }; /* two rounds of clusters; from there the rows path is faster */
-    return !forced && cuda->backend.seats > MOST_SEATS ? "too many nets for a cluster each" : NULL;
+    return !forced && run->members > MOST_SEATS ? "too many nets for a cluster each" : NULL;
 }
 
 const Path cluster_path = {cluster_declines, open_cluster, NULL, sizeof(ClusterPath), cuda_seats};

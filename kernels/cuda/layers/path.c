@@ -225,7 +225,7 @@ static void allocate(Cuda *cuda) {
 static Status open_layers(Cuda *cuda) {
     LayersPath *own = cuda->own;
     const Net *net = &cuda->backend.plan.net;
-    own->plan = plan_layers(&cuda->backend.plan, cuda->backend.seats);
+    own->plan = plan_layers(&cuda->backend.plan, cuda->backend.seats * cuda_pairing(cuda));
     allocate(cuda);
     allocate_split_k(cuda);
     TRY(cuda_allocated(cuda));

@@ -10,7 +10,7 @@
 typedef struct {
     const Net *net;
     Loss loss;
-    int seats;    /* nets that each kernel serves */
+    int seats;    /* nets that share the card */
     int rows;     /* of a pass, in whole tiles */
     bool gathers; /* the first layer's GEMMs read the data itself, not a copy of the batch */
     StripPlan strips;

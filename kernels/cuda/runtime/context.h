@@ -109,9 +109,15 @@ static inline void *cuda_in_seat(const Cuda *cuda, int seat, const void *in_firs
     return (char *)in_first_seat + (size_t)seat * cuda->step.seats.stride;
 }
 
+/* How many back ends of several seats the trainer runs side by side. */
+static inline int cuda_pairing(const Cuda *cuda) {
+    const int seats = cuda->backend.seats;
+    return seats > 1 && cuda->backend.plan.members > seats ? PAIRED_BACKENDS : 1;
+}
+
 /* A seat's share of the card. */
 static inline int cuda_seat_sms(const Cuda *cuda) {
-    return max_int(1, cuda->queue.sms / cuda->backend.seats);
+    return max_int(1, cuda->queue.sms / (cuda->backend.seats * cuda_pairing(cuda)));
 }
 
 /* Folds validate on other rows of the training split, which then need no second copy. */

@@ -33,8 +33,9 @@ static void record_branches(Cuda *cuda, const GraphRecipe *recipe) {
         SMALL_PARAMS = 2 << 20
     }; /* in all seats; with fewer, more launches cost more than they hide */
     const int seats = cuda->backend.seats;
-    const bool small = seats * cuda->backend.plan.net.size < SMALL_PARAMS;
-    const int branches = min_int(seats, small ? 2 : MOST_BRANCHES);
+    const bool small =
+        (size_t)seats * cuda_pairing(cuda) * cuda->backend.plan.net.size < SMALL_PARAMS;
+    const int branches = min_int(seats, (small ? 2 : MOST_BRANCHES) / cuda_pairing(cuda));
     cudaStream_t main = cuda->backend.stream, *sides = cuda->side_streams;
     for (int b = 1; b < branches; b++) follow(cuda, sides[b - 1], main);
     for (int b = 0; b < branches; b++)

@@ -12,13 +12,14 @@ int even_seats(int members, int most) {
 
 int cuda_seats(const Cuda *cuda) {
     const Plan *plan = &cuda->backend.plan;
-    enum { BUSY_BYTES = 256 << 20, PARAM_BYTES = 18, UNIT_BYTES = 4 };
+    enum { BUSY_BYTES = 128 << 20, PARAM_BYTES = 18, UNIT_BYTES = 4 };
     if (plan->members < 2 || plan->micro_batch < plan->batch) return 1;
     const Net *net = &plan->net;
     const size_t units = net->size - net->first_bias + (size_t)net->layer[0].in_pad / 2;
     const size_t bytes = PARAM_BYTES * net->size + UNIT_BYTES * units * (size_t)plan->batch;
-    return even_seats(plan->members,
-                      (int)min_size(min_int(cuda->queue.sms, MAX_SEATS), BUSY_BYTES / bytes));
+    return even_seats(
+        plan->members,
+        (int)min_size(min_int(cuda->queue.sms / PAIRED_BACKENDS, MAX_SEATS), BUSY_BYTES / bytes));
 }
 
 static bool any_seat_drops(const Cuda *cuda) {
