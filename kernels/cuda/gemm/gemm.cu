@@ -81,7 +81,7 @@ template <class Config, GemmOp OP, bool USUAL = true>
 static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
     gemm_kernel(const __grid_constant__ GemmArgs p, const __grid_constant__ CUtensorMap weights) {
     extern __shared__ __align__(1024) char shared[];
-    if (seat_is_idle(p.batch.step)) return pdl_wait();
+    if (gridDim.y > 1 && seat_is_idle(p.batch.step)) return pdl_wait();
     PipelineState<Config> pipe = {uniform_shared_address(shared)};
     if (threadIdx.x < Config::STAGES) {
         const PipelineState<Config> own = {pipe.base, int(threadIdx.x)};

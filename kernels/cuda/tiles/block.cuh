@@ -109,6 +109,9 @@ struct TilesBlock {
     __device__ void *input(int l, int step) const {
         return l == 0 && step % 2 ? args.spare_input : net.layer[l].input;
     }
+    __device__ float *targets(int step) const {
+        return own(args.targets) + step % 2 * net.row_tiles * TILE * target_stride(&args.objective);
+    }
     __device__ const char *tile_in(const void *matrix, int across, int row, int column) const {
         return static_cast<const char *>(own(matrix)) + size_t(row * across + column) * TILE_BYTES;
     }

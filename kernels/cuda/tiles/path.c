@@ -82,6 +82,9 @@ static Status open_tiles(Cuda *cuda) {
     }
     args->spare_input =
         cuda_scratch(cuda, (size_t)net->row_tiles * net->layer[0].across * TILE_BYTES);
+    const size_t records = 2 * (size_t)net->row_tiles * TILE;
+    args->targets =
+        cuda_scratch(cuda, records * target_stride(&cuda->backend.plan.objective) * sizeof(float));
     args->update.losses.part = cuda_scratch(cuda, 4 * (size_t)net->row_tiles * sizeof(LossPart));
     const size_t words = (size_t)tiles_counters(net) * COUNTER_WORDS;
     own->signal_bytes = words * sizeof *args->counters +

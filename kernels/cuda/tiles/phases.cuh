@@ -119,7 +119,7 @@ __device__ inline void signal_phases(const TilesBlock &block) {
 
 // What the epilogues read of a GemmArgs.
 struct PhaseArgs {
-    const Batch &batch;
+    Batch batch;
     const UnitOptions &units;
     const Objective &objective;
     int layer;
@@ -194,11 +194,13 @@ struct LayerConsumer {
     // Leaves in `sum` the last layer's deltas times its weights.
     __device__ __forceinline__ void through_loss(float (&sum)[COUNT], const PhaseTile &tile) const {
         PhaseArgs p = args_for(tile, nullptr, tile.column == 0 ? tile.layer.delta : nullptr);
+        p.batch.data.y = block.targets(block.taken), p.batch.data.y_stride = 0;
         p.losses = tile.column == 0 ? block.args.update.losses.part : nullptr;
         const GemmProblem problem = problem_of(tile.layer.shape.out_pad);
         const WarpgroupTile part = {SeatOffset(p.batch.step.seats), problem, tile.row, 0};
         float outputs[COUNT];
-        Epilogue<GEMM_LOSS, COUNT, USUAL> epilogue(outputs, p, part, step);
+        Epilogue<GEMM_LOSS, COUNT, USUAL> epilogue(outputs, p, part,
+                                                   Step{0, step.rows, 0, 0, 0, 0, {}});
         multiply<K_MAJOR>(outputs, tile.depth);
         epilogue.finish(outputs, p, part);
         Bf16Fragment deltas[GROUPS];

@@ -22,12 +22,16 @@ static __device__ void prepare_step(const TilesBlock &block, int number, int tak
     const DeviceMatrix x = {block.input(0, taken), block.net.row_tiles * TILE,
                             block.net.layer[0].shape.in_pad, FORMAT_BF16_TILES};
     gather_rows<bf16>(x, batch_of(args, number), blockIdx.x, gridDim.x);
+    // The loss then finds its targets in L2, and without working out the row order.
+    const int stride = target_stride(&args.objective), words = target_words(&args.objective);
+    for (int i = blockIdx.x + threadIdx.x * gridDim.x; i < step.rows * words;
+         i += BLOCK * gridDim.x) {
+        const int row = i / words, word = i % words;
+        block.targets(taken)[row * stride + word] =
+            target_record(args.objective, args.batch, source_row(args.batch, step, row))[word];
+    }
     named_barrier_sync(ROWS_GATHERED, BLOCK);
     if (threadIdx.x == 0) block.gathered().arrive();
-    // The loss would otherwise wait for its targets to come from device memory.
-    if (const int row = blockIdx.x * BLOCK + threadIdx.x; row < step.rows)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(
-            target_record(args.objective, args.batch, source_row(args.batch, step, row))));
 }
 
 // One warp of block 0 adds up the last step's loss. That block waited for every row's last phase.

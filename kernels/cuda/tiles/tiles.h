@@ -50,6 +50,7 @@ FORMULA int tiles_counters(const TiledNet *net) { return tiles_phases(net) * net
 typedef struct {
     TiledNet net;
     void *spare_input; /* odd steps' rows, since the next step's are gathered meanwhile */
+    float *targets;    /* [2, rows, target_stride]: even and odd steps' records, in batch order */
     /* These two must start as zeros. */
     unsigned *counters;
     unsigned long long *squares; /* one for each warp of the owning blocks */
