@@ -1,14 +1,31 @@
 #include "train/results.h"
 
+#include <omp.h>
 #include <string.h>
 
 #include "base/grow.h"
+#include "base/integers.h"
 #include "base/threads.h"
 #include "data/encode/baseline.h"
 #include "train/final_check.h"
 #include "train/out_of_fold.h"
 
 /* ---- Choosing ---- */
+
+/* Calls `work` for each index, on all threads if there is enough for each. A failure's message
+ * stays with its thread, so this one goes on from the first that failed: `work` must bear
+ * repeating. */
+static Status for_each(Run *run, int count, Status (*work)(Run *run, int index)) {
+    int done = 0;
+    if (count >= omp_get_max_threads()) {
+        done = count;
+#pragma omp parallel for schedule(dynamic) reduction(min : done)
+        for (int i = 0; i < count; i++)
+            if (work(run, i)) done = min_int(done, i);
+    }
+    for (int i = done; i < count; i++) TRY(work(run, i));
+    return STATUS_OK;
+}
 
 static Status score_candidate(Candidate *candidate) {
     const Examples *rows = candidate->rows->training.validate;
@@ -46,14 +63,16 @@ static bool is_better(const Candidate *candidate, const Candidate *other, bool b
     return isnan(a->accuracy) ? a->value < b->value : a->value > b->value;
 }
 
+/* One whose outputs overflow on some row gets no score, and comes last. */
+static Status score_if_possible(Run *run, int index) {
+    Candidate *candidate = &run->candidates[index];
+    const Status status = members_left(candidate) ? score_candidate(candidate) : STATUS_OK;
+    return status == STATUS_DATA ? STATUS_OK : status;
+}
+
 static Status rank_candidates(Run *run) {
     Candidate *all = run->candidates;
-    for (int i = 0; i < run->candidate_count; i++) {
-        if (!members_left(&all[i])) continue;
-        /* One whose outputs overflow on some row has no score, and comes last. */
-        const Status status = score_candidate(&all[i]);
-        if (status != STATUS_DATA) TRY(status);
-    }
+    TRY(for_each(run, run->candidate_count, score_if_possible));
     TRY(training_check(&run->row_sets->training, STATUS_OK));
     const bool by_loss = compared_by_loss(run);
     for (int i = 0; i < run->candidate_count; i++) {
@@ -65,10 +84,14 @@ static Status rank_candidates(Run *run) {
     return STATUS_OK;
 }
 
+static Status check_member(Run *run, int index) {
+    Member *member = &run->state.members[index];
+    if (member_dropped(member)) return STATUS_OK;
+    return run_drop_if_diverged(run, member, final_check(member));
+}
+
 static Status judge(Run *run) {
-    for (Member *member = run->state.members; member < run->state.members + run->state.count;
-         member++)
-        if (!member_dropped(member)) TRY(run_drop_if_diverged(run, member, final_check(member)));
+    TRY(for_each(run, run->state.count, check_member));
     TRY(run_report_dropped(run));
     run->chosen = run->candidates;
     return run->settings->sweep ? rank_candidates(run) : STATUS_OK;
