@@ -23,7 +23,7 @@
 /* Long enough to hide a GPU's launch, short enough for Ctrl-C and a progress bar. */
 static const double CALL_SECONDS = 0.1;
 
-/* A worker's turn between two meetings of the main thread. */
+/* One worker's part in a round. Between rounds the main thread logs, saves and reports. */
 typedef struct {
     Run *run;
     Worker *worker;
@@ -180,10 +180,10 @@ static Status train_some(Shift *shift, int n) {
 
 /* ---- Validation, after each epoch and after the last step ---- */
 
-/* While the rate is high, quantiles wander from epoch to epoch, and the lowest loss goes to the
- * epoch that shares the validation rows' own noise. That luck is worth a few times 1 / rows of the
- * loss. A later, steadier epoch may be worse by this share, in proportion to how much later it is.
- */
+/* While the rate is high, predicted quantiles wander from epoch to epoch, and an early epoch may
+ * fit the validation rows best by chance. Chance explains a few times 1 / rows of the loss. So a
+ * later, steadier epoch is preferred if it is worse by less than this share, which grows with the
+ * steps between the two. */
 static double allowance_for_luck(const Member *member) {
     const Position *at = &member->at;
     if (!member_training(member)->encoding->quantiles.count) return 0;

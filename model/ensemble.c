@@ -5,13 +5,9 @@
 
 #include "base/grow.h"
 
-typedef struct {
-    char chars[32];
-} Prefix;
-
-static Prefix member_prefix(int member) {
-    Prefix prefix;
-    snprintf(prefix.chars, sizeof prefix.chars, "members.%d.", member);
+TensorPrefix member_prefix(int member, const char *rest) {
+    TensorPrefix prefix;
+    snprintf(prefix.chars, sizeof prefix.chars, "members.%d.%s", member, rest);
     return prefix;
 }
 
@@ -89,12 +85,12 @@ static json_t *member_encoding(const Ensemble *ensemble, int member, json_t *ear
 }
 
 static Status save_members(const Ensemble *ensemble, const char *path, bool overwrite,
-                           TensorGroup *groups, Prefix *prefixes) {
+                           TensorGroup *groups, TensorPrefix *prefixes) {
     json_t *metadata = json_pack("{s:[]}", "members"), *earlier = json_array();
     int failed = 0;
     for (int i = 0; i < ensemble->count; i++) {
         const Model *model = &ensemble->members[i];
-        prefixes[i] = member_prefix(i);
+        prefixes[i] = member_prefix(i, "");
         groups[i] = (TensorGroup){prefixes[i].chars, &model->net, model->params};
         failed |= json_array_append_new(
             json_object_get(metadata, "members"),
@@ -113,7 +109,7 @@ Status ensemble_save(const Ensemble *ensemble, const char *path, bool overwrite)
     if (ensemble->count == 1) return model_save(ensemble->members, path, overwrite);
     TRY(check_members(ensemble));
     TensorGroup *groups = NULL;
-    Prefix *prefixes = NULL;
+    TensorPrefix *prefixes = NULL;
     Status status = NEW(groups, ensemble->count);
     if (!status) status = NEW(prefixes, ensemble->count);
     if (!status) status = save_members(ensemble, path, overwrite, groups, prefixes);
@@ -146,7 +142,7 @@ static Status read_member(Ensemble *ensemble, int member, json_t *json, TensorFi
         return fail(STATUS_DATA, "%s: the entry of member %d is damaged", file->path, member + 1);
     Activation activation = ACTIVATION_GELU;
     TRY(activation_find(&activation, name, file));
-    TRY(model_read_weights(model, file, activation, member_prefix(member).chars));
+    TRY(model_read_weights(model, file, activation, member_prefix(member, "").chars));
     const Status status = read_encoding(ensemble, member, encoding);
     if (status) return fail(status, "%s: %s", file->path, error_message());
     return model_check_encoding(model, file);

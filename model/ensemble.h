@@ -34,4 +34,10 @@ void ensemble_free(Ensemble *ensemble);
 /* The first member that makes the same inputs as this one, which may be itself. */
 int ensemble_first_alike(const Ensemble *ensemble, int member);
 
+/* How the names of a member's tensors start in a file of several: "members.3." and then `rest`. */
+typedef struct {
+    char chars[32];
+} TensorPrefix;
+TensorPrefix member_prefix(int member, const char *rest);
+
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/grow.h"
+#include "model/ensemble.h"
 
 static const Format format = {.name = "mlpc_checkpoint", .version = 2, .checksum = true};
 
@@ -83,17 +84,11 @@ static bool read_member(Member *member, const json_t *json) {
 
 /* ---- Saving ---- */
 
-typedef struct {
-    char chars[32];
-} Prefix;
-
-static Prefix prefix_of(const Checkpoint *checkpoint, int member, State state) {
+static TensorPrefix prefix_of(const Checkpoint *checkpoint, int member, State state) {
     static const char *const names[MEMBER_STATES] = {"", "mean.", "square.", "best."};
-    Prefix prefix;
-    if (checkpoint->count == 1)
-        snprintf(prefix.chars, sizeof prefix.chars, "%s", names[state]);
-    else
-        snprintf(prefix.chars, sizeof prefix.chars, "members.%d.%s", member, names[state]);
+    if (checkpoint->count > 1) return member_prefix(member, names[state]);
+    TensorPrefix prefix;
+    snprintf(prefix.chars, sizeof prefix.chars, "%s", names[state]);
     return prefix;
 }
 
@@ -131,7 +126,7 @@ static json_t *describe(const Checkpoint *checkpoint) {
 
 Status checkpoint_save(const Checkpoint *checkpoint, const char *path) {
     TensorGroup *groups = NULL;
-    Prefix *prefixes = NULL;
+    TensorPrefix *prefixes = NULL;
     Status status = NEW(groups, checkpoint->count * MEMBER_STATES);
     if (!status) status = NEW(prefixes, checkpoint->count * MEMBER_STATES);
     int count = 0;
@@ -176,7 +171,7 @@ static Status read_states(Checkpoint *checkpoint, const TensorFile *file) {
     for (int i = 0; i < checkpoint->count; i++) {
         Member *member = &checkpoint->members[i];
         for (int state = 0; state < MEMBER_STATES; state++) {
-            const Prefix prefix = prefix_of(checkpoint, i, state);
+            const TensorPrefix prefix = prefix_of(checkpoint, i, state);
             if (member->state[state] || !has_group(file, prefix.chars)) continue;
             TRY(NEW(member->state[state], member->net.size));
             TRY(tensors_read(file, &member->net, prefix.chars, member->state[state]));

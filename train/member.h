@@ -15,8 +15,8 @@
 typedef struct {
     Training training;
     Folds folds; /* under --folds */
-    int32_t
-        rows[SPLITS]; /* that a member trains and validates on; with folds, one on the largest */
+    /* How many a member trains and validates on. With folds, a member of the largest fold. */
+    int32_t rows[SPLITS];
 } RowSet;
 
 typedef struct Member Member;
@@ -65,9 +65,10 @@ struct Member {
     const Fold *fold; /* or NULL */
     int64_t seed;
     int group, rank;
-    bool waiting;         /* for a seat on this rank */
-    bool moved, unshared; /* the other ranks lack its position; its weights */
-    bool reported;        /* the user has been told that it was dropped */
+    bool waiting;  /* for a seat on this rank */
+    bool moved;    /* the other ranks lack its latest position */
+    bool unshared; /* they lack its latest weights */
+    bool reported; /* the user has been told that it was dropped */
     int64_t rows_trained, saved_step;
 };
 

@@ -18,7 +18,7 @@ bool trains_version_1(const Reader *reader) {
 }
 
 static bool holds_name(const Preview *preview, int record, const SchemaColumn *column) {
-    const Record *held = &preview->record[record];
+    const PreviewRecord *held = &preview->record[record];
     const int32_t word = words_find(&preview->texts, column->name);
     for (int i = 0; word >= 0 && i < held->cells; i++)
         if (preview->cell[held->first + (column->position + i) % held->cells] == word) return true;
@@ -71,7 +71,7 @@ static int words_among_values(const Preview *preview, int record, const bool *ho
 }
 
 static bool is_title(const Preview *preview, int record) {
-    const Record *held = &preview->record[record];
+    const PreviewRecord *held = &preview->record[record];
     if (held->filled == 0) return true;
     const char *first = cell_text(preview, record, 0);
     if (preview->width == 1 || !is_word(first)) return false;
@@ -86,7 +86,7 @@ static int find_top(const Preview *preview, const bool *holds_values) {
     int top_words = 0;
     for (int record = 0; record < preview->records && record < MAX_PREAMBLE; record++) {
         if (is_title(preview, record)) continue;
-        const Record *held = &preview->record[record];
+        const PreviewRecord *held = &preview->record[record];
         const bool fits = held->cells == preview->width;
         const int words = words_among_values(preview, record, holds_values);
         if (fits && words == 0) return top < 0 ? record : top;
@@ -108,9 +108,10 @@ static bool is_comment(const Preview *preview, int record) {
 /* Adds the comment's words to the preview's cells, as the record `names`. numpy.savetxt writes the
  * header as it was given, so it may be separated by commas above rows that have spaces, or by
  * spaces above rows that have commas. */
-static Status split_comment(Record *names, Preview *preview, int record) {
-    const Record *comment = &preview->record[record];
-    *names = (Record){.first = preview->open.first + preview->open.cells, .line = comment->line};
+static Status split_comment(PreviewRecord *names, Preview *preview, int record) {
+    const PreviewRecord *comment = &preview->record[record];
+    *names =
+        (PreviewRecord){.first = preview->open.first + preview->open.cells, .line = comment->line};
     Text line = {0};
     for (int i = 0; i < comment->cells; i++) text_add(&line, "%s ", cell_text(preview, record, i));
     Status status = line.failed ? out_of_memory(line.length, 1) : STATUS_OK;
@@ -151,10 +152,11 @@ static Status uncomment_header(Preview *preview, const bool *holds_values, const
         words_among_values(preview, below, holds_values) > 0)
         return STATUS_OK;
     const int last = below - 1;
-    const Record comment = preview->record[last];
+    const PreviewRecord comment = preview->record[last];
     const int hash = starts_with_hash(preview, last);
     if (!hash && comment.cells > 1) return STATUS_OK; /* an ordinary header, or an ordinary title */
-    Record names = {comment.first + 1, comment.cells - 1, comment.filled - 1, 0, comment.line};
+    PreviewRecord names = {comment.first + 1, comment.cells - 1, comment.filled - 1, 0,
+                           comment.line};
     if (names.cells != preview->width || strchr(cell_text(preview, last, 1), ','))
         TRY(split_comment(&names, preview, last));
     if (names.cells != preview->width) return STATUS_OK;

@@ -7,7 +7,7 @@
 #include "data/read/splitter.h"
 
 static Status add_cell(Preview *preview, SplitCell cell) {
-    Record *open = &preview->open;
+    PreviewRecord *open = &preview->open;
     if (open->cells == MAX_COLUMNS)
         return fail(STATUS_DATA, "%s:%ld: more than %d columns", preview->file, (long)open->line,
                     MAX_COLUMNS);
@@ -26,12 +26,12 @@ static void on_cell(void *context, SplitCell cell) {
 
 static void on_record(void *context) {
     Preview *preview = context;
-    Record *open = &preview->open;
+    PreviewRecord *open = &preview->open;
     if (!preview->status)
         preview->status = GROW(preview->record, preview->record_room, preview->records + 1);
     if (preview->status) return;
     preview->record[preview->records++] = *open;
-    *open = (Record){.first = open->first + open->cells, .line = open->line};
+    *open = (PreviewRecord){.first = open->first + open->cells, .line = open->line};
 }
 
 void preview_free(Preview *preview) {

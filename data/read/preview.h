@@ -13,15 +13,15 @@ typedef struct {
     size_t first; /* its first cell */
     int cells, filled, quoted;
     int64_t line;
-} Record;
+} PreviewRecord;
 
 typedef struct {
     const char *file;
     char delimiter;
     Words texts;
     int32_t *cell; /* numbers in `texts` */
-    Record *record;
-    Record open;
+    PreviewRecord *record;
+    PreviewRecord open;
     size_t cell_room, record_room;
     int records;
     int width, agreeing; /* the commonest count of cells, and the records that have it */
@@ -33,7 +33,7 @@ Status preview_take(Preview *preview, const Input *input, char delimiter);
 void preview_free(Preview *preview);
 
 static inline const char *cell_text(const Preview *preview, int record, int column) {
-    const Record *held = &preview->record[record];
+    const PreviewRecord *held = &preview->record[record];
     return column < held->cells ? words_text(&preview->texts, preview->cell[held->first + column])
                                 : "";
 }

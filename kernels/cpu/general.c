@@ -32,8 +32,8 @@ static void blas_multiply(const Product *product) {
             memcpy(matrix_from(c, r, 0).at, matrix_from(start, r, 0).at,
                    (size_t)product->columns * sizeof(float));
 
-    const Factor a = product->a;
-    const Factor b = product->b;
+    const Operand a = product->a;
+    const Operand b = product->b;
     const bool a_by_rows = a.depth == 1;
     const bool b_by_rows = b.outer == 1;
     /* The OpenMP build forgets its own setting, and takes OpenMP's count in every call. */

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const float *at;
     size_t outer, depth;
-} Factor;
+} Operand;
 
 /* C = start + A B. Our kernel adds an element's terms one by one in order of depth, so its bits do
  * not depend on how a product is cut up. It reads a B whose `outer` is not 1 as `pack` left it. */
@@ -24,7 +24,7 @@ typedef struct {
     int rows, columns, depth; /* columns is a multiple of PAD */
     Matrix c;
     Matrix start; /* NULL for zeros, a stride of 0 for one row of biases, or C itself */
-    Factor a, b;
+    Operand a, b;
 } Product;
 
 /* A block of a hidden layer's units. */

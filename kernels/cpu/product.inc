@@ -19,8 +19,8 @@ INLINE void multiply_tile(const Product *block, int row, int rows, int vectors, 
             if (v * LANES % PAD == 0) __builtin_prefetch((Vector *)(c.at + r * c.stride) + v, 1);
         }
     }
-    const Factor a = block->a;
-    const Factor b = block->b;
+    const Operand a = block->a;
+    const Operand b = block->b;
     const float *a_column = a.at + row * a.outer;
     const float *b_row = b.at;
     for (int k = block->depth; k > 0; k--) {
@@ -58,7 +58,7 @@ INLINE void multiply_block(Product block, int vectors, const float *next) {
     int row = 0;
     if (stride != width && block.rows >= 2 * tall) {
         multiply_tile(&block, 0, tall, vectors, copy, nothing);
-        block.b = (Factor){(float *)copy, 1, width};
+        block.b = (Operand){(float *)copy, 1, width};
         row = tall;
     }
     /* Two rows alone have too few sums to hide an addition's latency, so 6 + 2 goes as 4 + 4. */
@@ -82,10 +82,10 @@ BLOCK_OF_WIDTH(32)
 BLOCK_OF_WIDTH(48)
 BLOCK_OF_WIDTH(64)
 
-INLINE Factor block_of_b(const Product *product, int k, int column) {
-    const Factor b = product->b;
+INLINE Operand block_of_b(const Product *product, int k, int column) {
+    const Operand b = product->b;
     const size_t depth = b.outer == 1 ? b.depth : (size_t)min_int(PANEL, product->columns - column);
-    return (Factor){b.at + column * b.outer + k * depth, 1, depth};
+    return (Operand){b.at + column * b.outer + k * depth, 1, depth};
 }
 
 /* Depth is the outer loop, so that a block's columns of A stay in the second-level cache. */
@@ -104,9 +104,9 @@ TARGET static void multiply(const Product *product) {
             block.c = matrix_from(product->c, 0, column);
             block.start = k ? block.c : optional_from(product->start, 0, column);
             block.b = block_of_b(product, k, column);
-            const Factor next = column + PANEL < product->columns
-                                    ? block_of_b(product, k, column + PANEL)
-                                    : block_of_b(product, next_k, 0);
+            const Operand next = column + PANEL < product->columns
+                                     ? block_of_b(product, k, column + PANEL)
+                                     : block_of_b(product, next_k, 0);
             by_width[columns / PAD - 1](&block, next.at);
         }
     }

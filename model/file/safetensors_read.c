@@ -34,31 +34,31 @@ static Status map_file(TensorFile *file) {
 
 typedef struct {
     json_int_t begin, end;
-} Span;
+} ByteRange;
 
-static bool read_span(json_t *entry, Span *span) {
-    return !json_unpack(entry, "{s:[I, I!]}", "data_offsets", &span->begin, &span->end) &&
-           span->begin >= 0 && span->end >= span->begin;
+static bool read_range(json_t *entry, ByteRange *range) {
+    return !json_unpack(entry, "{s:[I, I!]}", "data_offsets", &range->begin, &range->end) &&
+           range->begin >= 0 && range->end >= range->begin;
 }
 
 static int by_place(const void *left, const void *right) {
-    const Span *a = left, *b = right;
+    const ByteRange *a = left, *b = right;
     if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
     return (a->end > b->end) - (a->end < b->end);
 }
 
-static Status check_spans(const TensorFile *file, Span *spans) {
+static Status check_ranges(const TensorFile *file, ByteRange *ranges) {
     size_t count = 0;
     const char *name = NULL;
     json_t *entry = NULL;
     json_object_foreach(file->header, name, entry) {
-        if (entry != file->metadata && !read_span(entry, &spans[count++]))
+        if (entry != file->metadata && !read_range(entry, &ranges[count++]))
             return refuse(file, "tensor %s has no valid data_offsets", name);
     }
-    qsort(spans, count, sizeof *spans, by_place);
+    qsort(ranges, count, sizeof *ranges, by_place);
     json_int_t end = 0;
-    for (size_t i = 0; i < count; end = spans[i++].end)
-        if (spans[i].begin != end) return refuse(file, "its tensors overlap or leave a gap");
+    for (size_t i = 0; i < count; end = ranges[i++].end)
+        if (ranges[i].begin != end) return refuse(file, "its tensors overlap or leave a gap");
     const size_t held = file->size - file->data_start;
     if ((size_t)end != held)
         return refuse(file, "%s: its header claims %lld bytes of tensors, and it holds %zu",
@@ -81,10 +81,10 @@ Status tensors_open(TensorFile *file, const char *path) {
                               JSON_REJECT_DUPLICATES, &error);
     if (!file->header) return refuse(file, "its header is damaged: %s", error.text);
     file->metadata = json_object_get(file->header, "__metadata__");
-    Span *spans = NULL;
-    TRY(NEW(spans, json_object_size(file->header)));
-    const Status status = check_spans(file, spans);
-    free(spans);
+    ByteRange *ranges = NULL;
+    TRY(NEW(ranges, json_object_size(file->header)));
+    const Status status = check_ranges(file, ranges);
+    free(ranges);
     return status;
 }
 
@@ -151,8 +151,8 @@ static Status find_tensor(const TensorFile *file, Tensor *tensor, const char *pr
 
     const char *dtype = "";
     json_int_t rows = 1, columns = 0;
-    Span span;
-    if (!read_span(entry, &span) ||
+    ByteRange range;
+    if (!read_range(entry, &range) ||
         (bias ? json_unpack(entry, "{s:s, s:[I!]}", "dtype", &dtype, "shape", &columns)
               : json_unpack(entry, "{s:s, s:[I, I!]}", "dtype", &dtype, "shape", &rows, &columns)))
         return refuse(file, "%s is not a linear layer's tensor", name);
@@ -162,12 +162,12 @@ static Status find_tensor(const TensorFile *file, Tensor *tensor, const char *pr
     int type = 0;
     while (type < DTYPES && strcmp(dtype, dtypes[type].name) != 0) type++;
     if (type == DTYPES) return refuse(file, "%s is %s, not F32, F64, F16 or BF16", name, dtype);
-    if (rows * columns * dtypes[type].bytes != span.end - span.begin)
+    if (rows * columns * dtypes[type].bytes != range.end - range.begin)
         return refuse(file, "the shape of %s does not match its bytes", name);
     tensor->dtype = (Dtype)type;
     tensor->rows = (int)rows;
     tensor->columns = (int)columns;
-    tensor->bytes = file->bytes + file->data_start + span.begin;
+    tensor->bytes = file->bytes + file->data_start + range.begin;
     return STATUS_OK;
 }
 

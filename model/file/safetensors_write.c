@@ -69,33 +69,33 @@ typedef struct {
     FILE *stream;
     bool summed;
     uLong crc;
-} Output;
+} Writer;
 
-static void put(Output *output, const void *bytes, size_t size) {
-    if (output->summed) output->crc = crc32_z(output->crc, bytes, size);
-    fwrite(bytes, 1, size, output->stream);
+static void put(Writer *writer, const void *bytes, size_t size) {
+    if (writer->summed) writer->crc = crc32_z(writer->crc, bytes, size);
+    fwrite(bytes, 1, size, writer->stream);
 }
 
 static Status write_contents(FILE *stream, const void *context) {
     const Contents *contents = context;
-    Output output = {stream, contents->format->checksum, 0};
+    Writer writer = {stream, contents->format->checksum, 0};
     const size_t length = strlen(contents->header);
     const uint64_t padded = (length + 7) / 8 * 8;
-    put(&output, &padded, sizeof padded);
-    put(&output, contents->header, length);
-    put(&output, "       ", padded - length);
+    put(&writer, &padded, sizeof padded);
+    put(&writer, contents->header, length);
+    put(&writer, "       ", padded - length);
     for (int g = 0; g < contents->group_count; g++)
         for (int l = 0; l < contents->groups[g].net->layers; l++) {
             const Layer *layer = &contents->groups[g].net->layer[l];
             const float *values = contents->groups[g].values;
             for (size_t unit = 0; unit < (size_t)layer->out; unit++)
-                put(&output, values + layer->weight + unit * layer->in_pad,
+                put(&writer, values + layer->weight + unit * layer->in_pad,
                     layer->in * sizeof(float));
-            put(&output, values + layer->bias, layer->out * sizeof(float));
+            put(&writer, values + layer->bias, layer->out * sizeof(float));
         }
     /* A seek fails only if the flush before it does, and that sets the stream's error flag. */
-    if (output.summed && fseek(stream, CHECKSUM_AT, SEEK_SET) == 0)
-        fprintf(stream, "%08lx", output.crc);
+    if (writer.summed && fseek(stream, CHECKSUM_AT, SEEK_SET) == 0)
+        fprintf(stream, "%08lx", writer.crc);
     return STATUS_OK;
 }
 
