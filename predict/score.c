@@ -65,9 +65,10 @@ static Status scan_tile(const Tile *tile, const void *context) {
             scan->classes[at] = OVERFLOWED;
         if (scan->want != WANT_TARGETS || scan->classes[at] == OVERFLOWED) continue;
         double *truth = scan->truth + at * encoding->targets;
-        examples_targets(scan->examples, pick_row(scan, at), truth);
-        scan->weights[at] = examples_weight(scan->examples, pick_row(scan, at));
-        scan->losses[at] = row_loss(encoding, raw, truth);
+        const int32_t row = pick_row(scan, at);
+        examples_targets(scan->examples, row, truth);
+        scan->weights[at] = examples_weight(scan->examples, row);
+        scan->losses[at] = row_loss(encoding, raw, outputs, truth);
     }
     return STATUS_OK;
 }
@@ -102,15 +103,18 @@ static void tally_targets(Scan *scan, const double *outputs, const double *truth
 /* In row order, so that the score does not depend on the threads. */
 static void tally(Scan *scan, size_t rows) {
     const Encoding *encoding = scan->model->encoding;
+    Measure measures[MEASURES];
+    int count = 0;
+    for (Measure measure = 0; measure < MEASURES; measure++)
+        if (applies(measure, encoding)) measures[count++] = measure;
     for (size_t r = 0; r < rows; r++) {
         const double weight = scan->weights[r], *truth = scan->truth + r * encoding->targets;
         const double *outputs = scan->outputs + r * encoding->outputs;
         if (weight == 0) continue;
         scan->weight += weight;
         scan->loss += weight * scan->losses[r];
-        for (Measure measure = 0; measure < MEASURES; measure++)
-            if (applies(measure, encoding))
-                scan->measures[measure] += weight * measure_term(measure, encoding, outputs, truth);
+        for (const Measure *measure = measures; measure < measures + count; measure++)
+            scan->measures[*measure] += weight * measure_term(*measure, encoding, outputs, truth);
         if (encoding->task == TASK_REGRESS) tally_targets(scan, outputs, truth, weight);
     }
 }

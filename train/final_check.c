@@ -5,8 +5,7 @@
 #include "data/encode/measure.h"
 #include "predict/tile.h"
 
-/* Single rows vary, so their bound is far above that of an epoch's loss, and a few may exceed it.
- */
+/* Single rows vary, so their bound is far above an epoch's, and a few may exceed it. */
 enum { ROWS = 32, GROWTH = 1000000, OUTLIERS_ONE_IN = 4 };
 
 typedef struct {
@@ -39,10 +38,12 @@ static Status try_tile(const Tile *tile, const void *context) {
         const float *outputs = tile->y + r * tile->out_pad;
         const int32_t row = pick_row(check, tile->first + r);
         examples_targets(check->examples, row, check->truth);
+        tile_decode(check->model, tile, r, tile->decoded);
         /* Nothing was learnt from a row of no weight, so its targets may be anything. */
-        *check->wild += !all_finite(outputs, (size_t)encoding->outputs) ||
-                        (examples_weight(check->examples, row) > 0 &&
-                         !(row_loss(encoding, outputs, check->truth) <= check->bound));
+        *check->wild +=
+            !all_finite(outputs, (size_t)encoding->outputs) ||
+            (examples_weight(check->examples, row) > 0 &&
+             !(row_loss(encoding, outputs, tile->decoded, check->truth) <= check->bound));
     }
     return STATUS_OK;
 }

@@ -107,24 +107,30 @@ static void spread_targets(const Encoding *encoding, float *record) {
     }
 }
 
+static void fill_labels(const Examples *examples, const int32_t *rows, int n, float *records,
+                        int stride) {
+    for (int i = 0; i < n; i++, records += stride) {
+        const int32_t label = examples_label(examples, rows[i]);
+        memcpy(records, &label, sizeof label);
+    }
+}
+
 static void fill_targets(const Examples *examples, const int32_t *rows, int n, float *records) {
     if (!records || examples->targets.count == 0) return;
     const Encoding *encoding = examples->encoding;
     const Objective objective = examples_objective(examples);
     const int stride = target_stride(&objective);
     const bool spread = encoding->quantiles.count || loss_scaling(objective.loss) == SCALING_ROBUST;
-    if (!target_is_label(&objective))
+    if (target_is_label(&objective))
+        fill_labels(examples, rows, n, records, stride);
+    else
         encode_side(examples, &examples->targets, rows, n, records, stride);
-    for (int i = 0; i < n; i++, records += stride) {
-        double weight =
-            objective.weighted ? examples_weight(examples, rows[i]) / examples->mean_weight : 1;
-        if (spread) spread_targets(encoding, records);
-        if (target_is_label(&objective)) {
-            const int32_t label = examples_label(examples, rows[i]);
-            memcpy(records, &label, sizeof label);
-            if (examples->class_weights) weight *= examples->class_weights[label];
-        }
-        if (objective.weighted) records[target_weight_at(&objective)] = (float)weight;
+    for (size_t i = 0; spread && i < (size_t)n; i++) spread_targets(encoding, records + i * stride);
+    for (size_t i = 0; objective.weighted && i < (size_t)n; i++) {
+        double weight = examples_weight(examples, rows[i]) / examples->mean_weight;
+        if (examples->class_weights)
+            weight *= examples->class_weights[examples_label(examples, rows[i])];
+        records[i * stride + target_weight_at(&objective)] = (float)weight;
     }
 }
 

@@ -67,11 +67,13 @@ static inline void code_ramps(float *x, double value, const double *edges, const
 static inline void code_bins(float *x, double value, const double *edges, int bins) {
     enum { VECTOR = 8 };
     const double *slopes = edges + bins + 1;
-    if (bins < VECTOR) code_ramps(x, value, edges, slopes, bins);
-    for (int next = 0; bins >= VECTOR && next < bins; next += VECTOR) {
-        const int at = next < bins - VECTOR ? next : bins - VECTOR;
+    const int last = bins - VECTOR;
+    for (int at = 0; at < last; at += VECTOR)
         code_ramps(x + at, value, edges + at, slopes + at, VECTOR);
-    }
+    if (last >= 0)
+        code_ramps(x + last, value, edges + last, slopes + last, VECTOR);
+    else
+        code_ramps(x, value, edges, slopes, bins);
 }
 
 /* Writes code_width(code) inputs. */

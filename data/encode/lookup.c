@@ -44,7 +44,8 @@ static int compare_numbered(const void *left, const void *right) {
 }
 
 /* Returns how many categories have this value, and points to the first. */
-static int find_numbered(const NumberedCategory **first, const Lookup *lookup, double number) {
+static inline int find_numbered(const NumberedCategory **first, const Lookup *lookup,
+                                double number) {
     const NumberedCategory *found = bsearch(&number, lookup->numbers, (size_t)lookup->number_count,
                                             sizeof *lookup->numbers, compare_doubles);
     if (!found) return 0;

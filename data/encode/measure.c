@@ -2,17 +2,17 @@
 
 const char *const MEASURE_NAMES[MEASURES] = {"accuracy", "rmse", "mae", "pinball"};
 
-/* From the logits, because the label's own probability may have underflowed. */
-static double class_loss(const float *logits, int classes, int label) {
-    double largest = logits[0], sum = 0;
-    for (int i = 1; i < classes; i++) largest = logits[i] > largest ? logits[i] : largest;
-    for (int i = 0; i < classes; i++) sum += exp(logits[i] - largest);
-    const double log_p = logits[label] - largest - log(sum);
+/* By way of the likeliest class, because the label's own probability may have underflowed. */
+static double class_loss(const float *logits, const double *probabilities, int classes, int label) {
+    const int best = code_likeliest(probabilities, classes);
+    const double log_p = (double)logits[label] - logits[best] + log(probabilities[best]);
     return cross_entropy((float)log_p, true, smoothing_of(0, classes)).loss;
 }
 
-double row_loss(const Encoding *encoding, const float *outputs, const double *truth) {
-    if (encoding->task == TASK_CLASSIFY) return class_loss(outputs, encoding->outputs, (int)*truth);
+double row_loss(const Encoding *encoding, const float *outputs, const double *decoded,
+                const double *truth) {
+    if (encoding->task == TASK_CLASSIFY)
+        return class_loss(outputs, decoded, encoding->outputs, (int)*truth);
     const int each = outputs_per_target(encoding);
     double sum = 0;
     for (int t = 0; t < encoding->targets; t++) {

@@ -14,8 +14,9 @@ static inline double target_limit(const Encoding *encoding, const Code *target) 
 
 /* In what follows, `truth` is a class, or [targets] in their own units. */
 
-/* A row's loss, as validation takes it, from the net's outputs. */
-double row_loss(const Encoding *encoding, const float *outputs, const double *truth);
+/* A row's loss, as validation takes it, from the net's outputs and what they decode to. */
+double row_loss(const Encoding *encoding, const float *outputs, const double *decoded,
+                const double *truth);
 
 /* The last three are in the targets' own units. */
 typedef enum { MEASURE_ACCURACY, MEASURE_RMSE, MEASURE_MAE, MEASURE_PINBALL, MEASURES } Measure;

@@ -28,8 +28,9 @@ void gather_rows(const Work *work, int row, int rows) {
     const Cpu *cpu = work->cpu;
     const Rows *from = &cpu->rows[work->split];
     int32_t numbers[BLOCK_ROWS];
+    const Step step = *cpu->step;
     for (int r = 0; r < rows; r++)
-        numbers[r] = step_row(cpu->step, work->position + row + r, from->count);
+        numbers[r] = step_row(&step, work->position + row + r, from->count);
 
     from->fill(from->source, numbers, rows, matrix_from(work->space->value[0], row, 0).at,
                matrix_from(work->space->target, row, 0).at);

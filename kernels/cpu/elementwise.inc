@@ -3,7 +3,11 @@
 
 #define EACH_LANE(i) _Pragma("omp simd simdlen(LANES)") for (size_t i = 0; (i) < PAD; (i)++)
 
-/* The same for sums of plain arithmetic. Unrolled, their array stays in registers. */
+/* `i` as an int. GCC would count it in 64-bit lanes, and narrow them in every round. */
+static const int32_t LANE_NUMBER[PAD] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+_Static_assert(PAD == 16, "LANE_NUMBER lists every lane");
+
+/* EACH_LANE for sums of plain arithmetic. Unrolled, their array stays in registers. */
 #define EACH_SUM(i) _Pragma("GCC unroll 16") for (size_t i = 0; (i) < PAD; (i)++)
 
 /* glibc's libmvec has vector forms of these, which its headers declare only under -ffast-math. */
@@ -41,23 +45,28 @@ INLINE void drop_row(const Units *units, float *value, float *slope, int row) {
     for (int j = 0; j < units->columns; j += PAD, value += PAD, slope += PAD) {
         const int unit = units->unit + j;
         EACH_LANE(i) {
-            const float factor = dropout_factor(dropout, key, unit + (int)i);
+            const float factor = dropout_factor(dropout, key, unit + LANE_NUMBER[i]);
             value[i] *= factor;
             slope[i] *= factor;
         }
     }
 }
 
-TARGET static void activate_units(const Units *units) {
+INLINE void activate_rows(Activation activation, const Units *units) {
     for (int row = 0; row < units->rows; row++) {
         float *value = matrix_from(units->value, row, 0).at;
         float *slope = optional_from(units->slope, row, 0).at;
-        switch (units->activation) {
-#define ACTIVATE_ROW(constant, ...)                                                                \
-    case constant: activate_row(constant, value, slope, units->columns); break;
-            EACH_ACTIVATION(ACTIVATE_ROW)
-        }
+        activate_row(activation, value, slope, units->columns);
         if (slope && units->dropout.threshold) drop_row(units, value, slope, row);
+    }
+}
+
+TARGET static void activate_units(const Units *units) {
+    const Units copy = *units; /* which no store to a row can change, so it stays in registers */
+    switch (copy.activation) {
+#define ACTIVATE_ROWS(constant, ...)                                                               \
+    case constant: activate_rows(constant, &copy); break;
+        EACH_ACTIVATION(ACTIVATE_ROWS)
     }
 }
 
@@ -93,7 +102,7 @@ TARGET static float cross_entropy_row(float *slopes, const float *logits, int cl
     for (int j = 0; j < classes; j += PAD) {
         const float *logit = logits + j;
         EACH_LANE(i) {
-            const int real = j + (int)i - classes;
+            const int real = LANE_NUMBER[i] + (j - classes);
             sums[i] += if_negative(real, expf(if_negative(real, logit[i] - largest)));
         }
     }
@@ -105,7 +114,7 @@ TARGET static float cross_entropy_row(float *slopes, const float *logits, int cl
         const float *logit = logits + j;
         float *slope = slopes + j;
         EACH_LANE(i) {
-            const int real = j + (int)i - classes;
+            const int real = LANE_NUMBER[i] + (j - classes);
             const float log_p = if_negative(real, logit[i] - largest - log_sum);
             losses[i] += cross_entropy(log_p, false, wanted).loss;
             slope[i] = if_negative(real, scale * cross_entropy(log_p, false, wanted).slope);
@@ -130,7 +139,7 @@ INLINE float terms_of_row(Loss loss, float *slopes, const float *outputs, const 
     float losses[PAD] = {0};
     for (size_t j = 0; j < (size_t)columns; j += PAD) {
         EACH_LANE(i) {
-            const int real = (int)(j + i) - columns;
+            const int real = LANE_NUMBER[i] + ((int)j - columns);
             const float term = term_at(loss, outputs, targets, quantiles, j + i).loss;
             const float slope = term_at(loss, outputs, targets, quantiles, j + i).slope;
             losses[i] += if_negative(real, term);

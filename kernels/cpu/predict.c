@@ -12,6 +12,7 @@ enum {
     FEW_ROWS = 8,             /* up to here, the time goes on reading the weights */
     TASK_COLUMNS = 64,        /* a multiple of every kernel's panel */
     SHARED_WEIGHTS = 1 << 16, /* a smaller layer takes less time than waking the workers */
+    STACK_FLOATS = 1024,
 };
 
 typedef struct {
@@ -158,8 +159,10 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
     const size_t matrices = dy ? (size_t)net->layers + 1 : 2;
     const size_t bytes = matrices * (n < TILE_ROWS ? n : TILE_ROWS) * self->stride * sizeof(float);
     if (n == 0) return STATUS_OK;
+    /* Allocating takes as long as a small net's row. */
+    _Alignas(CACHE_LINE) float small[STACK_FLOATS];
     RowTile tile = {.predictor = self,
-                    .scratch = aligned_alloc(CACHE_LINE, bytes),
+                    .scratch = bytes <= sizeof small ? small : aligned_alloc(CACHE_LINE, bytes),
                     .x = {(float *)x, (size_t)net->layer[0].in_pad},
                     .dy = {(float *)dy, (size_t)net->layer[net->layers - 1].out_pad},
                     .result = result};
@@ -178,7 +181,7 @@ static Status run_tiles(const Predictor *self, Matrix result, const float *x, co
     }
     denormals_restore(mode);
     if (tile.pool) own->busy = false;
-    free(tile.scratch);
+    if (tile.scratch != small) free(tile.scratch);
     return STATUS_OK;
 }
 
