@@ -91,6 +91,19 @@ static void test_opens_a_version_2_model_of_several_members(void **state) {
     assert_true(number_after(gap, "41 gap") < 1e-10);
 }
 
+/* Two rates on two folds, stopped with one member finished, one in training and two waiting. */
+static void test_resumes_a_version_2_checkpoint_of_several_members(void **state) {
+    (void)state;
+    expect(0, "resuming after step",
+           "cp \"$REPO\"/tests/fixtures/v1/table.csv .;"
+           " cp \"$REPO\"/tests/fixtures/v2/stopped.safetensors checkpoint.safetensors;"
+           " mlpc train --resume . table.csv --device cpu");
+    const char *gap = succeed(
+        "paste -d, out_of_fold.csv \"$REPO\"/tests/fixtures/v2/out_of_fold.csv | awk -F, 'NR > 1"
+        " { gap += ($2 - $5) ^ 2 + ($3 / $6 - 1) ^ 2 } END { print NR, \"gap\", gap }'");
+    assert_true(number_after(gap, "41 gap") < 1e-8);
+}
+
 static void test_refuses_newer_versions(void **state) {
     (void)state;
     succeed(COPY_FIXTURES "; sed -i 's/\\(\"mlpc_[a-z]*\":\"\\)1/\\13/' *.safetensors");
@@ -173,6 +186,7 @@ int main(void) {
         shell_test(test_refuses_wrong_headers),
         shell_test(test_opens_the_first_releases_files),
         shell_test(test_opens_a_version_2_model_of_several_members),
+        shell_test(test_resumes_a_version_2_checkpoint_of_several_members),
         shell_test(test_refuses_newer_versions),
         shell_test(test_any_flip_or_cut_of_a_checkpoint_is_caught),
         shell_test(test_a_mangled_model_is_refused_or_works),
