@@ -94,8 +94,7 @@ void blend_describe(const Blend *blend, const Ensemble *ensemble, Text *text) {
     if (blend->terms > 1) text_add(text, "%d members\n", blend->terms);
     for (int i = 0; i < blend->terms; i++) {
         const BlendTerm *term = &blend->term[i];
-        if (blend->terms > 1)
-            text_add(text, "member %d, share %.4g, ", term->member + 1, term->share);
+        if (blend->terms > 1) text_add(text, "member %d, share %.4g, ", term->member, term->share);
         text_add(text, "net: ");
         net_describe(&ensemble->members[term->member].net, text);
         text_add(text, "\n");

@@ -165,7 +165,7 @@ TEST(exported_c_and_the_scores_follow_the_blend) {
 TEST(the_file_stores_an_encoding_once_and_refuses_what_does_not_fit) {
     Models models = train_members(GOALS[2]);
     expect(0, "3\n4\n", "grep -ao 'colour' all | wc -l; grep -ao level all | wc -l");
-    expect(0, "member 4, share 0.4375, net: 23-4-1, silu", "mlpc info all");
+    expect(0, "member 3, share 0.4375, net: 23-4-1, silu", "mlpc info all");
     expect(2, "--init takes a model of one", "mlpc train t.csv --init all --out s");
     OK(mlpc_model_save(models.all, "again", false));
     succeed("cmp all again");

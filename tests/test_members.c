@@ -105,6 +105,7 @@ static void a_member_is_the_lone_run(void **state) {
         assert_true(same_member("all", member, "one", 0));
     }
     assert_false(same_member("all", 0, "all", 1));
+    expect(0, "3 members\nmember 0, ", "mlpc info all");
 
     succeed(SIDE "--epochs 3 --init one --members 2 --out both");
     succeed(SIDE "--epochs 3 --init one --seed 1 --split-seed 0 --out second");
@@ -221,6 +222,10 @@ static void wrong_calls_are_refused(void **state) {
         {"--sweep loss=mse,mae", "and not loss"},
         {"--sweep device=cpu,cuda", "and not device"},
         {"--sweep lr=1,2 --sweep lr=3", "twice"},
+        {"--sweep lr=1,2,1", "lists lr 1 twice"},
+        {"--sweep hidden=64,64", "put / between nets"},
+        {"--init start --sweep bins=0,8", "leave bins out of the sweep"},
+        {"--init start --sweep scale=yes,no", "leave scale out of the sweep"},
         {"--sweep lr=1,2 --lr 3", "drop --lr"},
         {"--sweep lr=1,2 --val-split 0", "--sweep needs validation rows"},
         {"--sweep optimizer=adamw,sgd --betas 0.9,0.9", "with --optimizer sgd: --betas"},
@@ -230,6 +235,7 @@ static void wrong_calls_are_refused(void **state) {
         {"--folds 3 --val t.csv", "drop --val"},
         {"--folds 3 --val-split 0.6", "at most 0.5"},
     };
+    succeed(LEVEL SMALL "--out start");
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
         expect(2, calls[i][1], LEVEL "%s --out run", calls[i][0]);
     succeed("test ! -e run");

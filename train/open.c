@@ -34,7 +34,7 @@ static Status check_call(const Settings *settings, const Opening *opening) {
         return fail(STATUS_USAGE, "give validation data or --val-split, not both");
     if (settings->folds && (settings->val || opening->data[SPLIT_VALIDATE]))
         return fail(STATUS_USAGE, "--folds scores every row in turn: drop --val");
-    if (!settings->resume) TRY(sweep_check_unset(settings));
+    if (!settings->resume) TRY(sweep_check_given(settings));
     if (settings->gpus > 1 && !settings->ranks)
         return fail(STATUS_USAGE,
                     "only the command starts ranks: join them with mlpc_join_sockets");

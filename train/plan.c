@@ -95,6 +95,7 @@ Status plan_rows(Run *run, const Dataset *const data[SPLITS], const Model *start
     int points = 0, members = 0;
     TRY(sweep_count(run->settings, &points));
     TRY(plan_count_members(run->settings, &members));
+    if (start->encoding) TRY(sweep_check_same_encoding(run->settings));
     const bool resumed = state->members;
     if (resumed && state->count != members) return mismatch(run);
     if (!resumed) {

@@ -31,6 +31,23 @@ static Status read_name(Sweep *sweep, const Option **option, const char *name) {
     return STATUS_OK;
 }
 
+static const char *axis_value(const SweepAxis *axis, int index) {
+    const char *value = axis->values;
+    for (; index > 0; index--) value += strlen(value) + 1;
+    return value;
+}
+
+/* This catches hidden=64,64, which is most likely meant as one net of two layers. */
+static Status refuse_repeats(const SweepAxis *axis) {
+    const char *name = axis->option->about.name, *end = axis_value(axis, axis->count);
+    const char *hint = strcmp(name, "hidden") ? "" : ": put / between nets, as in 64,64/128";
+    for (const char *value = axis->values; value < end; value += strlen(value) + 1)
+        for (const char *earlier = axis->values; earlier < value; earlier += strlen(earlier) + 1)
+            if (!strcmp(earlier, value))
+                return fail(STATUS_USAGE, "--sweep lists %s %s twice%s", name, value, hint);
+    return STATUS_OK;
+}
+
 static Status read_axis(Sweep *sweep, char *text) {
     const char *name = strsep(&text, "=");
     if (!text || !*text)
@@ -68,13 +85,28 @@ Status sweep_count(const Settings *settings, int *points) {
     return status;
 }
 
-Status sweep_check_unset(const Settings *settings) {
+Status sweep_check_given(const Settings *settings) {
     Sweep sweep;
     Status status = sweep_read(&sweep, settings);
     for (int i = 0; i < sweep.axes && !status; i++) {
         const char *name = sweep.axis[i].option->about.name;
-        if (settings_has(settings, name))
-            status = fail(STATUS_USAGE, "--sweep chooses %s: drop --%s", name, name);
+        status = settings_has(settings, name)
+                     ? fail(STATUS_USAGE, "--sweep chooses %s: drop --%s", name, name)
+                     : refuse_repeats(&sweep.axis[i]);
+    }
+    free(sweep.text);
+    return status;
+}
+
+Status sweep_check_same_encoding(const Settings *settings) {
+    Sweep sweep;
+    Status status = sweep_read(&sweep, settings);
+    for (int i = 0; i < sweep.axes && !status; i++) {
+        const char *name = sweep.axis[i].option->about.name;
+        if (sweep.axis[i].option->sweep == SWEEP_NEW_ROWS && strcmp(name, "class-weights") != 0)
+            status =
+                fail(STATUS_USAGE, "--init keeps the encoding of %s: leave %s out of the sweep",
+                     settings->init, name);
     }
     free(sweep.text);
     return status;
@@ -86,8 +118,8 @@ Status sweep_apply(Settings *point, Text *flags, const Settings *settings, int i
     for (int i = 0, period = sweep.points; i < sweep.axes && !status; i++) {
         const SweepAxis *axis = &sweep.axis[i];
         period /= axis->count;
-        const char *name = axis->option->about.name, *value = axis->values;
-        for (int skip = index / period % axis->count; skip > 0; skip--) value += strlen(value) + 1;
+        const char *name = axis->option->about.name;
+        const char *value = axis_value(axis, index / period % axis->count);
         status = settings_set(point, name, value);
         settings_add_flag(flags, name, value);
     }

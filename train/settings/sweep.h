@@ -7,8 +7,12 @@
 /* Checks every name and value, and counts the points: 1 where there is no sweep. */
 Status sweep_count(const Settings *settings, int *points);
 
-/* Refuses an option that is both set and swept. Call it before any default is filled in. */
-Status sweep_check_unset(const Settings *settings);
+/* Refuses an option that is both set and swept, and a value that is listed twice. Call it before
+ * any default is filled in. */
+Status sweep_check_given(const Settings *settings);
+
+/* Refuses a sweep of the encoding, for a run that takes its encoding from --init. */
+Status sweep_check_same_encoding(const Settings *settings);
 
 /* Sets the values of point `index` in `point`, and adds them to `flags`. The last option varies
  * fastest. */
