@@ -339,7 +339,9 @@ static Status plan_next_round(Run *run) {
 static Status train_a_round(Run *run) {
     Status status = crew_round(&run->crew, work, run, &run->records);
     status = training_check(&run->row_sets->training, status); /* a mapped file may have changed */
-    if (!status) status = share_progress(run);
+    if (!status)
+        status = share_progress(run_dealing_ranks(run), run->state.members, run->state.count,
+                                &run->records);
     TRY(metrics_write(&run->folder, &run->records, run->state.members, run->state.count));
     TRY(status);
     TRY(run_report_dropped(run));
@@ -386,7 +388,7 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
         TRY(ranks_least(run->settings->ranks, &all_go_on));
         if (!all_go_on) return going_wrong(run) ? STATUS_OK : run_save_checkpoint(run);
     }
-    TRY(share_weights(run));
+    TRY(share_weights(run_dealing_ranks(run), run->state.members, run->state.count));
     TRY(run_judge(run));
 
     /* The checkpoint comes last: until it says that the run is over, a resume redoes the rest. */

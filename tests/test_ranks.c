@@ -365,18 +365,18 @@ static void gpu_ranks_stream_in_unlike_windows(void **state) {
 }
 
 /* Wide enough that two layers' gradients leave during the backward pass. */
-#define WIDE                                                                                       \
+#define WIDE_NET                                                                                   \
     DATA "--hidden 1536,1536,1536 --dropout 0.2 --clip 0.05 --micro-batch 16 --steps 3"            \
          " --device cuda"
 
 static void gpu_overlap_changes_no_bit(void **state) {
     (void)state;
-    compare_on_gpu(WIDE, 2);
+    compare_on_gpu(WIDE_NET, 2);
 }
 
 static void gpu_overlap_changes_no_bit_on_the_general_path(void **state) {
     (void)state;
-    compare_on_gpu(WIDE " --precision fp32", 2);
+    compare_on_gpu(WIDE_NET " --precision fp32", 2);
 }
 
 static void gpu_ranks_under_mpirun(void **state) {

@@ -45,8 +45,9 @@ static Status gather_members(Run *run, int *sound) {
     const Status status = crew_read(&run->crew, true);
     *sound = !status;
     if (status != STATUS_DIVERGED || run_is_lone(run)) TRY(status);
-    TRY(ranks_least(run_dealing_ranks(run), sound));
-    return *sound ? share_weights(run) : STATUS_OK;
+    Ranks *ranks = run_dealing_ranks(run);
+    TRY(ranks_least(ranks, sound));
+    return *sound ? share_weights(ranks, run->state.members, run->state.count) : STATUS_OK;
 }
 
 Status run_save_checkpoint(Run *run) {

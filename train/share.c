@@ -10,17 +10,16 @@ typedef struct {
     char failure[FAILURE_BYTES];
 } Standing;
 
-static Status exchange_standings(Run *run, Standing **standings) {
-    Member *members = run->state.members;
+static Status exchange_standings(Ranks *ranks, Member *members, int all, Standing **standings) {
     size_t count = 0;
-    for (int i = 0; i < run->state.count; i++) {
+    for (int i = 0; i < all; i++) {
         if (!members[i].moved) continue;
         members[i].moved = false;
         Standing *own = &(*standings)[count++];
         *own = (Standing){i, members[i].rows_trained, .at = members[i].at};
         memcpy(own->failure, members[i].failure, sizeof own->failure);
     }
-    TRY(ranks_concatenate(run->settings->ranks, (void **)standings, &count, sizeof **standings));
+    TRY(ranks_concatenate(ranks, (void **)standings, &count, sizeof **standings));
     for (const Standing *told = *standings; told < *standings + count; told++) {
         Member *member = &members[told->member];
         member->at = told->at;
@@ -31,15 +30,13 @@ static Status exchange_standings(Run *run, Standing **standings) {
     return STATUS_OK;
 }
 
-Status share_progress(Run *run) {
-    Ranks *ranks = run_dealing_ranks(run);
+Status share_progress(Ranks *ranks, Member *members, int count, Records *records) {
     if (!ranks) return STATUS_OK;
     Standing *standings = NULL;
-    TRY(NEW(standings, run->state.count));
-    const Status status = exchange_standings(run, &standings);
+    TRY(NEW(standings, count));
+    const Status status = exchange_standings(ranks, members, count, &standings);
     free(standings);
     TRY(status);
-    Records *records = &run->records;
     records->capacity = 0; /* the array is replaced */
     return ranks_concatenate(ranks, (void **)&records->record, &records->count, sizeof(Record));
 }
@@ -59,9 +56,8 @@ static Status share_member(Member *member, Ranks *ranks) {
     return STATUS_OK;
 }
 
-Status share_weights(Run *run) {
-    Ranks *ranks = run_dealing_ranks(run);
-    for (int i = 0; ranks && i < run->state.count; i++)
-        if (run->state.members[i].unshared) TRY(share_member(&run->state.members[i], ranks));
+Status share_weights(Ranks *ranks, Member *members, int count) {
+    for (int i = 0; ranks && i < count; i++)
+        if (members[i].unshared) TRY(share_member(&members[i], ranks));
     return STATUS_OK;
 }

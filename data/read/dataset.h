@@ -7,10 +7,14 @@
 #include "base/text.h"
 #include "data/options.h"
 #include "data/read/schema.h"
+#include "data/read/table.h"
 
-enum { MAX_ROWS = INT32_MAX, MAX_COLUMNS = 1 << 20 };
-
-typedef struct Dataset Dataset;
+typedef struct Dataset {
+    Table main;
+    Table labels; /* has no columns when there is none */
+    DateOrder dates;
+    char *missing;
+} Dataset;
 
 typedef struct {
     const char *path;   /* IDX, NPY, CSV, TSV or LIBSVM, plain or gzip; "-" is standard input */
@@ -22,19 +26,9 @@ typedef struct {
 
 Status dataset_load(Dataset **dataset, const Source *source, Text *notes);
 
-typedef enum {
-    CELL_U8,
-    CELL_I8,
-    CELL_U16,
-    CELL_I16,
-    CELL_U32,
-    CELL_I32,
-    CELL_U64,
-    CELL_I64,
-    CELL_F16,
-    CELL_F32,
-    CELL_F64,
-} CellType;
+/* Reads a file in pieces of some tens of MB, and calls `visit` on each. */
+Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
+                      Text *notes);
 
 typedef struct {
     const void *values; /* [rows, columns] */

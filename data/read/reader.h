@@ -2,7 +2,10 @@
 #ifndef MLPC_DATA_READ_READER_H
 #define MLPC_DATA_READ_READER_H
 
+#include "base/text.h"
+#include "data/options.h"
 #include "data/read/input.h"
+#include "data/read/schema.h"
 #include "data/read/table.h"
 
 typedef struct Reader Reader;
@@ -33,9 +36,5 @@ bool is_libsvm(const Input *input);
 Status libsvm_open(Reader *reader);
 
 Status delimited_open(Reader *reader);
-
-/* Reads a file in pieces of some tens of MB, and calls `visit` on each. */
-Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
-                      Text *notes);
 
 #endif

@@ -3,6 +3,7 @@
 #ifndef MLPC_DATA_READ_SKIM_H
 #define MLPC_DATA_READ_SKIM_H
 
+#include "data/options.h"
 #include "data/read/table.h"
 
 typedef enum {

@@ -1,14 +1,30 @@
-/* One file's cells in memory, and the data set made of one or two such tables. */
+/* One file's cells in memory. */
 #ifndef MLPC_DATA_READ_TABLE_H
 #define MLPC_DATA_READ_TABLE_H
 
 #include <math.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "base/floats.h"
-#include "data/read/dataset.h"
 #include "data/read/spelling.h"
 #include "data/read/words.h"
+
+enum { MAX_ROWS = INT32_MAX, MAX_COLUMNS = 1 << 20 };
+
+typedef enum {
+    CELL_U8,
+    CELL_I8,
+    CELL_U16,
+    CELL_I16,
+    CELL_U32,
+    CELL_I32,
+    CELL_U64,
+    CELL_I64,
+    CELL_F16,
+    CELL_F32,
+    CELL_F64,
+} CellType;
 
 enum { THREAD_CELLS = 1 << 21 }; /* worth waking a thread for, in a quick pass over an array */
 
@@ -52,13 +68,6 @@ typedef struct {
     int32_t *indices;
     int first_column;
 } Table;
-
-struct Dataset {
-    Table main;
-    Table labels; /* has no columns when there is none */
-    DateOrder dates;
-    char *missing;
-};
 
 static inline size_t cell_bytes(CellType type) {
     static const size_t BYTES[] = {[CELL_U8] = 1,  [CELL_I8] = 1,  [CELL_U16] = 2, [CELL_I16] = 2,
