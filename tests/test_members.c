@@ -125,6 +125,7 @@ static void the_winners_flags_train_it_again(void **state) {
             " test $(grep -c -e '--bins [04] --seed' sweep/report.html) = 17 &&"
             " " LEVEL "--epochs 8 $(sed -n 's/^best: //p' out) --out again &&"
             " cmp sweep/model.safetensors again/model.safetensors");
+    expect(0, "the best accuracy first", SIDE SMALL "--sweep keep=loss,accuracy --out either");
 }
 
 static void a_nan_changes_no_other_member(void **state) {
@@ -226,6 +227,7 @@ static void wrong_calls_are_refused(void **state) {
         {"--sweep hidden=64,64", "put / between nets"},
         {"--init start --sweep bins=0,8", "leave bins out of the sweep"},
         {"--init start --sweep scale=yes,no", "leave scale out of the sweep"},
+        {"--sweep category=a,nothing", "with --category nothing: "},
         {"--sweep lr=1,2 --lr 3", "drop --lr"},
         {"--sweep lr=1,2 --val-split 0", "--sweep needs validation rows"},
         {"--sweep optimizer=adamw,sgd --betas 0.9,0.9", "with --optimizer sgd: --betas"},

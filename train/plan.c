@@ -27,6 +27,12 @@ static Status mismatch(const Run *run) {
 
 /* ---- Candidates and their rows ---- */
 
+/* Returns `status`, and puts the candidate's flags before the message of a failure. */
+static Status name_if_failed(const Candidate *candidate, Status status) {
+    if (!status || !candidate->flags.length) return status;
+    return fail(status, "with %s: %s", candidate->flags.chars, error_message());
+}
+
 static Status make_candidate(Run *run, Candidate *candidate, int index, bool lone) {
     const Settings *settings = run->settings;
     candidate->settings = run->settings;
@@ -114,8 +120,10 @@ Status plan_rows(Run *run, const Dataset *const data[SPLITS], const Model *start
         if (resumed && set == state->encoding_count) return mismatch(run);
         if (!resumed) state->encoding_count++;
         candidate->rows = &run->row_sets[set];
-        TRY(make_rows(candidate->rows, &state->encodings[set], candidate->settings, data, start,
-                      set ? NULL : notes));
+        const Status status = make_rows(candidate->rows, &state->encodings[set],
+                                        candidate->settings, data, start, set ? NULL : notes);
+        /* A failure of the first set is more likely the data's than the sweep's. */
+        TRY(set ? name_if_failed(candidate, status) : status);
     }
     return STATUS_OK;
 }
@@ -231,10 +239,7 @@ Status plan_members(Run *run, const Model *start) {
     const int each = members_each(run->settings);
     for (int i = 0; i < run->candidate_count; i++) {
         Candidate *candidate = &run->candidates[i];
-        const Status status = plan_candidate(run, candidate, given);
-        if (status && candidate->flags.length)
-            return fail(status, "with %s: %s", candidate->flags.chars, error_message());
-        TRY(status);
+        TRY(name_if_failed(candidate, plan_candidate(run, candidate, given)));
         if (start->encoding && candidate->plan.net.activation != start->net.activation)
             return fail(STATUS_USAGE, "%s uses %s: leave the activation out of the sweep",
                         run->settings->init, activation_name(start->net.activation));

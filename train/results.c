@@ -47,11 +47,12 @@ static int members_left(const Candidate *candidate) {
 /* Candidates are compared as their epochs are, unless their losses are in different units. */
 static bool compared_by_loss(const Run *run) {
     const Settings *first = run->candidates->settings;
-    bool same_units = true;
-    for (int i = 0; i < run->candidate_count; i++)
+    bool same_units = true, by_accuracy = false;
+    for (int i = 0; i < run->candidate_count; i++) {
         same_units &= run->candidates[i].settings->scale == first->scale;
-    return run->row_sets->training.encoding->task == TASK_REGRESS ? same_units
-                                                                  : first->keep != KEEP_ACCURACY;
+        by_accuracy |= run->candidates[i].settings->keep == KEEP_ACCURACY;
+    }
+    return run->row_sets->training.encoding->task == TASK_REGRESS ? same_units : !by_accuracy;
 }
 
 /* One that has lost a whole fold was scored on other rows, and comes after those that have not. */
