@@ -90,13 +90,15 @@ static bool applies(Measure measure, const Encoding *encoding) {
 static void tally_targets(Scan *scan, const double *outputs, const double *truth, double weight) {
     const Encoding *encoding = scan->model->encoding;
     const int each = outputs_per_target(encoding), central = central_output(encoding);
+    const double share = weight / scan->weight;
     for (int i = 0; i < encoding->targets; i++, outputs += each) {
         Moments *target = &scan->targets[i];
         const double error = outputs[central] - truth[i], off = truth[i] - target->mean;
         target->error += weight * error * error;
-        target->mean += off * (weight / scan->weight);
+        target->mean += off * share;
         target->spread += weight * off * (truth[i] - target->mean);
-        if (truth[i] >= outputs[0] && truth[i] <= outputs[each - 1]) scan->covered += weight;
+        if (each > 1 && truth[i] >= outputs[0] && truth[i] <= outputs[each - 1])
+            scan->covered += weight;
     }
 }
 

@@ -101,7 +101,7 @@ WIDE static void encode_side(const Examples *examples, const Side *side, const i
 static void spread_targets(const Encoding *encoding, float *record) {
     const int each = outputs_per_target(encoding);
     for (int t = encoding->targets - 1; t >= 0; t--) {
-        const float limit = (float)target_limit(encoding, &encoding->target[t].code);
+        const float limit = (float)target_limit(encoding->loss, &encoding->target[t].code);
         const float target = record[t] < -limit ? -limit : record[t] > limit ? limit : record[t];
         for (int i = 0; i < each; i++) record[t * each + i] = target;
     }

@@ -81,7 +81,7 @@ static void fit_target(const TargetFitter *fitter, Code *code, TargetScaling sca
 static void note_wild(const TargetFitter *fitter, const Encoding *encoding, const Column *target,
                       Text *notes) {
     const Code *code = &target->code;
-    const double limit = target_limit(encoding, code);
+    const double limit = target_limit(encoding->loss, code);
     const Table *table = fitter->target.place.table;
     int32_t wild = 0, first = 0;
     for (int32_t i = 0; isfinite(limit) && i < fitter->train.count; i++) {

@@ -9,27 +9,34 @@ static double class_loss(const float *logits, const double *probabilities, int c
     return cross_entropy((float)log_p, true, smoothing_of(0, classes)).loss;
 }
 
-double row_loss(const Encoding *encoding, const float *outputs, const double *decoded,
-                const double *truth) {
-    if (encoding->task == TASK_CLASSIFY)
-        return class_loss(outputs, decoded, encoding->outputs, (int)*truth);
-    const int each = outputs_per_target(encoding);
+/* It is inlined for each loss, so that nothing is looked up for each output. */
+FORMULA double mean_term(Loss loss, const Encoding *encoding, const float *outputs,
+                         const double *truth) {
+    const int each = loss == LOSS_PINBALL ? outputs_per_target(encoding) : 1;
     double sum = 0;
     for (int t = 0; t < encoding->targets; t++) {
         const Code *code = &encoding->target[t].code;
         double target = truth[t];
         if (encoding->task == TASK_REGRESS) {
             if (code->scale == 0) continue; /* a constant is predicted whatever the net says */
-            const double limit = target_limit(encoding, code);
+            const double limit = target_limit(loss, code);
             target = code_scaled(target, code->center, code->scale);
             if (fabs(target) > limit) target = copysign(limit, target);
         }
         for (int i = t * each; i < (t + 1) * each; i++)
-            sum += loss_term(encoding->loss, outputs[i], (float)target,
-                             encoding->output_level ? encoding->output_level[i] : 0)
+            sum += loss_term(loss, outputs[i], (float)target,
+                             loss == LOSS_PINBALL ? encoding->output_level[i] : 0)
                        .loss;
     }
     return sum / encoding->outputs;
+}
+
+double row_loss(const Encoding *encoding, const float *outputs, const double *decoded,
+                const double *truth) {
+#define MEAN_TERM(constant, ...)                                                                   \
+    if (encoding->loss == (constant)) return mean_term(constant, encoding, outputs, truth);
+    EACH_ELEMENTWISE_LOSS(MEAN_TERM)
+    return class_loss(outputs, decoded, encoding->outputs, (int)*truth);
 }
 
 Measure encoding_measure(const Encoding *encoding) {
@@ -62,12 +69,17 @@ double measure_term(Measure measure, const Encoding *encoding, const double *dec
         return code_likeliest(decoded, encoding->outputs) == (int)*truth;
     const int each = outputs_per_target(encoding), central = central_output(encoding);
     double sum = 0;
-    for (int t = 0; t < encoding->targets; t++, decoded += each) {
-        const double error = decoded[central] - truth[t];
-        sum += measure == MEASURE_ACCURACY ? (*decoded > 0.5) == (truth[t] > 0.5)
-               : measure == MEASURE_RMSE   ? error * error
-               : measure == MEASURE_MAE    ? fabs(error)
-                                           : pinball_term(&encoding->quantiles, decoded, truth[t]);
-    }
-    return sum / encoding->targets;
+    const int targets = encoding->targets;
+    const double *middle = decoded + central;
+    if (measure == MEASURE_RMSE)
+        for (int t = 0; t < targets; t++, middle += each)
+            sum += (*middle - truth[t]) * (*middle - truth[t]);
+    else if (measure == MEASURE_MAE)
+        for (int t = 0; t < targets; t++, middle += each) sum += fabs(*middle - truth[t]);
+    else if (measure == MEASURE_ACCURACY)
+        for (int t = 0; t < targets; t++) sum += (decoded[t] > 0.5) == (truth[t] > 0.5);
+    else
+        for (int t = 0; t < targets; t++, decoded += each)
+            sum += pinball_term(&encoding->quantiles, decoded, truth[t]);
+    return sum / targets;
 }

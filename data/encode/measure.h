@@ -7,9 +7,9 @@
 /* A robust loss has the same slope however far away a target is, so a scaled target is brought in
  * to this distance. It then leaves a float's digits to the other rows' losses. Targets that reach
  * the net as they are have no limit. */
-static inline double target_limit(const Encoding *encoding, const Code *target) {
+static inline double target_limit(Loss loss, const Code *target) {
     const bool scaled = target->center != 0 || target->scale != 1;
-    return scaled && loss_scaling(encoding->loss) == SCALING_ROBUST ? 1e4 : INFINITY;
+    return scaled && loss_scaling(loss) == SCALING_ROBUST ? 1e4 : INFINITY;
 }
 
 /* In what follows, `truth` is a class, or [targets] in their own units. */
