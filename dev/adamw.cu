@@ -71,7 +71,12 @@ static AdamwProblem prepare(Bench &bench, size_t n) {
             bench.scratch<float>(n),
             bench.scratch<double>(MAX_SQUARE_PARTS),
             bench.scratch<double>(1),
-            {bench.upload(&step, 1), bench.scratch<StepResult>(1), bench.upload(&cursor, 1), 0}};
+            {bench.upload(&step, 1),
+             bench.scratch<StepResult>(1),
+             bench.upload(&cursor, 1),
+             0,
+             {},
+             nullptr}};
 }
 
 __global__ void norm_kernel(double *norm, const double *parts, int count) {

@@ -98,7 +98,7 @@ Linear<T> prepare(Bench &bench, LinearShape shape) {
     for (bf16 *&tiles : l.tiles) tiles = bench.scratch<bf16>(l.tile_values());
     l.float_bias =
         bench.input<float>(out, [bias = l.bias] __device__(size_t i) { return float(bias[i]); });
-    l.step = {bench.upload(&step, 1), nullptr, bench.upload(&cursor, 1), 0};
+    l.step = {bench.upload(&step, 1), nullptr, bench.upload(&cursor, 1), 0, {}, nullptr};
     l.stalled = bench.scratch<int>(1);
 
     bench.shape = text("%d rows, %d inputs, %d outputs", rows, in, out);

@@ -59,7 +59,7 @@ Status spell_column(Table *spelled, const Table *table, int column, Markers mark
         if ((form == FORM_BARE_MARKER && markers != MARKERS_ALL) ||
             (form == FORM_QUOTED_MARKER && markers == MARKERS_NONE))
             text = NULL;
-        int32_t word = word_of_cell(cell);
+        int32_t word = isnan(cell) ? word_of_cell(cell) : -1;
         if (text) {
             TRY(words_add(words, text, strlen(text), 0, &word));
         } else if (!isnan(cell)) {

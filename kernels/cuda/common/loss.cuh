@@ -9,13 +9,14 @@ struct Target {
     int label;
     float weight;
 
-    __device__ float value(Loss, int column) const { return values[column]; }
+    // `real` is a column that exists, and is `column` wherever the value counts.
+    __device__ float value(Loss, int, int real) const { return values[real]; }
 };
 
 // For outputs from which the target has been taken already, if the loss allows that.
 struct SubtractedTarget : Target {
-    __device__ float value(Loss loss, int column) const {
-        return loss_is_of_error(loss) ? 0 : values[column];
+    __device__ float value(Loss loss, int, int real) const {
+        return loss_is_of_error(loss) ? 0 : values[real];
     }
 };
 
@@ -48,13 +49,13 @@ __device__ inline float row_elementwise(const Row &row, const Objective &objecti
                                         const AnyTarget &target, float scale) {
     float loss = 0;
     scale *= target.weight;
-    row.replace([&](int column, float output) {
+    row.replace([&](auto column, float output) {
         const bool counts = target.live && column < objective.outputs;
         // Padding reads a real column, so that loads from global memory need no branch.
-        const int real = min(column, objective.outputs - 1);
+        const int real = min(int(column), objective.outputs - 1);
         const float quantile = LOSS == LOSS_PINBALL ? __ldg(objective.quantiles + real) : 0;
-        const float wanted = LOSS != LOSS_MSE ? target.value(LOSS, real)
-                             : counts         ? target.value(LOSS, column)
+        const float wanted = LOSS != LOSS_MSE ? target.value(LOSS, column, real)
+                             : counts         ? target.value(LOSS, column, column)
                                               : 0;
         // Most losses are flat at zero error. Masking the error is then enough, and is cheaper.
         const LossTerm at_zero = loss_term(LOSS, 0, 0, quantile);

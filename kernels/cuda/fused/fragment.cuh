@@ -2,6 +2,8 @@
 // accumulator fragments, in the registers where the tensor cores left them.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/cuda/common/activation.cuh"
 #include "kernels/cuda/common/loss.cuh"
 #include "kernels/cuda/sm90/bf16x2.cuh"
@@ -118,6 +120,20 @@ struct Activator {
     }
 };
 
+// A column of a result, and the index of its value in this thread's accumulator.
+struct FragmentColumn {
+    int column, index;
+
+    __device__ operator int() const { return column; }
+};
+
+// For a loss that needs the target itself, whose negative is laid out like the accumulator.
+struct FragmentTarget : Target {
+    const float *negated;
+
+    __device__ float value(Loss, FragmentColumn at, int) const { return -negated[at.index]; }
+};
+
 // One of this thread's two rows, with the interface of common/loss.cuh. Four lanes share a row.
 template <int COUNT, int HALF>
 struct FragmentRow : RowInWarp<4> {
@@ -127,12 +143,14 @@ struct FragmentRow : RowInWarp<4> {
     template <class Visit>
     __device__ void each(Visit visit) const {
 #pragma unroll
-        for (int i = 0; i < COUNT / 2; i++)
-            visit(first_column + i / 2 * 8 + i % 2, sum[i / 2 * 4 + 2 * HALF + i % 2]);
+        for (int i = 0; i < COUNT / 2; i++) {
+            const int index = i / 2 * 4 + 2 * HALF + i % 2;
+            visit(FragmentColumn{first_column + i / 2 * 8 + i % 2, index}, sum[index]);
+        }
     }
     template <class Visit>
     __device__ void replace(Visit visit) const {
-        each([&](int column, float &output) { output = visit(column, output); });
+        each([&](FragmentColumn column, float &output) { output = visit(column, output); });
     }
 };
 
@@ -157,13 +175,14 @@ fragment_loss(LossPart &part, float *sum, const Objective &objective, const AnyT
         take(part, FragmentRow<COUNT, 1>{{}, sum, column}, target[1]);
     };
     constexpr int GROUP = PAD / 2;
-    if constexpr (USUAL || COUNT == GROUP) {
+    if constexpr (USUAL || COUNT == GROUP || std::is_same_v<AnyTarget, FragmentTarget>) {
         with_loss<USUAL ? USUAL_LOSSES : ANY_LOSS>(objective, batch_rows, take_whole);
     } else if (is_usual_loss(objective.loss)) {
         with_loss<USUAL_LOSSES>(objective, batch_rows, take_whole);
     } else {
         // With many branches that each take a whole tile, ptxas serializes every wgmma in the
-        // kernel. So these loop over groups, rotated to the front as registers cannot be indexed.
+        // rows kernel. So these loop over groups, rotated to the front as registers cannot be
+        // indexed.
 #pragma unroll 1
         for (int first = 0; first < COUNT; first += GROUP) {
             with_loss<OTHER_LOSSES>(objective, batch_rows, [&](auto take) {

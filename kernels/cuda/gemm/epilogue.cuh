@@ -50,11 +50,11 @@ __device__ __forceinline__ void each_group(int columns, Work work) {
 }
 
 // With USUAL, the loss is one of the usual two.
-template <GemmOp OP, int COUNT, bool USUAL = false>
+template <GemmOp OP, int COUNT, bool USUAL = false, bool ROOM = false>
 struct Epilogue;
 
-template <int COUNT, bool USUAL>
-struct Epilogue<GEMM_FORWARD, COUNT, USUAL> {
+template <int COUNT, bool USUAL, bool ROOM>
+struct Epilogue<GEMM_FORWARD, COUNT, USUAL, ROOM> {
     uint32_t key = 0;
 
     template <class Args>
@@ -78,8 +78,8 @@ struct Epilogue<GEMM_FORWARD, COUNT, USUAL> {
     }
 };
 
-template <int COUNT, bool USUAL>
-struct Epilogue<GEMM_OUTPUTS, COUNT, USUAL> {
+template <int COUNT, bool USUAL, bool ROOM>
+struct Epilogue<GEMM_OUTPUTS, COUNT, USUAL, ROOM> {
     template <class Args>
     __device__ Epilogue(float (&sum)[COUNT], const Args &, const WarpgroupTile &, const Step &) {
         start_at_zero(sum);
@@ -93,8 +93,8 @@ struct Epilogue<GEMM_OUTPUTS, COUNT, USUAL> {
     }
 };
 
-template <int COUNT, bool USUAL>
-struct Epilogue<GEMM_BACKWARD, COUNT, USUAL> {
+template <int COUNT, bool USUAL, bool ROOM>
+struct Epilogue<GEMM_BACKWARD, COUNT, USUAL, ROOM> {
     // Whether there are registers to hold the first slopes during the main loop.
     static constexpr bool ROOM_AHEAD = COUNT != 64;
     Bf16Fragment slope[GROUPS];
@@ -138,10 +138,12 @@ struct Epilogue<GEMM_BACKWARD, COUNT, USUAL> {
 };
 
 // Where only the error matters, the accumulator starts at the bias less the target. All targets
-// then load at once, and take no further registers. Other losses prefetch theirs.
-template <int COUNT, bool USUAL>
-struct Epilogue<GEMM_LOSS, COUNT, USUAL> {
+// then load at once, and take no further registers. Other losses keep theirs in registers meanwhile
+// if there is ROOM, and else load them at the end.
+template <int COUNT, bool USUAL, bool ROOM>
+struct Epilogue<GEMM_LOSS, COUNT, USUAL, ROOM> {
     SubtractedTarget target[2];
+    float negated[COUNT];
     int batch_rows;
 
     template <class Args>
@@ -149,26 +151,34 @@ struct Epilogue<GEMM_LOSS, COUNT, USUAL> {
                         const Step &step)
         : batch_rows(step.rows) {
         part.start_first_split_at(sum, p.bias);
-        const int columns = target_is_label(&p.objective) || part.split ? 0 : part.columns();
-        const bool subtracts = loss_is_of_error(p.objective.loss);
+        const int columns = target_is_label(&p.objective) ? 0 : part.columns();
+        if (ROOM) start_at_zero(negated);
+        const bool subtracts = !ROOM && loss_is_of_error(p.objective.loss);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const int row = part.down * TILE + fragment_row() + 8 * half;
             target[half] = {find_target(p.objective, p.batch, source_row(p.batch, step, row))};
             const float *values = target[half].values + part.across * TILE;
-            subtract_row(sum, half, values, subtracts ? columns : 0);
-            if (!USUAL && !subtracts && columns && fragment_column() == 0)
-                tma_prefetch_to_l2(values, 4 * min(columns, 2 * COUNT));
+            subtract_row(sum, half, values, subtracts && !part.split ? columns : 0);
+            if (ROOM) subtract_row(negated, half, values, columns);
         }
     }
     template <class Args>
     __device__ void finish(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part) {
         LossPart loss = {};
-        if (COUNT == TILE / 2 && p.objective.outputs <= PAD)
-            fragment_loss<PAD / 2, USUAL>(loss, sum, p.objective, target, batch_rows);
-        else
-            fragment_loss<COUNT, USUAL>(loss, sum, p.objective, target, batch_rows,
-                                        part.across * TILE);
+        const auto take = [&](const auto &targets) {
+            if (COUNT == TILE / 2 && p.objective.outputs <= PAD)
+                fragment_loss<PAD / 2, USUAL>(loss, sum, p.objective, targets, batch_rows);
+            else
+                fragment_loss<COUNT, USUAL>(loss, sum, p.objective, targets, batch_rows,
+                                            part.across * TILE);
+        };
+        if constexpr (ROOM) {
+            const FragmentTarget held[] = {{target[0], negated}, {target[1], negated}};
+            take(held);
+        } else {
+            take(target);
+        }
         if (p.delta)
             each_group<COUNT>(part.columns(), [&](int column) {
                 store_fragment(part.tiles_in(p.delta), column, pack_fragment(sum + column / 2));
@@ -181,8 +191,8 @@ struct Epilogue<GEMM_LOSS, COUNT, USUAL> {
     }
 };
 
-template <int COUNT, bool USUAL>
-struct Epilogue<GEMM_GRADIENT, COUNT, USUAL> {
+template <int COUNT, bool USUAL, bool ROOM>
+struct Epilogue<GEMM_GRADIENT, COUNT, USUAL, ROOM> {
     float bias[4]; // a' times a column of ones
 
     template <class Args>

@@ -12,7 +12,7 @@ static __device__ void release_stage(const PipelineState<Config> &pipe) {
     if (!Config::MULTICAST && lane == 0) empty.arrive();
 }
 
-template <class Config, GemmOp OP, bool USUAL>
+template <class Config, GemmOp OP, bool USUAL, bool ROOM>
 static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, int group) {
     constexpr int COUNT = Config::ACROSS * TILE / 2;
     constexpr Major B = OP == GEMM_BACKWARD ? MN_MAJOR : K_MAJOR;
@@ -31,7 +31,7 @@ static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, in
                                     work.block_index * Config::DOWN * 4 + int(threadIdx.x / WARP)};
         work.await_operands();
         float sum[COUNT];
-        Epilogue<OP, COUNT, USUAL> epilogue(sum, p, part, step);
+        Epilogue<OP, COUNT, USUAL, ROOM> epilogue(sum, p, part, step);
         PipelineState<Config> previous = pipe,
                               b_pipe = keeps_weights ? PipelineState<Config>{pipe.base} : pipe;
         int k = work.first_k;
@@ -77,7 +77,7 @@ static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, in
     }
 }
 
-template <class Config, GemmOp OP, bool USUAL = true>
+template <class Config, GemmOp OP, bool USUAL = true, bool ROOM = false>
 static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
     gemm_kernel(const __grid_constant__ GemmArgs p, const __grid_constant__ CUtensorMap weights) {
     extern __shared__ __align__(1024) char shared[];
@@ -105,7 +105,7 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
         if (Config::MULTICAST) cluster_sync();
     } else {
         if constexpr (Config::MULTICAST) set_registers<168, 232>();
-        consume<Config, OP, USUAL>(p, pipe, group);
+        consume<Config, OP, USUAL, ROOM>(p, pipe, group);
         if (Config::MULTICAST) cluster_sync();
     }
 }
@@ -117,7 +117,9 @@ static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const CUtensorMa
     using Config = GemmConfig<SHAPE, GATHERS>;
     auto kernel = gemm_kernel<Config, OP>;
     if constexpr (OP == GEMM_LOSS && SHAPE == BLOCK_SMALL)
-        if (!is_usual_loss(p.objective.loss)) kernel = gemm_kernel<Config, OP, false>;
+        if (!is_usual_loss(p.objective.loss))
+            kernel = loss_is_of_error(p.objective.loss) ? gemm_kernel<Config, OP, false>
+                                                        : gemm_kernel<Config, OP, false, true>;
     return launch(queue,
                   {gemm_blocks(&p, queue.sms), Config::THREADS, Config::BYTES, Config::CLUSTER},
                   kernel, p, weights);
