@@ -238,7 +238,7 @@ Status worker_seat_members(Worker *worker) {
 
 /* ---- Rounds ---- */
 
-static void work_and_report(Worker *worker, Work work, void *context) {
+static void work_and_report(Worker *worker, RoundWork work, void *context) {
     /* A GPU's back end encodes its rows on threads of its own. */
     if (worker->crew->on_gpu && omp_in_parallel()) omp_set_max_active_levels(2);
     worker->status = work(worker, context);
@@ -285,7 +285,7 @@ static Status spread_threads(Crew *crew) {
     return STATUS_OK;
 }
 
-Status crew_round(Crew *crew, Work work, void *context, Records *records) {
+Status crew_round(Crew *crew, RoundWork work, void *context, Records *records) {
     TRY(spread_threads(crew));
     const int count = crew->worker_count;
     if (count == 1) {

@@ -77,8 +77,8 @@ Status crew_start(Crew *crew, Backend *first, bool on_gpu, int threads);
 void crew_close(Crew *crew);
 
 /* Calls `work` for all workers at once, and gathers their records. */
-typedef Status (*Work)(Worker *worker, void *context);
-Status crew_round(Crew *crew, Work work, void *context, Records *records);
+typedef Status (*RoundWork)(Worker *worker, void *context);
+Status crew_round(Crew *crew, RoundWork work, void *context, Records *records);
 
 /* Reads every seated member back, as member_read does. */
 Status crew_read(const Crew *crew, bool with_moments);
