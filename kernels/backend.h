@@ -14,8 +14,9 @@
 /* A back end has one or more seats. Each holds one net's state, and all step together. With
  * more members than seats, two back ends share the device. */
 enum { MAX_SEATS = 256, PAIRED_BACKENDS = 2 };
-/* The most steps in one call of Ops.run, and the most for all seats together. */
-enum { MAX_RUN_STEPS = 4096, MAX_RUN_RECORDS = 16 * MAX_RUN_STEPS };
+/* The most steps in one call of Ops.run, and the most for all seats together. The host goes through
+ * those several times, so they should stay in its L2 cache. */
+enum { MAX_RUN_STEPS = 4096, MAX_RUN_RECORDS = 4 * MAX_RUN_STEPS };
 
 /* A gradient slot is a flat array followed by PAD floats: the pass's share of the step's loss,
  * then zeros. Adding slots, here or across ranks, thus adds the losses too. */

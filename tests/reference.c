@@ -146,6 +146,7 @@ double reference_pass(const Plan *plan, const double *params, const Rows *rows, 
     if (rounded) params = rounded;
     Chunk chunk = {plan, step, params, split == SPLIT_TRAIN, .bf16 = wants.bf16};
     Mlp *mlp = &chunk.mlp;
+    if (net->layers < 1) abort();
     mlp->layers = net->layers;
     mlp->width[0] = net->layer[0].in_pad;
     for (int l = 0; l < net->layers; l++) mlp->width[l + 1] = net->layer[l].out_pad;

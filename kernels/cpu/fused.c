@@ -105,8 +105,8 @@ static void pass_in_parts(Backend *backend, Pass pass) {
 /* Equal tiles, as large as they may be with the same number for each worker. */
 static int tile_rows(const Work *chunk) {
     const int workers = chunk->cpu->pool.workers;
-    const int tiles = ceil_div(chunk->rows, workers * TILE_ROWS) * workers;
-    return ceil_div(chunk->rows, tiles * TILE_STEP) * TILE_STEP;
+    const int tiles = ceil_div(chunk->rows, (int64_t)workers * TILE_ROWS) * workers;
+    return ceil_div(chunk->rows, (int64_t)tiles * TILE_STEP) * TILE_STEP;
 }
 
 static void tile_task(const void *context, int index, int worker) {

@@ -81,7 +81,6 @@ template <class Config, GemmOp OP, bool USUAL = true, bool ROOM = false>
 static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
     gemm_kernel(const __grid_constant__ GemmArgs p, const __grid_constant__ CUtensorMap weights) {
     extern __shared__ __align__(1024) char shared[];
-    if (gridDim.y > 1 && seat_is_idle(p.batch.step)) return pdl_wait();
     PipelineState<Config> pipe = {uniform_shared_address(shared)};
     if (threadIdx.x < Config::STAGES) {
         const PipelineState<Config> own = {pipe.base, int(threadIdx.x)};
@@ -93,6 +92,8 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
         reinterpret_cast<uint32_t *>(shared + Config::ONES_AT)[threadIdx.x] = BF16_ONES;
     fence_async_proxy();
     Config::MULTICAST ? cluster_sync() : __syncthreads();
+    // Any earlier, the wait for these arguments would not overlap the setup above.
+    if (gridDim.y > 1 && warp_uniform(current_step(p.batch.step).rows) == 0) return pdl_wait();
 
     const int group = warpgroup_index();
     if (group == Config::DOWN) {

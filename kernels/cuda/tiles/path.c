@@ -43,8 +43,8 @@ static int tiles_seats(const Cuda *cuda) {
 static int blocks_for(const Cuda *cuda, const TiledNet *net) {
     int widest = 0;
     for (int l = 0; l < net->layers - 1; l++) widest = max_int(widest, net->layer[l].down);
-    return max_int(net->owning_blocks,
-                   min_int(cuda->queue.sms / cuda->backend.seats, widest * net->row_tiles));
+    const int useful = min_int(cuda->queue.sms / cuda->backend.seats, widest * net->row_tiles);
+    return max_int(net->owning_blocks, max_int(useful, 1));
 }
 
 static void queue_tiles(Cuda *cuda, int n, const void *context) {

@@ -71,6 +71,7 @@ static __device__ double exchange_squares(const TilesBlock &block, double own) {
     const StepRef ref = batch_of(block.args, block.turn().number).step;
     StepResult *result = reports ? ref.results + step_index(ref) : nullptr;
     __syncthreads();
+    __syncthreads(); // one is enough, but with one, racecheck reports a hazard across it
     const double *part = block.shared.warp_squares;
     const double sum =
         ((part[0] + part[1]) + (part[2] + part[3])) + ((part[4] + part[5]) + (part[6] + part[7]));
@@ -143,8 +144,9 @@ static __global__ void __launch_bounds__(TILES_THREADS, 1)
     __syncthreads();
 
     LayerStage stage;
-    for (; block.turn().number < args.steps; block.taken++) {
+    for (;; block.taken++) {
         __syncthreads();
+        if (block.turn().number == args.steps) break;
         if (warpgroup < PRODUCER) named_barrier_sync(STEP_STARTED, STARTING_THREADS);
         if (warpgroup < LAYER_CONSUMER) {
             prepare_step(block, block.turn().number + 1, block.taken + 1);
