@@ -40,16 +40,10 @@ static bool any_infinite(const double *values, int count) {
     return any;
 }
 
-static int32_t pick_row(const Scan *scan, size_t at) {
-    return (int32_t)((scan->first + at) * scan->all / scan->count);
-}
-
 static void fill_tile(const Tile *tile, int group, const void *context) {
     const Scan *scan = context;
-    const Rows rows = examples_rows(scan->recoded[group] ? scan->recoded[group] : scan->examples);
-    int32_t picked[MAX_WORKSPACE_ROWS];
-    for (size_t r = 0; r < tile->rows; r++) picked[r] = pick_row(scan, tile->first + r);
-    rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
+    const Examples *examples = scan->recoded[group] ? scan->recoded[group] : scan->examples;
+    tile_fill_spaced(tile, examples, scan->first, scan->count);
 }
 
 static Status scan_tile(const Tile *tile, const void *context) {
@@ -65,7 +59,7 @@ static Status scan_tile(const Tile *tile, const void *context) {
             scan->classes[at] = OVERFLOWED;
         if (scan->want != WANT_TARGETS || scan->classes[at] == OVERFLOWED) continue;
         double *truth = scan->truth + at * encoding->targets;
-        const int32_t row = pick_row(scan, at);
+        const int32_t row = spaced_row(scan->first + at, scan->count, scan->all);
         examples_targets(scan->examples, row, truth);
         scan->weights[at] = examples_weight(scan->examples, row);
         scan->losses[at] = row_loss(encoding, raw, outputs, truth);

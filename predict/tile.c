@@ -21,6 +21,14 @@ typedef struct {
     char *message;         /* its message, which only the failing thread has */
 } TileJob;
 
+void tile_fill_spaced(const Tile *tile, const Examples *examples, size_t first, size_t count) {
+    const Rows rows = examples_rows(examples);
+    int32_t picked[MAX_WORKSPACE_ROWS];
+    for (size_t r = 0; r < tile->rows; r++)
+        picked[r] = spaced_row(first + tile->first + r, count, (size_t)rows.count);
+    rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
+}
+
 Status tile_forward(const LoadedModel *model, const Tile *tile, int term, TileFill fill,
                     const void *context) {
     const BlendTerm *terms = model->blend.term;

@@ -3,6 +3,7 @@
 #ifndef MLPC_PREDICT_TILE_H
 #define MLPC_PREDICT_TILE_H
 
+#include "data/encode/examples.h"
 #include "predict/loaded.h"
 
 /* One thread's scratch, which starts as zeros, and the rows that it is to work on. */
@@ -24,6 +25,14 @@ Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradie
 
 /* Writes x, padding and all, as the members of one input group take it. */
 typedef void (*TileFill)(const Tile *tile, int group, const void *context);
+
+/* Number `at` of `count` rows that are evenly spaced among `all`. */
+static inline int32_t spaced_row(size_t at, size_t count, size_t all) {
+    return (int32_t)(at * all / count);
+}
+
+/* Writes x from `count` evenly spaced examples. The tiles start at number `first` of those. */
+void tile_fill_spaced(const Tile *tile, const Examples *examples, size_t first, size_t count);
 
 /* Takes the rows through one term of the blend, from x to y. Call it for each term in order. */
 Status tile_forward(const LoadedModel *model, const Tile *tile, int term, TileFill fill,

@@ -17,17 +17,10 @@ typedef struct {
     size_t *wild;  /* the rows past the bound */
 } FinalCheck;
 
-static int32_t pick_row(const FinalCheck *check, size_t at) {
-    return (int32_t)(at * examples_rows(check->examples).count / check->count);
-}
-
 static void fill_tile(const Tile *tile, int group, const void *context) {
     (void)group; /* members are tried one at a time */
     const FinalCheck *check = context;
-    const Rows rows = examples_rows(check->examples);
-    int32_t picked[ROWS];
-    for (size_t r = 0; r < tile->rows; r++) picked[r] = pick_row(check, tile->first + r);
-    rows.fill(rows.source, picked, (int)tile->rows, tile->x, NULL);
+    tile_fill_spaced(tile, check->examples, 0, check->count);
 }
 
 static Status try_tile(const Tile *tile, const void *context) {
@@ -36,7 +29,8 @@ static Status try_tile(const Tile *tile, const void *context) {
     TRY(tile_predict(check->model, tile, fill_tile, check));
     for (size_t r = 0; r < tile->rows; r++) {
         const float *outputs = tile->y + r * tile->out_pad;
-        const int32_t row = pick_row(check, tile->first + r);
+        const int32_t row =
+            spaced_row(tile->first + r, check->count, (size_t)examples_rows(check->examples).count);
         examples_targets(check->examples, row, check->truth);
         tile_decode(check->model, tile, r, tile->decoded);
         /* Nothing was learnt from a row of no weight, so its targets may be anything. */
