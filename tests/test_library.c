@@ -1,40 +1,11 @@
 /* libmlpc, through mlpc.h alone. */
 #include <locale.h>
 #include <math.h>
-#include <omp.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/random.h"
-#include "tests/library.h"
-#include "tests/shell.h"
-
-enum { ROWS = 600, INPUTS = 4, OUTPUTS = 3 };
-static float x[ROWS][INPUTS], targets[ROWS][OUTPUTS];
-static int32_t labels[ROWS];
-
-/* The last input is constant. */
-static int make_rows(void **state) {
-    (void)state;
-    for (uint32_t r = 0; r < ROWS; r++) {
-        for (uint32_t i = 0; i < INPUTS - 1; i++) x[r][i] = 2 * random_unit(i + 1, r) - 1;
-        x[r][INPUTS - 1] = 0.5F;
-        for (int i = 0; i < OUTPUTS; i++) targets[r][i] = x[r][i] * x[r][(i + 1) % 3] + (float)i;
-        labels[r] = (x[r][0] > 0) + (x[r][1] > 0);
-    }
-    return 0;
-}
-
-static mlpc_data *array_data(bool classify) {
-    mlpc_data *data = NULL;
-    OK(mlpc_data_from_arrays(&data, ROWS, &(mlpc_array){x, MLPC_FLOAT, INPUTS},
-                             classify ? &(mlpc_array){labels, MLPC_INT32, 1}
-                                      : &(mlpc_array){targets, MLPC_FLOAT, OUTPUTS}));
-    return data;
-}
+#include "tests/library_rows.h"
 
 /* Takes both. */
 static void assert_same_models(mlpc_model *a, mlpc_model *b) {
@@ -151,93 +122,6 @@ static void test_a_models_own_threads_change_no_bit(void **state) {
     mlpc_settings_free(settings);
 }
 
-/* What a process holds when it forks, and the answers that it got. */
-typedef struct {
-    mlpc_settings *settings;
-    mlpc_model *model;
-    mlpc_run *run;
-    mlpc_data *data;
-    float y[ROWS][OUTPUTS];
-} Parent;
-
-/* All the rows take OpenMP's threads, and one row the model's own. */
-static bool predicts_as(const Parent *parent, const mlpc_model *model) {
-    static float y[ROWS][OUTPUTS];
-    return !mlpc_predict(model, *y, *x, ROWS) && !mlpc_predict(model, y[1], x[1], 1) &&
-           !memcmp((const char *)y, (const char *)parent->y, sizeof y);
-}
-
-static bool trains_as(const Parent *parent, mlpc_run *run) {
-    mlpc_model *model = NULL;
-    const bool same =
-        !mlpc_train(run, NULL, NULL) && !mlpc_run_model(run, &model) && predicts_as(parent, model);
-    mlpc_model_free(model);
-    mlpc_run_free(run);
-    return same;
-}
-
-static bool frees_all(void *context) {
-    const Parent *parent = context;
-    mlpc_model_free(parent->model);
-    mlpc_run_free(parent->run);
-    return true;
-}
-
-static bool does_all(void *context) {
-    const Parent *parent = context;
-    mlpc_model *loaded = NULL;
-    mlpc_run *opened = NULL;
-    const bool same =
-        predicts_as(parent, parent->model) && trains_as(parent, parent->run) &&
-        !mlpc_model_load(&loaded, "run", parent->settings) && predicts_as(parent, loaded) &&
-        !mlpc_run_open(&opened, parent->data, NULL, parent->settings) && trains_as(parent, opened);
-    mlpc_model_free(loaded);
-    mlpc_model_free(parent->model);
-    return same;
-}
-
-#define THREADED "steps 3 hidden 250,330,200 threads 3"
-
-static void test_a_forked_child_predicts_trains_and_frees(void **state) {
-    (void)state;
-    const int threads = omp_get_max_threads();
-    omp_set_num_threads(3);
-    mlpc_model_free(trained(array_data(true), THREADED " out run", NULL, NULL));
-    static Parent parent;
-    parent = (Parent){.settings = settings_of(THREADED), .data = array_data(true)};
-    OK(mlpc_model_load(&parent.model, "run", parent.settings));
-    OK(mlpc_run_open(&parent.run, parent.data, NULL, parent.settings));
-    OK(mlpc_predict(parent.model, *parent.y, *x, ROWS));
-    assert_in_child(frees_all, &parent);
-    assert_in_child(does_all, &parent);
-    assert_true(does_all(&parent));
-    mlpc_data_free(parent.data);
-    mlpc_settings_free(parent.settings);
-    omp_set_num_threads(threads);
-}
-
-static void test_a_folder_stays_the_parents(void **state) {
-    (void)state;
-    mlpc_data *data = array_data(true);
-    mlpc_settings *settings = settings_of("steps 3 out run overwrite yes");
-    mlpc_run *run = NULL, *rival = NULL;
-    OK(mlpc_run_open(&run, data, NULL, settings));
-    assert_in_child(frees_all, &(Parent){.run = run});
-    assert_int_equal(mlpc_run_open(&rival, data, NULL, settings), MLPC_IO);
-    OK(mlpc_train(run, NULL, NULL));
-    expect(0, "\"step\": 3", "cat run/metrics.jsonl");
-
-    const pid_t idle = fork(); /* as a worker in a pool would be */
-    if (idle == 0) _exit(pause());
-    mlpc_run_free(run);
-    const mlpc_status status = mlpc_run_open(&rival, data, NULL, settings);
-    assert_true(idle > 0 && kill(idle, SIGKILL) == 0 && shell_wait(idle) == 128 + SIGKILL);
-    OK(status);
-    mlpc_run_free(rival);
-    mlpc_data_free(data);
-    mlpc_settings_free(settings);
-}
-
 static void test_floats_and_doubles_agree(void **state) {
     (void)state;
     mlpc_model *model = trained(array_data(false), "steps 5", NULL, NULL);
@@ -349,127 +233,6 @@ static void test_a_learner_refuses_bad_batches(void **state) {
     assert_same_models(before, after);
 }
 
-static void test_wrong_calls_are_refused(void **state) {
-    (void)state;
-    mlpc_learner *learner = NULL;
-    assert_int_equal(mlpc_learner_open(&learner, -1, 1, NULL), MLPC_USAGE);
-    assert_int_equal(mlpc_learner_open(&learner, 1, 4000000, NULL), MLPC_USAGE);
-    assert_non_null(strstr(mlpc_error(), "not 1 and 4000000"));
-    mlpc_model_free(trained(array_data(true), "out run steps 1", NULL, NULL));
-    expect(2, "--npy needs a file", "echo 1,2,3,4 | mlpc predict run - --npy -");
-}
-
-static mlpc_status write_nothing(FILE *stream, void *context) {
-    (void)stream, (void)context;
-    return MLPC_OK;
-}
-
-static void discard(const char *lines, void *context) { (void)lines, (void)context; }
-
-static void assert_all_refused(const mlpc_status *statuses, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (statuses[i] != MLPC_USAGE) assert_int_equal(i, count); /* shows which */
-}
-#define ASSERT_ALL_REFUSED(...)                                                                    \
-    assert_all_refused((mlpc_status[]){__VA_ARGS__},                                               \
-                       sizeof((mlpc_status[]){__VA_ARGS__}) / sizeof(mlpc_status))
-
-static void test_null_and_negative_counts_are_refused(void **state) {
-    (void)state;
-    mlpc_settings *settings = settings_of("steps 1 task classify");
-    mlpc_data *data = array_data(true), *no_data = NULL;
-    mlpc_run *run = NULL, *no_run = NULL;
-    mlpc_model *model = NULL, *none = NULL;
-    mlpc_learner *learner = NULL;
-    mlpc_ranks *ranks = NULL;
-    OK(mlpc_run_open(&run, data, NULL, settings));
-    OK(mlpc_run_model(run, &model));
-    OK(mlpc_learner_open(&learner, INPUTS, OUTPUTS, settings));
-    const mlpc_array array = {x, MLPC_FLOAT, INPUTS};
-    const size_t minus = (size_t)-1;
-    const int sockets[] = {-1, -1};
-    float y[INPUTS];
-    double wide[INPUTS] = {0};
-    mlpc_summary summary;
-
-    ASSERT_ALL_REFUSED(mlpc_settings_new(NULL), mlpc_set(NULL, "lr", "1"),
-                       mlpc_set(settings, NULL, "1"), mlpc_set(settings, "lr", NULL),
-                       mlpc_write_file(NULL, false, write_nothing, NULL),
-                       mlpc_write_file("f", false, NULL, NULL));
-    ASSERT_ALL_REFUSED(
-        mlpc_data_from_arrays(NULL, 1, &array, NULL),
-        mlpc_data_from_arrays(&no_data, 1, NULL, NULL),
-        mlpc_data_from_arrays(&no_data, minus, &array, NULL),
-        mlpc_data_from_arrays(&no_data, 1, &(mlpc_array){x, MLPC_FLOAT, -1}, NULL),
-        mlpc_data_from_arrays(&no_data, 1, &array, &(mlpc_array){NULL, MLPC_FLOAT, 1}),
-        mlpc_data_load(NULL, "t.csv", NULL, NULL), mlpc_data_load(&no_data, NULL, NULL, NULL));
-    ASSERT_ALL_REFUSED(mlpc_model_load(NULL, "m", NULL), mlpc_model_load(&none, NULL, NULL),
-                       mlpc_model_save(NULL, "m", false), mlpc_model_save(model, NULL, false),
-                       mlpc_model_export(NULL, "m.c", false), mlpc_model_export(model, NULL, false),
-                       mlpc_model_describe(NULL, discard, NULL),
-                       mlpc_model_describe(model, NULL, NULL));
-    ASSERT_ALL_REFUSED(
-        mlpc_predict(NULL, y, *x, 1), mlpc_predict(model, NULL, *x, 1),
-        mlpc_predict(model, y, NULL, 1), mlpc_predict(model, y, *x, minus),
-        mlpc_predict_double(NULL, wide, wide, 1), mlpc_predict_double(model, NULL, wide, 1),
-        mlpc_predict_double(model, wide, NULL, 1), mlpc_predict_double(model, wide, wide, minus),
-        mlpc_input_gradient(NULL, y, *x, *x, 1), mlpc_input_gradient(model, NULL, *x, *x, 1),
-        mlpc_input_gradient(model, y, NULL, *x, 1), mlpc_input_gradient(model, y, *x, NULL, 1),
-        mlpc_input_gradient(model, y, *x, *x, minus),
-        mlpc_predict_data(NULL, data, NULL, NULL, NULL),
-        mlpc_predict_data(model, NULL, NULL, NULL, NULL),
-        mlpc_evaluate(NULL, data, NULL, &summary.score), mlpc_evaluate(model, data, NULL, NULL));
-    ASSERT_ALL_REFUSED(mlpc_run_open(NULL, data, NULL, NULL),
-                       mlpc_run_open(&no_run, NULL, NULL, NULL), mlpc_train(NULL, NULL, NULL),
-                       mlpc_run_model(NULL, &none), mlpc_run_model(run, NULL),
-                       mlpc_run_score(NULL, model, &summary, NULL, NULL),
-                       mlpc_run_score(run, NULL, &summary, NULL, NULL),
-                       mlpc_run_score(run, model, NULL, NULL, NULL));
-    ASSERT_ALL_REFUSED(mlpc_join_launcher(NULL, NULL, NULL),
-                       mlpc_join_sockets(NULL, 0, 1, sockets, NULL, NULL),
-                       mlpc_join_sockets(&ranks, 0, 1, NULL, NULL, NULL),
-                       mlpc_join_sockets(&ranks, -1, 2, sockets, NULL, NULL),
-                       mlpc_join_sockets(&ranks, 0, -1, sockets, NULL, NULL),
-                       mlpc_join_sockets(&ranks, 0, 2, sockets, NULL, NULL));
-    ASSERT_ALL_REFUSED(mlpc_learner_open(NULL, 1, 1, NULL),
-                       mlpc_learner_step(NULL, *x, labels, 1, NULL),
-                       mlpc_learner_step(learner, NULL, labels, 1, NULL),
-                       mlpc_learner_step(learner, *x, NULL, 1, NULL),
-                       mlpc_learner_step(learner, *x, labels, -1, NULL),
-                       mlpc_learner_queue(NULL, *x, labels, 1, NULL), mlpc_learner_wait(NULL, NULL),
-                       mlpc_learner_model(NULL, &none), mlpc_learner_model(learner, NULL));
-    mlpc_learner_free(learner);
-    mlpc_model_free(model);
-    mlpc_run_free(run);
-    mlpc_data_free(data);
-    mlpc_settings_free(settings);
-}
-
-static void test_calls_with_no_status_take_null(void **state) {
-    (void)state;
-    mlpc_set_log(NULL, discard, NULL);
-    mlpc_set_ranks(NULL, NULL);
-    assert_true(!mlpc_get(NULL, "lr") && !mlpc_option_at(-1) && !mlpc_input_name(NULL, 0) &&
-                !mlpc_output_name(NULL, 0) && !mlpc_target_name(NULL, 0));
-    assert_true(mlpc_category(NULL, 0, "red") == -1 && mlpc_model_shape(NULL).inputs == 0 &&
-                mlpc_run_progress(NULL).steps == 0 && mlpc_rank(NULL) == 0 &&
-                !mlpc_ranks_lost(NULL));
-}
-
-static void test_a_row_that_overflows_is_named(void **state) {
-    (void)state;
-    mlpc_model *model = trained(array_data(true), "plain yes task classify steps 1", NULL, NULL);
-    const double rows[3][INPUTS] = {{0}, {1e300, 1e300}, {-1e300}};
-    mlpc_data *data = NULL;
-    OK(mlpc_data_from_arrays(&data, 3, &(mlpc_array){rows, MLPC_DOUBLE, INPUTS},
-                             &(mlpc_array){labels, MLPC_INT32, 1}));
-    assert_int_equal(mlpc_predict_data(model, data, NULL, NULL, NULL), MLPC_DATA);
-    assert_non_null(strstr(mlpc_error(), "row 2 overflows"));
-    assert_int_equal(mlpc_evaluate(model, data, NULL, &(mlpc_score){0}), MLPC_DATA);
-    mlpc_data_free(data);
-    mlpc_model_free(model);
-}
-
 static double logged_rate(int step) {
     return number_after(succeed("grep '\"step\": %d, \"loss' run/metrics.jsonl", step), "\"lr\":");
 }
@@ -490,16 +253,6 @@ static void test_schedules(void **state) {
         for (size_t j = 0; j < sizeof wanted / sizeof *wanted; j++)
             assert_true(fabs(logged_rate((int)wanted[j][0]) - 0.01 * wanted[j][1]) < 1e-9);
     }
-}
-
-static void test_a_refused_setting_changes_nothing(void **state) {
-    (void)state;
-    mlpc_settings *settings = settings_of("lr 0.5");
-    assert_int_equal(mlpc_set(settings, "lr", "fast"), MLPC_USAGE);
-    assert_non_null(strstr(mlpc_error(), "'fast'"));
-    assert_string_equal(mlpc_get(settings, "lr"), "0.5");
-    assert_null(mlpc_get(settings, "batch"));
-    mlpc_settings_free(settings);
 }
 
 static void test_a_decimal_comma_locale_gives_the_same_bytes(void **state) {
@@ -526,18 +279,11 @@ int main(void) {
         shell_test(test_resumes_on_arrays),
         shell_test(test_threads_share_a_model),
         shell_test(test_a_models_own_threads_change_no_bit),
-        shell_test(test_a_forked_child_predicts_trains_and_frees),
-        shell_test(test_a_folder_stays_the_parents),
         shell_test(test_floats_and_doubles_agree),
         shell_test(test_input_gradients_match_differences),
         shell_test(test_a_learner_equals_a_plain_run),
         shell_test(test_a_learner_refuses_bad_batches),
-        shell_test(test_wrong_calls_are_refused),
-        shell_test(test_null_and_negative_counts_are_refused),
-        shell_test(test_calls_with_no_status_take_null),
-        shell_test(test_a_row_that_overflows_is_named),
         shell_test(test_schedules),
-        shell_test(test_a_refused_setting_changes_nothing),
         shell_test(test_a_decimal_comma_locale_gives_the_same_bytes),
     };
     return cmocka_run_group_tests(tests, make_rows, NULL);
