@@ -201,7 +201,9 @@ typedef struct {
     double seconds;                                   /* spent on those rows, validation included */
     const char *device, *precision, *path, *declined; /* last as long as the run */
     int members, training, dropped; /* in all; those begun and not finished; those that diverged */
-    int candidates;                 /* the points of a sweep, or 0 */
+    int candidates;                 /* the points of a sweep, or the recipes tried; otherwise 0 */
+    const char *contest;            /* among those: "sweep", "race" or "ensemble"; otherwise "" */
+    const char *stage;              /* "race", "train" or "refit"; each counts its steps from 0 */
 } mlpc_progress;
 
 /* Called several times a second, after each validation of a lone net, and with `finished` set once
@@ -223,6 +225,8 @@ typedef struct {
     bool chose_epochs; /* whether those rows also chose the kept epochs, which flatters the score */
     int folds;         /* if the score is out of fold, how many it covers; otherwise 0 */
     double spread;     /* the standard deviation of score.value among those folds */
+    const char *split; /* how the rows were held out: "random", "group" or "time"; otherwise "" */
+    bool refitted;     /* whether the model was then trained again, on those rows too */
 } mlpc_summary;
 
 /* Scores a model of this run on the validation rows, or else the training rows; on an even sample
@@ -242,17 +246,36 @@ typedef struct {
 
 mlpc_status mlpc_run_member(const mlpc_run *run, int index, mlpc_member *member);
 
-/* One point of a finished sweep. */
+/* One point of a finished sweep, or one recipe of a race or an ensemble. */
 typedef struct {
-    const char *flags; /* in place of the sweep, these train it again */
+    const char *flags; /* with the run's own, and in place of any sweep, these train it again */
     int place;         /* from 0, which is the one that was kept */
     bool by_loss;      /* whether places go by score.loss, and not by score.value */
     int members, dropped;
     mlpc_score score; /* of its members' mean, as mlpc_run_score's; no rows if it has no score */
     double spread;    /* as in mlpc_summary, or NaN */
+    double share;     /* its weight in the model, from 0 to 1 */
+    double done;      /* the share of its steps that it took; a race stops its losers early */
 } mlpc_candidate;
 
 mlpc_status mlpc_run_candidate(const mlpc_run *run, int index, mlpc_candidate *candidate);
+
+/* A setting as the run has it, whether given or chosen; NULL if it has none. A sweep gives its best
+ * point's, and an ensemble those of the recipe with the largest share. */
+const char *mlpc_run_get(const mlpc_run *run, const char *name);
+
+/* One line of metrics.jsonl: a training step, or a validation after it. */
+typedef struct {
+    int member;
+    bool validation;
+    int64_t step;
+    double loss;
+    double grad_norm, lr; /* of a step; otherwise NaN */
+    double accuracy;      /* of a classifier's validation; otherwise NaN */
+} mlpc_record;
+
+/* Lists what has been logged since mlpc_run_open, from index 0; false past the last. */
+bool mlpc_run_record(const mlpc_run *run, size_t index, mlpc_record *record);
 
 /* Writes a file whole or not at all, as the library does its own. */
 typedef mlpc_status (*mlpc_writer)(FILE *stream, void *context);

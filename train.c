@@ -57,7 +57,6 @@ static Status run_steps(const Shift *shift, Split split, int n, int64_t rows) {
 }
 
 static Status log_record(const Shift *shift, const Member *member, Record record) {
-    if (!shift->run->has_folder) return STATUS_OK;
     record.member = (int)(member - shift->run->state.members);
     return records_add(&shift->worker->records, record);
 }
@@ -343,6 +342,7 @@ static Status train_a_round(Run *run) {
         status = share_progress(run_dealing_ranks(run), run->state.members, run->state.count,
                                 &run->records);
     TRY(metrics_write(&run->folder, &run->records, run->state.members, run->state.count));
+    TRY(records_move(&run->history, &run->records));
     TRY(status);
     TRY(run_report_dropped(run));
     return plan_next_round(run);

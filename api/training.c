@@ -20,7 +20,8 @@ mlpc_status mlpc_train(Run *run, mlpc_callback callback, void *context) {
 
 mlpc_progress mlpc_run_progress(const Run *run) {
     if (run) return run_progress(run);
-    return (mlpc_progress){.device = "", .precision = "", .path = "", .declined = ""};
+    return (mlpc_progress){
+        .device = "", .precision = "", .path = "", .declined = "", .contest = "", .stage = ""};
 }
 
 mlpc_status mlpc_run_model(const Run *run, mlpc_model **model) {
@@ -47,6 +48,17 @@ mlpc_status mlpc_run_candidate(const Run *run, int index, mlpc_candidate *candid
     REQUIRE(run);
     REQUIRE(candidate);
     return (mlpc_status)run_candidate(run, index, candidate);
+}
+
+const char *mlpc_run_get(const Run *run, const char *name) {
+    if (!run || !name) return NULL;
+    return settings_get(run->chosen ? run->chosen->settings : run->settings, name);
+}
+
+bool mlpc_run_record(const Run *run, size_t index, mlpc_record *record) {
+    if (!run || !record || index >= run->history.count) return false;
+    *record = metrics_describe(&run->history.record[index], run->state.members);
+    return true;
 }
 
 mlpc_status mlpc_learner_open(Learner **learner, int inputs, int outputs,

@@ -20,11 +20,14 @@ static json_t *finite_or_null(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+static double rate_at(const Member *member, int64_t step) {
+    return optim_rate(&member->candidate->settings->optim, step);
+}
+
 static json_t *step_line(const Record *record, const Member *member, json_t *number) {
     return json_pack("{s:o*, s:I, s:o, s:o, s:f}", "member", number, "step",
                      (json_int_t)record->step, "loss", finite_or_null(record->loss), "grad_norm",
-                     finite_or_null(record->other), "lr",
-                     optim_rate(&member->candidate->settings->optim, record->step));
+                     finite_or_null(record->other), "lr", rate_at(member, record->step));
 }
 
 static json_t *validation_line(const Record *record, const Member *member, json_t *number) {
@@ -42,9 +45,8 @@ static json_t *validation_line(const Record *record, const Member *member, json_
                      score);
 }
 
-Status metrics_write(Folder *folder, Records *records, const Member *members, int count) {
+Status metrics_write(Folder *folder, const Records *records, const Member *members, int count) {
     const size_t lines = folder->metrics ? records->count : 0;
-    records->count = 0;
     for (size_t i = 0; i < lines; i++) {
         const Record *record = &records->record[i];
         const Member *member = &members[record->member];
@@ -57,4 +59,17 @@ Status metrics_write(Folder *folder, Records *records, const Member *members, in
             return file_fail("write", folder->metrics_path);
     }
     return folder_flush(folder, NULL);
+}
+
+mlpc_record metrics_describe(const Record *record, const Member *members) {
+    const Member *member = &members[record->member];
+    const bool step = record->split == SPLIT_TRAIN,
+               classify = member_training(member)->encoding->task == TASK_CLASSIFY;
+    return (mlpc_record){.member = record->member,
+                         .validation = !step,
+                         .step = record->step,
+                         .loss = step ? record->loss : unbounded(record->loss),
+                         .grad_norm = step ? record->other : NAN,
+                         .lr = step ? rate_at(member, record->step) : NAN,
+                         .accuracy = !step && classify ? record->other : NAN};
 }

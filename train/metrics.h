@@ -22,7 +22,9 @@ Status records_add(Records *records, Record record);
 /* Empties `from`. */
 Status records_move(Records *to, Records *from);
 
-/* Appends a line for each record, if the folder has the file, and empties `records`. */
-Status metrics_write(Folder *folder, Records *records, const Member *members, int count);
+/* Appends a line for each record, if the folder has the file. */
+Status metrics_write(Folder *folder, const Records *records, const Member *members, int count);
+
+mlpc_record metrics_describe(const Record *record, const Member *members);
 
 #endif

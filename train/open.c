@@ -315,6 +315,7 @@ void run_free(Run *run) {
     if (ranks) ranks_watch(ranks, NULL);
     plan_free(run);
     free(run->records.record);
+    free(run->history.record);
     checkpoint_free(&run->state);
     for (Split split = 0; split < SPLITS; split++) dataset_free(run->loaded[split]);
     folder_close(&run->folder);

@@ -128,6 +128,7 @@ static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *
     const Settings *settings = candidate->settings;
     *summary = (mlpc_summary){.held_out = set->rows[SPLIT_VALIDATE],
                               .spread = NAN,
+                              .split = "",
                               .chose_epochs = !set->folds.set_aside &&
                                               (settings->keep != KEEP_LAST || settings->patience)};
     TRY(training_baseline(training, &summary->baseline));
@@ -187,6 +188,8 @@ Status run_candidate(const Run *run, int index, mlpc_candidate *result) {
                                .dropped = candidate->count - members_left(candidate),
                                .score = summary->score,
                                .spread = summary->folds ? summary->spread : NAN,
-                               .by_loss = compared_by_loss(run)};
+                               .by_loss = compared_by_loss(run),
+                               .share = candidate == run->chosen,
+                               .done = 1};
     return STATUS_OK;
 }

@@ -189,6 +189,8 @@ mlpc_progress run_progress(const Run *run) {
         .declined = run->declined,
         .members = run->state.count,
         .candidates = run->settings->sweep ? run->candidate_count : 0,
+        .contest = run->settings->sweep ? "sweep" : "",
+        .stage = "train",
     };
     for (int i = 0; i < run->state.count; i++) {
         progress.skipped += run->state.members[i].at.skipped;

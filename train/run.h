@@ -29,9 +29,9 @@ typedef struct mlpc_run {
     char device[sizeof((Backend *)0)->device], declined[sizeof((Backend *)0)->declined];
     const char *path;
 
-    bool has_folder; /* on rank 0 */
-    Records records;
-    int dropped; /* members that the user has been told of */
+    bool has_folder;          /* on rank 0 */
+    Records records, history; /* of this round; of all before it */
+    int dropped;              /* members that the user has been told of */
     Status failure;
 
     /* The clock decides how long a round is, and when to save. Neither changes a result. */

@@ -231,6 +231,10 @@ double examples_weight(const Examples *examples, int32_t row) {
                : 1;
 }
 
+double examples_class_weight(const Examples *examples, int label) {
+    return examples->class_weights ? examples->class_weights[label] : 1;
+}
+
 static Status bind_side(Side *side, const Examples *examples, const Column *columns, int count,
                         Status (*match)(Place **, const Dataset *, const Encoding *)) {
     TRY(NEW(side->lookup, count));

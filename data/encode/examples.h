@@ -47,6 +47,8 @@ int examples_label(const Examples *examples, int32_t row);
 double examples_target(const Examples *examples, int32_t row, int target);
 void examples_targets(const Examples *examples, int32_t row, double *targets /* [targets] */);
 double examples_weight(const Examples *examples, int32_t row);
+/* What examples_weigh multiplies that by for the rows of a class. */
+double examples_class_weight(const Examples *examples, int label);
 
 /* Binds a file to the encoding piece by piece, so that memory stays bounded. Each piece has a
  * row or more and lives until `visit` returns; a failure from `visit` ends the stream. */

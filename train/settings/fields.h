@@ -30,7 +30,7 @@ typedef struct mlpc_settings {
     const char *data, *labels, *val, *val_labels, *out, *resume, *init;
     Dialect dialect;
     DataOptions columns;
-    const char *class_weights;
+    const char *class_weights, *with;
     Widths hidden;
     Activation activation;
     int batch, micro_batch, epochs, patience;
