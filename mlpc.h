@@ -160,6 +160,20 @@ typedef mlpc_status (*mlpc_sink)(const mlpc_predictions *predictions, void *cont
 mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
                               const mlpc_settings *settings, mlpc_sink sink, void *context);
 
+/* Columns of the data beside some rows' predictions, valid until the sink returns. */
+typedef struct {
+    int columns;
+    const char *const *names; /* [columns]: from the header, or else as "with" has them */
+    const char *const *cells; /* [rows, columns], as the file spells them; "" where missing */
+} mlpc_copies;
+
+typedef mlpc_status (*mlpc_copying_sink)(const mlpc_predictions *predictions,
+                                         const mlpc_copies *copies, void *context);
+
+/* mlpc_predict_data, for a sink that also gets the columns that "with" names, if any. */
+mlpc_status mlpc_predict_with(const mlpc_model *model, const mlpc_data *data,
+                              const mlpc_settings *settings, mlpc_copying_sink sink, void *context);
+
 /* Means over the rows, by their weights if the model and the data have any. What does not apply to
  * the model is NaN. */
 typedef struct {
@@ -175,6 +189,67 @@ typedef struct {
 
 mlpc_status mlpc_evaluate(const mlpc_model *model, const mlpc_data *data,
                           const mlpc_settings *settings, mlpc_score *score);
+
+/* ---- Scores in full. docs/scores.md defines them. ---- */
+
+/* Gathers scored rows, in bounded memory. Its parts are a model's targets, or a classifier's
+ * classes, each against the rest. Of two classes, only the second is a part. */
+typedef struct mlpc_scorecard mlpc_scorecard;
+
+/* The model must outlive the card. */
+mlpc_status mlpc_scorecard_new(mlpc_scorecard **card, const mlpc_model *model);
+void mlpc_scorecard_free(mlpc_scorecard *card);
+int mlpc_scorecard_parts(const mlpc_scorecard *card);
+
+/* An mlpc_sink whose context is a card, as for mlpc_run_score. It needs truth and weights. */
+mlpc_status mlpc_scorecard_add(const mlpc_predictions *predictions, void *card);
+
+/* Rows count by their weights. What does not apply, or the rows leave undefined, is NaN. */
+typedef struct {
+    const char *name; /* of the target or the class; NULL for the whole */
+    double log_loss;
+    double constant_log_loss; /* of always answering with these rows' own shares */
+    double auc, average_precision;
+    double f1, precision, recall; /* of the likeliest class, or of labels above 0.5 */
+    double share;                 /* of the rows that have the class or the label */
+    double rmse, mae, r2;
+    bool binned; /* whether there were too many probabilities to rank them one by one */
+} mlpc_measures;
+
+enum { MLPC_WHOLE = -1 }; /* in place of a part */
+
+/* The whole's are means over the parts that have them. */
+mlpc_status mlpc_scorecard_measures(mlpc_scorecard *card, int part, mlpc_measures *measures);
+
+typedef enum {
+    MLPC_ROC,         /* the true positive rate by the false positive rate */
+    MLPC_CALIBRATION, /* the share that is positive by the mean probability, in groups of rows */
+} mlpc_curve_kind;
+
+enum { MLPC_CURVE_POINTS = 256 };
+
+typedef struct {
+    int points; /* 0 for a regression, and where the rows leave the curve undefined */
+    double x[MLPC_CURVE_POINTS], y[MLPC_CURVE_POINTS];
+} mlpc_curve;
+
+/* The whole's pools the probabilities of all the parts. */
+mlpc_status mlpc_scorecard_curve(const mlpc_scorecard *card, int part, mlpc_curve_kind kind,
+                                 mlpc_curve *curve);
+
+/* How much worse a model scores when one of its inputs is shuffled among the rows. */
+typedef struct {
+    int input;    /* as mlpc_input_name takes it */
+    double loss;  /* the rise in mlpc_score.loss */
+    double value; /* in mlpc_score.value: the fall in accuracy, or the rise in an error */
+    int64_t rows; /* that were shuffled: all of them, or a sample */
+} mlpc_importance;
+
+/* mlpc_evaluate, which in the same pass adds the rows to `card`, and fills `importance` from the
+ * largest rise in the loss to the least. Either may be NULL. */
+mlpc_status mlpc_evaluate_fully(const mlpc_model *model, const mlpc_data *data,
+                                const mlpc_settings *settings, mlpc_score *score,
+                                mlpc_scorecard *card, mlpc_importance *importance /* [inputs] */);
 
 /* ---- Training on a data set ---- */
 

@@ -2,7 +2,9 @@
 #include "api/api.h"
 #include "model/file/export_files.h"
 #include "predict/arrays.h"
-#include "predict/score.h"
+#include "predict/copies.h"
+#include "predict/importance.h"
+#include "predict/scorecard.h"
 #include "train/engine.h"
 #include "train/find.h"
 
@@ -106,28 +108,71 @@ mlpc_status mlpc_input_gradient(const mlpc_model *model, float *dx, const float 
     return predict_rows(&(ArrayCall){model, x, dx, false, dy}, rows);
 }
 
-static mlpc_status predict_or_score(const mlpc_model *model, const mlpc_data *data,
-                                    const Settings *settings, mlpc_score *score, mlpc_sink sink,
-                                    void *context) {
-    settings = settings_or_none(settings);
+static Status predict_or_score(const mlpc_model *model, const mlpc_data *data,
+                               const Settings *settings, mlpc_score *score, Receiver receiver) {
     const Source source = {.path = settings->data,
                            .labels = settings->labels,
                            .dialect = settings->dialect,
                            .threads = threads_wanted(settings)};
     Text notes = {0};
-    const Status status = score_data(model, DATASET(data), &source, score, sink, context, &notes);
-    return (mlpc_status)settings_say(settings, &notes, status);
+    const Status status = score_data(model, DATASET(data), &source, score, receiver, &notes);
+    return settings_say(settings, &notes, status);
 }
 
 mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
                               const Settings *settings, mlpc_sink sink, void *context) {
     REQUIRE(model);
-    return predict_or_score(model, data, settings, NULL, sink, context);
+    return (mlpc_status)predict_or_score(model, data, settings_or_none(settings), NULL,
+                                         (Receiver){NULL, sink, context});
+}
+
+mlpc_status mlpc_predict_with(const mlpc_model *model, const mlpc_data *data,
+                              const Settings *settings, mlpc_copying_sink sink, void *context) {
+    REQUIRE(model);
+    REQUIRE(sink);
+    settings = settings_or_none(settings);
+    Copier *copier = NULL;
+    Status status = copier_open(&copier, settings->with, model->encoding->outputs, sink, context);
+    if (!status) status = predict_or_score(model, data, settings, NULL, copier_receiver(copier));
+    copier_free(copier);
+    return (mlpc_status)status;
 }
 
 mlpc_status mlpc_evaluate(const mlpc_model *model, const mlpc_data *data, const Settings *settings,
                           mlpc_score *score) {
     REQUIRE(model);
     REQUIRE(score);
-    return predict_or_score(model, data, settings, score, NULL, NULL);
+    return mlpc_evaluate_fully(model, data, settings, score, NULL, NULL);
+}
+
+typedef struct {
+    Scorecard *card;
+    Shuffler *shuffler;
+} Evaluation;
+
+static Status sample_piece(const Examples *piece, void *evaluation) {
+    return shuffler_add(((Evaluation *)evaluation)->shuffler, piece);
+}
+
+static mlpc_status add_to_card(const mlpc_predictions *batch, void *evaluation) {
+    return (mlpc_status)scorecard_add(((Evaluation *)evaluation)->card, batch);
+}
+
+mlpc_status mlpc_evaluate_fully(const mlpc_model *model, const mlpc_data *data,
+                                const Settings *settings, mlpc_score *score, mlpc_scorecard *card,
+                                mlpc_importance *importance) {
+    REQUIRE(model);
+    REQUIRE(score);
+    if (card && scorecard_model(card) != model)
+        return fail(MLPC_USAGE, "this scorecard was made for another model");
+    settings = settings_or_none(settings);
+    Evaluation evaluation = {card, NULL};
+    const Receiver receiver = {importance ? sample_piece : NULL, card ? add_to_card : NULL,
+                               &evaluation};
+    Status status = importance ? shuffler_open(&evaluation.shuffler, model) : STATUS_OK;
+    if (!status) status = predict_or_score(model, data, settings, score, receiver);
+    if (!status && importance)
+        status = shuffler_rank(evaluation.shuffler, threads_wanted(settings), importance);
+    shuffler_free(evaluation.shuffler);
+    return (mlpc_status)status;
 }

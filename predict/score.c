@@ -10,14 +10,10 @@
 
 enum { BATCH_VALUES = 1 << 22, OVERFLOWED = -2 /* in place of a class */ };
 
-/* One target's squared error, and its variance by Welford's method. */
-typedef struct {
-    double error, mean, spread;
-} Moments;
-
 typedef struct {
     const LoadedModel *model;
     Want want;
+    ExamplesVisit visit;
     mlpc_sink sink;
     void *context;
 
@@ -31,7 +27,7 @@ typedef struct {
     /* Sums over all rows so far, each term times its row's weight. */
     int64_t rows;
     double weight, loss, covered, measures[MEASURES];
-    Moments *targets;
+    TargetErrors *targets;
 } Scan;
 
 static bool any_infinite(const double *values, int count) {
@@ -86,11 +82,7 @@ static void tally_targets(Scan *scan, const double *outputs, const double *truth
     const int each = outputs_per_target(encoding), central = central_output(encoding);
     const double share = weight / scan->weight;
     for (int i = 0; i < encoding->targets; i++, outputs += each) {
-        Moments *target = &scan->targets[i];
-        const double error = outputs[central] - truth[i], off = truth[i] - target->mean;
-        target->error += weight * error * error;
-        target->mean += off * share;
-        target->spread += weight * off * (truth[i] - target->mean);
+        errors_add(&scan->targets[i], outputs[central], truth[i], weight, share);
         if (each > 1 && truth[i] >= outputs[0] && truth[i] <= outputs[each - 1])
             scan->covered += weight;
     }
@@ -117,23 +109,17 @@ static void tally(Scan *scan, size_t rows) {
 
 static mlpc_score score_of(const Scan *scan) {
     const Encoding *encoding = scan->model->encoding;
-    double values[MEASURES], explained = 0;
+    double values[MEASURES];
     for (Measure measure = 0; measure < MEASURES; measure++)
         values[measure] = applies(measure, encoding)
                               ? measure_of(measure, scan->measures[measure] / scan->weight)
                               : NAN;
-    int varying = 0;
-    for (int i = 0; i < encoding->targets; i++) {
-        const Moments *target = &scan->targets[i];
-        varying += target->spread > 0;
-        if (target->spread > 0) explained += 1 - target->error / target->spread;
-    }
     const bool interval = encoding->quantiles.count > 1;
     return (mlpc_score){.rows = scan->rows,
                         .loss = scan->loss / scan->weight,
                         .accuracy = values[MEASURE_ACCURACY],
                         .rmse = values[MEASURE_RMSE],
-                        .r2 = varying ? explained / varying : NAN,
+                        .r2 = errors_r2(scan->targets, encoding->targets),
                         .mae = values[MEASURE_MAE],
                         .pinball = values[MEASURE_PINBALL],
                         .coverage =
@@ -200,7 +186,9 @@ static Status scan_some(Scan *scan, const Examples *examples, int32_t count) {
     return status;
 }
 
-static Status scan_all(const Examples *examples, void *scan) {
+static Status scan_all(const Examples *examples, void *context) {
+    Scan *scan = context;
+    if (scan->visit) TRY(scan->visit(examples, scan->context));
     return scan_some(scan, examples, examples_rows(examples).count);
 }
 
@@ -220,11 +208,12 @@ static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text 
 }
 
 Status score_data(const LoadedModel *model, const Dataset *dataset, const Source *source,
-                  mlpc_score *score, mlpc_sink sink, void *context, Text *notes) {
+                  mlpc_score *score, Receiver receiver, Text *notes) {
     Scan scan = {.model = model,
                  .want = score ? WANT_TARGETS : WANT_INPUTS,
-                 .sink = sink,
-                 .context = context};
+                 .visit = receiver.visit,
+                 .sink = receiver.sink,
+                 .context = receiver.context};
     const int threads = threads_swap(source->threads);
     Status status = scan_rows(&scan, dataset, *source, notes);
     threads_swap(threads);

@@ -5,10 +5,17 @@
 #include "data/encode/examples.h"
 #include "predict/loaded.h"
 
+/* `visit` gets each piece of the data, and then `sink` its predictions. Either may be NULL. */
+typedef struct {
+    ExamplesVisit visit;
+    mlpc_sink sink;
+    void *context;
+} Receiver;
+
 /* Goes through `dataset`, or the source's file if that is NULL, on the source's threads. With no
  * `score` it only predicts, and the rows need no targets. */
 Status score_data(const LoadedModel *model, const Dataset *dataset, const Source *source,
-                  mlpc_score *score, mlpc_sink sink, void *context, Text *notes);
+                  mlpc_score *score, Receiver receiver, Text *notes);
 
 /* Scores `count` evenly spaced examples. */
 Status score_examples(const LoadedModel *model, const Examples *examples, int32_t count,

@@ -400,6 +400,8 @@ int32_t examples_source_row(const Examples *examples, int32_t row) {
     return source_row(examples, row);
 }
 
+const Dataset *examples_dataset(const Examples *examples) { return examples->dataset; }
+
 void examples_free(Examples *examples) {
     if (!examples) return;
     side_free(&examples->inputs);

@@ -83,3 +83,13 @@ double measure_term(Measure measure, const Encoding *encoding, const double *dec
             sum += pinball_term(&encoding->quantiles, decoded, truth[t]);
     return sum / targets;
 }
+
+double errors_r2(const TargetErrors *errors, int targets) {
+    double explained = 0;
+    int varying = 0;
+    for (int i = 0; i < targets; i++) {
+        varying += errors[i].spread > 0;
+        if (errors[i].spread > 0) explained += 1 - errors[i].squared / errors[i].spread;
+    }
+    return varying ? explained / varying : NAN;
+}

@@ -36,4 +36,23 @@ static inline double measure_of(Measure measure, double mean) {
     return measure == MEASURE_RMSE ? sqrt(mean) : mean;
 }
 
+/* Sums over one target's rows, each term times its row's weight. The mean and the spread about it
+ * follow Welford's method. */
+typedef struct {
+    double squared, absolute, mean, spread;
+} TargetErrors;
+
+/* `share` is the row's part of the weight so far, its own included. */
+static inline void errors_add(TargetErrors *errors, double predicted, double truth, double weight,
+                              double share) {
+    const double error = predicted - truth, off = truth - errors->mean;
+    errors->squared += weight * error * error;
+    errors->absolute += weight * fabs(error);
+    errors->mean += off * share;
+    errors->spread += weight * off * (truth - errors->mean);
+}
+
+/* The mean over the targets that vary; NaN if none does. */
+double errors_r2(const TargetErrors *errors, int targets);
+
 #endif
