@@ -54,13 +54,17 @@ int complain(int code, const char *format, ...) __attribute__((format(printf, 2,
 /* An mlpc_log whose context is a FILE. */
 void log_to(const char *lines, void *stream);
 
+bool stage_is(const mlpc_progress *progress, const char *stage);
+
 /* What a terminal or a log file sees while a run trains. */
 typedef struct {
     bool terminal, bar_shown;
-    int64_t first_step, twentieths;
-    double shown_at;
+    char stage[16];
+    int64_t first_step, twentieths; /* of that stage */
+    double began_at, shown_at;
 } Display;
 
+void display_start(Display *display, bool terminal, const mlpc_progress *progress);
 void display_update(Display *display, const mlpc_progress *progress);
 void display_clear(Display *display);
 

@@ -24,10 +24,12 @@ const Command commands[] = {
     {"predict", MLPC_FOR_PREDICT, 2, 2, command_predict, "mlpc predict RUN DATA [options]",
      "Print CSV: a header, then each row's prediction and class probabilities.",
      "mlpc predict run new-houses.csv > prices.csv\n"
+     "mlpc predict run new-houses.csv --with id > prices.csv\n"
      "mlpc predict run images.npy --npy probabilities.npy"},
     {"eval", MLPC_FOR_EVAL, 2, 2, command_eval, "mlpc eval RUN DATA [--labels FILE] [options]",
-     "Score a model: rows, loss, and accuracy or errors such as rmse.",
+     "Score a model: accuracy, log loss, AUC and F1, or errors such as rmse.",
      "mlpc eval run test.csv\n"
+     "mlpc eval run test.csv --importance\n"
      "mlpc eval run images.npy --labels labels.npy --json"},
     {"export", MLPC_FOR_EXPORT, 1, 1, command_export, "mlpc export RUN --c FILE.c [options]",
      "Write a model as C99 that needs only libm.", "mlpc export run --c price.c"},

@@ -16,6 +16,7 @@ typedef struct {
     FILE *out;
     size_t rows;
     bool out_of_fold;
+    mlpc_copies copies; /* of the batch in hand */
 } Output;
 
 /* What follows the sign in -1, +2.5e-3, -1,000, -$4 or -5%. */
@@ -60,9 +61,25 @@ static int label_columns(const mlpc_shape *shape) {
     return shape->classify || shape->multilabel ? shape->targets : 0;
 }
 
+/* Whether one of the predictions' columns has this name. */
+static bool is_predicted(const Output *output, const char *name) {
+    const int labels = label_columns(&output->shape);
+    for (int i = 0; i < labels; i++)
+        if (!strcmp(name, mlpc_target_name(output->model, i))) return true;
+    if (labels && strncmp(name, "p_", 2) != 0) return false;
+    for (int i = 0; i < output->shape.outputs; i++)
+        if (!strcmp(name + (labels ? 2 : 0), mlpc_output_name(output->model, i))) return true;
+    return false;
+}
+
 static void put_header(const Output *output) {
     const int labels = label_columns(&output->shape);
     if (output->out_of_fold) fputs("row,fold,", output->out);
+    for (int i = 0; i < output->copies.columns; i++) {
+        const char *name = output->copies.names[i];
+        put_text(output->out, is_predicted(output, name) ? "given_" : "", name);
+        fputc(',', output->out);
+    }
     for (int i = 0; i < labels; i++) {
         put_text(output->out, "", mlpc_target_name(output->model, i));
         fputc(',', output->out);
@@ -78,6 +95,11 @@ static void put_row(FILE *out, const Output *output, const mlpc_predictions *bat
     const mlpc_shape *shape = &output->shape;
     const double *values = batch->outputs + row * shape->outputs;
     if (batch->folds) fprintf(out, "%lld,%d,", (long long)batch->places[row], batch->folds[row]);
+    for (int i = 0; i < output->copies.columns; i++) {
+        const char *cell = output->copies.cells[row * output->copies.columns + i];
+        if (*cell) put_text(out, "", cell);
+        fputc(',', out);
+    }
     for (int i = 0; i < label_columns(shape); i++) {
         put_text(out, "",
                  shape->classify ? mlpc_output_name(output->model, batch->classes[row])
@@ -90,8 +112,10 @@ static void put_row(FILE *out, const Output *output, const mlpc_predictions *bat
 }
 
 /* Printing the numbers costs as much as a small net does, so the threads share that too. */
-static mlpc_status put_csv(const mlpc_predictions *batch, void *context) {
+static mlpc_status put_csv(const mlpc_predictions *batch, const mlpc_copies *copies,
+                           void *context) {
     Output *output = context;
+    output->copies = *copies;
     if (!output->rows) put_header(output);
     output->rows += batch->rows;
 #pragma omp parallel for ordered schedule(static, 1) if (batch->rows > BLOCK_ROWS)
@@ -111,7 +135,7 @@ static mlpc_status put_csv(const mlpc_predictions *batch, void *context) {
 }
 
 void put_out_of_fold(FILE *out, const mlpc_model *model, const mlpc_predictions *batch) {
-    put_csv(batch,
+    put_csv(batch, &(mlpc_copies){0},
             &(Output){
                 .model = model, .shape = mlpc_model_shape(model), .out = out, .out_of_fold = true});
 }
@@ -119,7 +143,7 @@ void put_out_of_fold(FILE *out, const mlpc_model *model, const mlpc_predictions 
 static int predict_csv(Output *output) {
     output->out = stdout;
     const mlpc_status status =
-        mlpc_predict_data(output->model, NULL, output->settings, put_csv, output);
+        mlpc_predict_with(output->model, NULL, output->settings, put_csv, output);
     if (ferror(stdout)) return complain(EXIT_FAILURE, "cannot write the output");
     if (!status && !output->rows) put_header(output);
     return exit_code(status);
@@ -165,6 +189,8 @@ int command_predict(const Call *call) {
     const char *npy = mlpc_get(call->settings, "npy");
     if (npy && !strcmp(npy, "-"))
         return complain(EXIT_USAGE, "--npy needs a file, since its header is written last");
+    if (npy && mlpc_get(call->settings, "with"))
+        return complain(EXIT_USAGE, "--with adds columns to the CSV, and --npy writes none");
     mlpc_model *model = NULL;
     mlpc_status status = mlpc_set(call->settings, "data", call->operands[1]);
     if (!status) status = mlpc_model_load(&model, call->operands[0], call->settings);

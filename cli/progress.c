@@ -1,5 +1,6 @@
-/* A bar on a terminal, and a line for each twentieth of the run anywhere. */
+/* A bar on a terminal, and a line for each twentieth of a stage anywhere. */
 #include <math.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -7,8 +8,22 @@
 
 enum { BAR_CELLS = 20, QUIET_SECONDS = 30 };
 
+bool stage_is(const mlpc_progress *progress, const char *stage) {
+    return !strcmp(progress->stage, stage);
+}
+
 static long long epoch_of(const mlpc_progress *progress, int64_t step) {
     return (step + progress->steps_per_epoch - 1) / progress->steps_per_epoch;
+}
+
+void display_start(Display *display, bool terminal, const mlpc_progress *progress) {
+    *display = (Display){terminal, .first_step = progress->step, .began_at = progress->seconds,
+                         .shown_at = progress->seconds};
+    snprintf(display->stage, sizeof display->stage, "%s", progress->stage);
+}
+
+static const char *stage_label(const mlpc_progress *progress) {
+    return stage_is(progress, "race") ? "race: " : stage_is(progress, "refit") ? "refit: " : "";
 }
 
 void display_clear(Display *display) {
@@ -17,6 +32,7 @@ void display_clear(Display *display) {
 }
 
 static void show_line(const mlpc_progress *progress) {
+    fputs(stage_label(progress), stderr);
     if (progress->members > 1)
         fprintf(stderr, "%3.0f%% of %d members' steps  best: loss %.4g",
                 floor(100 * (double)progress->step / (double)progress->steps), progress->members,
@@ -24,21 +40,23 @@ static void show_line(const mlpc_progress *progress) {
     else
         fprintf(stderr, "epoch %lld/%lld  step %lld  loss %.4g", epoch_of(progress, progress->step),
                 epoch_of(progress, progress->steps), (long long)progress->step, progress->loss);
-    if (progress->validated_step) fprintf(stderr, "  val_loss %.4g", progress->val_loss);
-    if (!isnan(progress->val_accuracy))
+    const bool validated = progress->validated_step && !stage_is(progress, "refit");
+    if (validated) fprintf(stderr, "  val_loss %.4g", progress->val_loss);
+    if (validated && !isnan(progress->val_accuracy))
         fprintf(stderr, "  val_accuracy %.4f", progress->val_accuracy);
     fputc('\n', stderr);
 }
 
 static void show_bar(const Display *display, const mlpc_progress *progress) {
     const double done = (double)progress->step / (double)progress->steps;
-    const double left = progress->seconds * (double)(progress->steps - progress->step) /
+    const double left = (progress->seconds - display->began_at) *
+                        (double)(progress->steps - progress->step) /
                         fmax(1, (double)(progress->step - display->first_step));
     char text[160];
-    snprintf(text, sizeof text, "[%-*.*s] %3.0f%%  loss %.4g  %.0f rows/s  %.0f:%02.0f left",
-             BAR_CELLS, (int)(done * BAR_CELLS), "====================", floor(100 * done),
-             progress->loss, (double)progress->rows / progress->seconds, floor(left / 60),
-             floor(fmod(left, 60)));
+    snprintf(text, sizeof text, "%s[%-*.*s] %3.0f%%  loss %.4g  %.0f rows/s  %.0f:%02.0f left",
+             stage_label(progress), BAR_CELLS, (int)(done * BAR_CELLS),
+             "====================", floor(100 * done), progress->loss,
+             (double)progress->rows / progress->seconds, floor(left / 60), floor(fmod(left, 60)));
     /* A line that wrapped could not be redrawn. */
     struct winsize size = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
@@ -46,9 +64,15 @@ static void show_bar(const Display *display, const mlpc_progress *progress) {
 }
 
 void display_update(Display *display, const mlpc_progress *progress) {
+    if (!stage_is(progress, display->stage)) {
+        display_clear(display);
+        display_start(display, display->terminal, progress);
+    }
+    if (!progress->step) return; /* a stage has no loss before its first step */
     const int64_t twentieths = (int64_t)((double)progress->step * 20 / (double)progress->steps);
     const double quiet = progress->seconds - display->shown_at;
-    const bool scored = !progress->val_rows || progress->validated_step == progress->step;
+    const bool scored = !progress->val_rows || !stage_is(progress, "train") ||
+                        progress->validated_step == progress->step;
     const bool line_due = (twentieths > display->twentieths && scored) ||
                           (!display->terminal && quiet > QUIET_SECONDS);
     if (line_due) {

@@ -2,23 +2,21 @@
 #ifndef MLPC_CLI_REPORT_H
 #define MLPC_CLI_REPORT_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdio.h>
+#include "mlpc.h"
 
 typedef struct {
     const char *title;
-    const char *summary; /* plain lines, as on the terminal */
+    const char *lines;   /* the summary, as on the terminal */
     const char *details; /* more of them, shown last: the settings and the columns; or NULL */
     const char *metrics; /* the path of metrics.jsonl */
-    int member;          /* whose curves are drawn, if the run has several */
-    bool classify, multilabel;
-    int outputs;
-    const char *const *names; /* [outputs]: the classes or the targets */
-    size_t rows;              /* that were scored; may be 0 */
-    bool held_out;            /* whether those are validation rows */
-    /* Class indices [rows], or probabilities or values in the targets' units [rows, outputs]. */
-    const double *truth, *predicted;
+    const mlpc_run *run;
+    const mlpc_model *model;
+    mlpc_shape shape;
+    const mlpc_summary *summary;
+    mlpc_scorecard *card; /* already measured */
+    /* The first of the scored rows; there may be none. Classes, or values in the targets' units. */
+    size_t rows;
+    const double *truth, *predicted; /* [rows, targets] */
 } Report;
 
 /* False when memory ran out or a file failed, with errno set. */

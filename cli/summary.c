@@ -3,11 +3,10 @@
 #include <math.h>
 #include <string.h>
 
-/* ---- Tables ---- */
+#include "cli/contest.h"
+#include "cli/measures.h"
 
-static void put_rest(FILE *out, int rows, int most_rows) {
-    if (rows > most_rows) fprintf(out, "(%d more in report.html)\n", rows - most_rows);
-}
+/* ---- Tables ---- */
 
 static void write_members(FILE *out, const mlpc_run *run, bool classify, int most_rows) {
     const mlpc_progress progress = mlpc_run_progress(run);
@@ -33,38 +32,6 @@ static void write_members(FILE *out, const mlpc_run *run, bool classify, int mos
     put_rest(out, progress.members, most_rows);
 }
 
-static bool find_place(mlpc_candidate *candidate, const mlpc_run *run, int place) {
-    for (int i = 0; !mlpc_run_candidate(run, i, candidate); i++)
-        if (candidate->place == place) return true;
-    return false;
-}
-
-static void write_candidates(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
-                             int most_rows) {
-    const int count = mlpc_run_progress(run).candidates;
-    mlpc_candidate candidate;
-    for (int i = 0; i < most_rows && i < count && find_place(&candidate, run, i); i++) {
-        const mlpc_score *score = &candidate.score;
-        if (i == 0)
-            fprintf(out, "%12s%s%12s  flags, the best %s first\n", summary->score.measure,
-                    summary->folds ? "      spread" : "", "loss",
-                    candidate.by_loss ? "loss" : summary->score.measure);
-        if (score->rows) {
-            fprintf(out, isnan(score->accuracy) ? "%12.6g" : "%12.4f", score->value);
-            if (summary->folds) fprintf(out, "%12.3g", candidate.spread);
-            fprintf(out, "%12.5g", score->loss);
-        } else {
-            fprintf(out, "%*s", summary->folds ? 36 : 24, "diverged");
-        }
-        fprintf(out, "  %s", candidate.flags);
-        if (candidate.dropped && score->rows)
-            fprintf(out, "  (%d of %d members dropped)", candidate.dropped, candidate.members);
-        fputc('\n', out);
-    }
-    put_rest(out, count, most_rows);
-    if (find_place(&candidate, run, 0)) fprintf(out, "best: %s\n", candidate.flags);
-}
-
 int first_kept_member(const mlpc_run *run) {
     const mlpc_progress progress = mlpc_run_progress(run);
     mlpc_member member;
@@ -78,17 +45,27 @@ int first_kept_member(const mlpc_run *run) {
 
 /* ---- The score ---- */
 
+const char *scored_rows(const mlpc_summary *summary) {
+    return summary->folds ? "out-of-fold" : summary->held_out ? "validation" : "training";
+}
+
+/* Leaves out a measure that the rows do not define. */
+static void put_measure(FILE *out, const char *name, double value, bool in_units) {
+    /* One wild target can give an r2 of hundreds of digits. */
+    if (isfinite(value))
+        fprintf(out, in_units || fabs(value) > 1e6 ? ", %s %.6g" : ", %s %.4f", name, value);
+}
+
 static void write_score(FILE *out, const mlpc_summary *summary, const mlpc_shape *shape) {
     const mlpc_score *score = &summary->score;
     const bool labels = shape->classify || shape->multilabel,
                squared = !strcmp(score->measure, "rmse");
     fprintf(out, labels ? "%s %.4f" : "%s %.6g", score->measure, score->value);
-    if (squared) fprintf(out, ", r2 %.4f", score->r2);
-    if (shape->quantiles > 1) fprintf(out, ", coverage %.4f", score->coverage);
-    fprintf(out, " on %lld %s rows (baseline ", (long long)score->rows,
-            summary->folds      ? "out-of-fold"
-            : summary->held_out ? "validation"
-                                : "training");
+    put_measure(out, "coverage", score->coverage, false);
+    if (!squared) put_measure(out, "rmse", score->rmse, true);
+    put_measure(out, "r2", score->r2, false);
+    if (strcmp(score->measure, "mae") != 0) put_measure(out, "mae", score->mae, true);
+    fprintf(out, " on %lld %s rows (baseline ", (long long)score->rows, scored_rows(summary));
     if (labels)
         fprintf(out, "%.4f: always the commonest %s)\n", summary->baseline,
                 shape->classify ? "class" : "labels");
@@ -99,30 +76,65 @@ static void write_score(FILE *out, const mlpc_summary *summary, const mlpc_shape
                                    : "median");
 }
 
+static void write_probabilities(FILE *out, mlpc_scorecard *card, const mlpc_shape *shape) {
+    const mlpc_measures whole = measures_of(card, MLPC_WHOLE);
+    fprintf(out, "log loss %.4g (%s %.4g)", whole.log_loss,
+            whole.log_loss > whole.constant_log_loss ? "worse than a constant answer's"
+                                                     : "a constant answer's is",
+            whole.constant_log_loss);
+    put_measure(out, "AUC", whole.auc, false);
+    put_measure(out, "average precision", whole.average_precision, false);
+    put_measure(out, "F1", whole.f1, false);
+    const int parts = mlpc_scorecard_parts(card);
+    if (parts > 1)
+        fprintf(out, " (means over %d %s)\n", parts, shape->classify ? "classes" : "labels");
+    else
+        fprintf(out, " (of %s)\n", measures_of(card, 0).name);
+}
+
+/* ---- What the score means ---- */
+
+static void write_split(FILE *out, const mlpc_summary *summary) {
+    if (!strcmp(summary->split, "group"))
+        fputs("whole groups were held out, so this is the score on new groups\n", out);
+    else if (!strcmp(summary->split, "time"))
+        fputs(summary->folds
+                  ? "rows were held out by time, and not at random\n"
+                  : "the latest rows were held out, so this is the score on later rows\n",
+              out);
+    if (summary->refitted)
+        fputs("the saved model was then refitted on all rows, the held-out ones too\n", out);
+}
+
 static void write_members_notes(FILE *out, const mlpc_summary *summary,
                                 const mlpc_progress *progress, const mlpc_shape *shape) {
-    if (summary->folds > 1)
+    if (summary->folds > 1 && !isnan(summary->spread))
         fprintf(out, "spread %.3g: the standard deviation of the %s over %d folds\n",
                 summary->spread, summary->score.measure, summary->folds);
-    const bool sweep = progress->candidates > 1;
-    if (summary->held_out && (sweep || summary->chose_epochs))
-        fprintf(out, "these rows also chose the %s, so new rows may score worse\n",
-                !sweep                  ? "epochs"
-                : summary->chose_epochs ? "flags and the epochs"
-                                        : "flags");
+    const char *chosen = contest_is(progress, "ensemble") ? "blend"
+                         : progress->candidates > 1       ? "flags"
+                                                          : "";
+    if (summary->held_out && (*chosen || summary->chose_epochs))
+        fprintf(out, "these rows also chose the %s%s%s, so new rows may score worse\n", chosen,
+                *chosen && summary->chose_epochs ? " and the " : "",
+                summary->chose_epochs ? "epochs" : "");
     fprintf(out, "kept %d of %d members", shape->members, progress->members);
     if (progress->dropped) fprintf(out, "; dropped %d that diverged", progress->dropped);
     fputc('\n', out);
 }
 
 void summary_write(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
-                   const mlpc_shape *shape, int most_rows) {
+                   mlpc_scorecard *card, const mlpc_shape *shape, int most_rows) {
     const mlpc_progress progress = mlpc_run_progress(run);
     if (progress.candidates)
         write_candidates(out, run, summary, most_rows);
     else if (progress.members > 1)
         write_members(out, run, shape->classify, most_rows);
+    if (contest_is(&progress, "ensemble")) fputs("the blend:\n", out);
     write_score(out, summary, shape);
+    if (shape->classify || shape->multilabel) write_probabilities(out, card, shape);
+    write_targets(out, card, shape, most_rows);
+    write_split(out, summary);
     if (progress.members > 1)
         write_members_notes(out, summary, &progress, shape);
     else

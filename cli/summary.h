@@ -4,10 +4,14 @@
 
 #include "mlpc.h"
 
-/* With several members it begins with their table, of at most `most_rows` rows. Its text may hold
- * the user's control characters. */
+/* It begins with the table of the candidates or the members, if any. A table has at most
+ * `most_rows` rows. The card is already measured. The text may hold the user's control characters.
+ */
 void summary_write(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
-                   const mlpc_shape *shape, int most_rows);
+                   mlpc_scorecard *card, const mlpc_shape *shape, int most_rows);
+
+/* "validation", "out-of-fold" or "training". */
+const char *scored_rows(const mlpc_summary *summary);
 
 /* The first of the members that make up the run's model. */
 int first_kept_member(const mlpc_run *run);

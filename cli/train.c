@@ -59,10 +59,11 @@ static void show_and_keep(const char *lines, void *context) {
     fputs(lines, session->log);
 }
 
-/* The scored rows that the report draws. */
+/* The scored rows: all of them on a card, and the first ones for the report to draw. */
 typedef struct {
     const mlpc_model *model;
     mlpc_shape shape;
+    mlpc_scorecard *card;
     size_t rows;
     double *truth, *predicted;     /* [rows, targets] */
     const mlpc_predictions *batch; /* the one in hand */
@@ -101,17 +102,17 @@ static mlpc_status take_predictions(const mlpc_predictions *batch, void *context
     if (batch->folds)
         sample->code =
             exit_code(mlpc_write_file(sample->out_of_fold->path, true, write_out_of_fold, sample));
-    return MLPC_OK;
+    return mlpc_scorecard_add(batch, sample->card);
 }
 
 /* The caller frees the text. NULL when memory runs out. */
-static char *summary_text(const Session *session, const mlpc_summary *summary,
-                          const mlpc_shape *shape, int most_rows) {
+static char *summary_text(const Session *session, const mlpc_summary *summary, const Sample *sample,
+                          int most_rows) {
     char *text = NULL;
     size_t length = 0;
     FILE *stream = open_memstream(&text, &length);
     if (!stream) return NULL;
-    summary_write(stream, session->run, summary, shape, most_rows);
+    summary_write(stream, session->run, summary, sample->card, &sample->shape, most_rows);
     char *shown = fclose(stream) == 0 && text ? printable_copy(text) : NULL;
     free(text);
     return shown;
@@ -132,27 +133,20 @@ static mlpc_status write_page(FILE *stream, void *context) {
 }
 
 static int write_report(Session *session, const mlpc_summary *summary, const Sample *sample,
-                        const char *lines, const char **names) {
-    const mlpc_model *model = sample->model;
+                        const char *lines) {
     char metrics[PATH_MAX];
-    const mlpc_shape *shape = &sample->shape;
-    const int outputs = shape->quantiles ? shape->targets : shape->outputs;
-    for (int i = 0; i < outputs; i++)
-        names[i] =
-            mlpc_output_name(model, shape->quantiles ? i * shape->quantiles + shape->central : i);
     snprintf(metrics, sizeof metrics, "%s/metrics.jsonl", session->folder);
     fflush(session->log);
     Page page = {.report = {.title = session->folder,
-                            .summary = lines,
+                            .lines = lines,
                             .details = session->details,
                             .metrics = metrics,
-                            .member = first_kept_member(session->run),
-                            .classify = shape->classify,
-                            .multilabel = shape->multilabel,
-                            .outputs = outputs,
-                            .names = names,
+                            .run = session->run,
+                            .model = sample->model,
+                            .shape = sample->shape,
+                            .summary = summary,
+                            .card = sample->card,
                             .rows = sample->rows,
-                            .held_out = summary->held_out,
                             .truth = sample->truth,
                             .predicted = sample->predicted},
                  .file = &session->report};
@@ -160,19 +154,21 @@ static int write_report(Session *session, const mlpc_summary *summary, const Sam
     return page.failed ? EXIT_FAILURE : exit_code(status);
 }
 
-static int conclude_with(Session *session, Sample *sample, const char **names) {
+static int conclude_with(Session *session, Sample *sample) {
     enum { TERMINAL_ROWS = 20 };
     mlpc_summary summary;
     sample->out_of_fold = &session->out_of_fold;
-    const mlpc_status status =
-        mlpc_run_score(session->run, sample->model, &summary, take_predictions, sample);
+    mlpc_status status = mlpc_scorecard_new(&sample->card, sample->model);
+    if (!status)
+        status = mlpc_run_score(session->run, sample->model, &summary, take_predictions, sample);
+    if (!status) status = mlpc_scorecard_measures(sample->card, MLPC_WHOLE, &(mlpc_measures){0});
     if (status) return exit_code(status);
-    char *shown = summary_text(session, &summary, &sample->shape, TERMINAL_ROWS),
-         *whole = summary_text(session, &summary, &sample->shape, INT_MAX);
+    char *shown = summary_text(session, &summary, sample, TERMINAL_ROWS),
+         *whole = summary_text(session, &summary, sample, INT_MAX);
     if (shown) fputs(shown, stdout);
     say(stdout, "saved %s/model.safetensors\n", session->folder);
     if (summary.folds && !sample->code) say(stdout, "saved %s\n", session->out_of_fold.path);
-    const int code = shown && whole ? write_report(session, &summary, sample, whole, names)
+    const int code = shown && whole ? write_report(session, &summary, sample, whole)
                                     : complain(EXIT_FAILURE, "out of memory");
     free(shown);
     free(whole);
@@ -187,13 +183,11 @@ static int conclude(Session *session) {
     const mlpc_shape shape = mlpc_model_shape(model);
     Sample sample = {model, shape, .truth = calloc(REPORT_VALUES, sizeof(double)),
                      .predicted = calloc(REPORT_VALUES, sizeof(double))};
-    const char **names = calloc((size_t)shape.outputs, sizeof *names);
-    const int code = sample.truth && sample.predicted && names
-                         ? conclude_with(session, &sample, names)
-                         : complain(EXIT_FAILURE, "out of memory");
+    const int code = sample.truth && sample.predicted ? conclude_with(session, &sample)
+                                                      : complain(EXIT_FAILURE, "out of memory");
     free(sample.truth);
     free(sample.predicted);
-    free(names);
+    mlpc_scorecard_free(sample.card);
     mlpc_model_free(model);
     return code;
 }
@@ -222,7 +216,7 @@ static int train(Session *session) {
                 (long long)progress.step);
         return EXIT_SUCCESS;
     }
-    session->display = (Display){.terminal = isatty(STDERR_FILENO), .first_step = progress.step};
+    display_start(&session->display, isatty(STDERR_FILENO), &progress);
     /* Until now a signal may simply end the process: the folder already holds all there is. */
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
@@ -233,9 +227,13 @@ static int train(Session *session) {
     if (status) return exit_code(status);
     progress = mlpc_run_progress(session->run);
     if (progress.finished) return session->code;
-    return complain(EXIT_FAILURE, "stopped after step %lld; go on with: mlpc train --resume %s%s%s",
-                    (long long)progress.step, session->folder, session->gpus ? " --gpus " : "",
-                    session->gpus ? session->gpus : "");
+    return complain(
+        EXIT_FAILURE, "stopped after step %lld%s; go on with: mlpc train --resume %s%s%s",
+        (long long)progress.step,
+        stage_is(&progress, "race")    ? " of the race"
+        : stage_is(&progress, "refit") ? " of the refit"
+                                       : "",
+        session->folder, session->gpus ? " --gpus " : "", session->gpus ? session->gpus : "");
 }
 
 int command_train(const Call *call) {

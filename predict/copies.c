@@ -64,7 +64,8 @@ static Status find_wanted(const Table *table, const char *text, int *index) {
     if (!*end && number >= 0 && number < (table->row_ends ? MAX_COLUMNS : table->columns))
         return STATUS_OK;
     Suggestion meant = {.typed = text};
-    for (int32_t i = 0; i < table->names.count; i++) suggest(&meant, words_text(&table->names, i));
+    for (int32_t i = 0; *end && i < table->names.count; i++)
+        suggest(&meant, words_text(&table->names, i));
     if (meant.nearest)
         return fail(STATUS_USAGE, "--with: %s has no column '%s': did you mean %s?", table->name,
                     text, meant.nearest);
