@@ -34,6 +34,8 @@ const char *mlpc_error(void);
 const char *mlpc_version(void);
 /* The back ends built in: "cpu" or "cpu, cuda". */
 const char *mlpc_backends(void);
+/* For memory that a call has allocated for the caller. Takes NULL. */
+void mlpc_free(void *memory);
 
 /* ---- Settings: the command's options, under the same names. Where a call takes settings, NULL
  * stands for none, and the call keeps no pointer to them. ---- */
@@ -75,8 +77,21 @@ const mlpc_option *mlpc_option_at(int index);
 /* ---- Data sets. Where a call takes data, NULL stands for the files in its settings. ---- */
 
 typedef struct mlpc_data mlpc_data;
+typedef struct mlpc_model mlpc_model;
 
-typedef enum { MLPC_FLOAT, MLPC_DOUBLE, MLPC_UINT8, MLPC_INT32, MLPC_INT64 } mlpc_type;
+typedef enum {
+    MLPC_FLOAT,
+    MLPC_DOUBLE,
+    MLPC_UINT8,
+    MLPC_INT32,
+    MLPC_INT64,
+    MLPC_INT8,
+    MLPC_INT16,
+    MLPC_UINT16,
+    MLPC_UINT32,
+    MLPC_UINT64,
+    MLPC_HALF,
+} mlpc_type;
 
 typedef struct {
     const void *values; /* [rows, columns] */
@@ -92,9 +107,23 @@ mlpc_status mlpc_data_load(mlpc_data **data, const char *path, const char *label
                            const mlpc_settings *settings);
 void mlpc_data_free(mlpc_data *data);
 
-/* ---- Models ---- */
+struct ArrowArrayStream; /* of Arrow's C stream interface */
 
-typedef struct mlpc_model mlpc_model;
+/* A table in memory: a stream of record batches, or else an array, in which NaN is missing. */
+typedef struct {
+    struct ArrowArrayStream *stream;
+    mlpc_array array;
+    size_t rows; /* the array's */
+} mlpc_table;
+
+/* Gives what the same rows in a CSV file would. It reads each stream to its end, and the caller
+ * releases it. An array must outlive the data set. `targets` may hold named weights too, or be
+ * NULL. `model` is the one that the rows are meant for, whose "missing" then applies, or NULL. */
+mlpc_status mlpc_data_from_tables(mlpc_data **data, const mlpc_table *inputs,
+                                  const mlpc_table *targets, const mlpc_model *model,
+                                  const mlpc_settings *settings);
+
+/* ---- Models ---- */
 
 /* `path` is a model file or a run's folder. A bare PyTorch state_dict needs "activation" set. With
  * "device" set to cuda, the model predicts on the GPU. */
@@ -103,6 +132,12 @@ mlpc_status mlpc_model_save(const mlpc_model *model, const char *path, bool over
 /* Writes `path`, which ends in ".c", and the ".h" beside it. */
 mlpc_status mlpc_model_export(const mlpc_model *model, const char *path, bool overwrite);
 void mlpc_model_free(mlpc_model *model);
+
+/* What mlpc_model_save would write. Give it to mlpc_free. */
+mlpc_status mlpc_model_to_bytes(const mlpc_model *model, void **bytes, size_t *size);
+/* As mlpc_model_load. The model keeps no pointer to the bytes. */
+mlpc_status mlpc_model_from_bytes(mlpc_model **model, const void *bytes, size_t size,
+                                  const mlpc_settings *settings);
 
 typedef struct {
     bool classify;     /* into one of several classes */
@@ -130,11 +165,36 @@ const char *mlpc_label_name(const mlpc_model *model, int target, bool present);
 /* The value that stands for a category in mlpc_predict's rows; -1 if the model never saw it. */
 int mlpc_category(const mlpc_model *model, int input, const char *name);
 
+/* One member of a model. */
+typedef struct {
+    int layers;
+    const char *activation; /* after each layer but the last */
+    double share;           /* its weight in the mean, from 0 to 1 */
+    int inputs_of;          /* the first member that makes the same inputs, which may be itself */
+} mlpc_net;
+
+/* Computes weight x + bias. The pointers last as long as the model. */
+typedef struct {
+    int inputs, outputs;
+    const float *weight; /* [outputs, inputs], with `stride` floats from one row to the next */
+    int stride;
+    const float *bias; /* [outputs] */
+} mlpc_layer;
+
+mlpc_status mlpc_model_net(const mlpc_model *model, int member, mlpc_net *net);
+mlpc_status mlpc_model_layer(const mlpc_model *model, int member, int index, mlpc_layer *layer);
+/* The JSON that docs/export.md describes. Give it to mlpc_free. */
+mlpc_status mlpc_model_encoding(const mlpc_model *model, int member, char **json);
+
 /* Rows hold numbers as they were in training, dates as days since 1970, times of day as days since
  * midnight, and NaN where missing. Outputs are probabilities, or targets in their units. */
 mlpc_status mlpc_predict(const mlpc_model *model, float *y /* [rows, outputs] */,
                          const float *x /* [rows, inputs] */, size_t rows);
 mlpc_status mlpc_predict_double(const mlpc_model *model, double *y, const double *x, size_t rows);
+
+/* Turns a data set, or a whole file, into mlpc_predict_double's rows. Give them to mlpc_free. */
+mlpc_status mlpc_input_rows(const mlpc_model *model, const mlpc_data *data,
+                            const mlpc_settings *settings, double **x, size_t *rows);
 
 /* For each row, the gradient of dot(dy, y) by x, where y is what mlpc_predict gives. */
 mlpc_status mlpc_input_gradient(const mlpc_model *model, float *dx /* [rows, inputs] */,

@@ -84,8 +84,8 @@ static json_t *member_encoding(const Ensemble *ensemble, int member, json_t *ear
     return first == member ? encoding_to_json(encoding) : json_incref(own);
 }
 
-static Status save_members(const Ensemble *ensemble, const char *path, bool overwrite,
-                           TensorGroup *groups, TensorPrefix *prefixes) {
+static Status write_members(const Ensemble *ensemble, const Destination *to, TensorGroup *groups,
+                            TensorPrefix *prefixes) {
     json_t *metadata = json_pack("{s:[]}", "members"), *earlier = json_array();
     int failed = 0;
     for (int i = 0; i < ensemble->count; i++) {
@@ -98,23 +98,39 @@ static Status save_members(const Ensemble *ensemble, const char *path, bool over
                       activation_name(model->net.activation), "encoding",
                       member_encoding(ensemble, i, earlier)));
     }
-    const Status status = tensors_save(path, overwrite, &MODEL_FORMAT, failed ? NULL : metadata,
-                                       groups, ensemble->count);
+    const Status status =
+        tensors_write(to, &MODEL_FORMAT, failed ? NULL : metadata, groups, ensemble->count);
     json_decref(metadata);
     json_decref(earlier);
     return status;
 }
 
-Status ensemble_save(const Ensemble *ensemble, const char *path, bool overwrite) {
-    if (ensemble->count == 1) return model_save(ensemble->members, path, overwrite);
+static Status write_model(const Ensemble *ensemble, const Destination *to) {
+    if (ensemble->count == 1) return model_write(ensemble->members, to);
     TRY(check_members(ensemble));
     TensorGroup *groups = NULL;
     TensorPrefix *prefixes = NULL;
     Status status = NEW(groups, ensemble->count);
     if (!status) status = NEW(prefixes, ensemble->count);
-    if (!status) status = save_members(ensemble, path, overwrite, groups, prefixes);
+    if (!status) status = write_members(ensemble, to, groups, prefixes);
     free(groups);
     free(prefixes);
+    return status;
+}
+
+Status ensemble_save(const Ensemble *ensemble, const char *path, bool overwrite) {
+    return write_model(ensemble, &(Destination){path, overwrite, NULL});
+}
+
+Status ensemble_to_bytes(const Ensemble *ensemble, char **bytes, size_t *size) {
+    FILE *stream = open_memstream(bytes, size);
+    Status status = STATUS_OK;
+    if (stream) status = write_model(ensemble, &(Destination){"the model", .stream = stream});
+    const bool lost = !stream || ferror(stream);
+    if (((stream && fclose(stream) != 0) || lost) && !status)
+        status = fail(STATUS_MEMORY, "out of memory for the model's bytes");
+    if (status && stream) free(*bytes);
+    if (status) *bytes = NULL;
     return status;
 }
 

@@ -17,10 +17,12 @@ static inline double ensemble_weight(const Ensemble *ensemble, int member) {
     return ensemble->weights ? ensemble->weights[member] : 1;
 }
 
-/* These two take an ensemble that only borrows what it points to, and refuse one whose members do
+/* These three take an ensemble that only borrows what it points to, and refuse one whose members do
  * not fit together. Features that several members have in common are stored, or copied, once. An
- * ensemble of one is saved as model_save does it. Free the copy even if that fails. */
+ * ensemble of one is saved as model_write does it. Free the copy even if that fails. */
 Status ensemble_save(const Ensemble *ensemble, const char *path, bool overwrite);
+/* The caller frees the bytes. */
+Status ensemble_to_bytes(const Ensemble *ensemble, char **bytes, size_t *size);
 Status ensemble_copy(Ensemble *copy, const Ensemble *ensemble);
 
 /* Whether this is a model file of several members, which ensemble_read takes. */

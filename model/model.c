@@ -13,10 +13,10 @@ json_t *model_metadata(const Model *model) {
                      encoding_to_json(model->encoding));
 }
 
-Status model_save(const Model *model, const char *path, bool overwrite) {
+Status model_write(const Model *model, const Destination *to) {
     json_t *metadata = model_metadata(model);
     const TensorGroup weights = {"", &model->net, model->params};
-    const Status status = tensors_save(path, overwrite, &MODEL_FORMAT, metadata, &weights, 1);
+    const Status status = tensors_write(to, &MODEL_FORMAT, metadata, &weights, 1);
     json_decref(metadata);
     return status;
 }

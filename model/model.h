@@ -13,7 +13,7 @@ typedef struct {
 
 extern const Format MODEL_FORMAT;
 
-Status model_save(const Model *model, const char *path, bool overwrite);
+Status model_write(const Model *model, const Destination *to);
 /* From a model file or a bare state_dict. Free the model even if this fails. */
 Status model_read_file(Model *model, TensorFile *file);
 void model_free(Model *model);

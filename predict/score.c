@@ -194,7 +194,7 @@ static Status scan_all(const Examples *examples, void *context) {
 
 static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text *notes) {
     const Encoding *encoding = scan->model->encoding;
-    TRY(scan_open(scan, SIZE_MAX));
+    TRY(scan_open(scan, dataset ? (size_t)dataset_rows(dataset) : SIZE_MAX));
     if (!dataset) {
         if (!source.path) return fail(STATUS_USAGE, "no data was given");
         if (scan->want != WANT_TARGETS) source.labels = NULL;

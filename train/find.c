@@ -18,9 +18,17 @@ static Status read_file(Ensemble *ensemble, TensorFile *file) {
     return checkpoint_read_model(ensemble->members, file);
 }
 
-static Status load_file(Ensemble *ensemble, const char *path) {
+/* A file or a run's folder; or else bytes, for which the path is only a name. */
+typedef struct {
+    const char *path;
+    const void *bytes;
+    size_t size;
+} Origin;
+
+static Status load_file(Ensemble *ensemble, Origin from) {
     TensorFile file;
-    Status status = tensors_open(&file, path);
+    Status status = from.bytes ? tensors_open_bytes(&file, from.path, from.bytes, from.size)
+                               : tensors_open(&file, from.path);
     if (!status) status = read_file(ensemble, &file);
     tensors_close(&file);
     return status;
@@ -67,29 +75,29 @@ static Status apply_settings(Model *model, const char *path, const Settings *set
     return encoding_adopt_loss(model->encoding, &settings->columns, path);
 }
 
-static Status find_ensemble(Ensemble *ensemble, const char *path, const Settings *settings) {
+static Status find_ensemble(Ensemble *ensemble, Origin from, const Settings *settings) {
     char inside[PATH_MAX];
     struct stat info;
-    if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
-        TRY(folder_path(inside, path, MODEL_FILE));
+    if (!from.bytes && stat(from.path, &info) == 0 && S_ISDIR(info.st_mode)) {
+        TRY(folder_path(inside, from.path, MODEL_FILE));
         if (access(inside, F_OK) != 0)
             return fail(STATUS_IO,
                         "%s has no " MODEL_FILE
                         ": finish a stopped run with --resume, or name its checkpoint.safetensors",
-                        path);
-        path = inside;
+                        from.path);
+        from.path = inside;
     }
-    TRY(load_file(ensemble, path));
-    say_which_run(path, settings);
+    TRY(load_file(ensemble, from));
+    say_which_run(from.path, settings);
     for (int i = 0; i < ensemble->count; i++)
-        TRY(apply_settings(&ensemble->members[i], path, settings));
+        TRY(apply_settings(&ensemble->members[i], from.path, settings));
     return STATUS_OK;
 }
 
 Status model_find(Model *model, const char *path, const Settings *settings) {
     Ensemble found = {0};
     *model = (Model){0};
-    Status status = find_ensemble(&found, path, settings);
+    Status status = find_ensemble(&found, (Origin){.path = path}, settings);
     if (!status && found.count > 1)
         status = fail(STATUS_USAGE, "%s has %d members, and --init takes a model of one", path,
                       found.count);
@@ -101,20 +109,20 @@ Status model_find(Model *model, const char *path, const Settings *settings) {
     return status;
 }
 
-static Status find_complete(Ensemble *ensemble, const char *path, const Settings *settings) {
-    TRY(find_ensemble(ensemble, path, settings));
+static Status find_complete(Ensemble *ensemble, Origin from, const Settings *settings) {
+    TRY(find_ensemble(ensemble, from, settings));
     Model *model = ensemble->members;
     if (model->encoding) return STATUS_OK;
     if (!settings_has(settings, "activation"))
         return fail(STATUS_USAGE,
                     "%s does not name its activation: pass --activation, and --task"
                     " classify if its outputs are classes",
-                    path);
+                    from.path);
     const Net *net = &model->net;
     const int outputs = net->layer[net->layers - 1].out,
               each = max_int(settings->columns.quantiles.count, 1);
     if (outputs % each)
-        return fail(STATUS_USAGE, "%s has %d outputs, which %d quantiles do not divide", path,
+        return fail(STATUS_USAGE, "%s has %d outputs, which %d quantiles do not divide", from.path,
                     outputs, each);
     return encoding_identity(&model->encoding, net->layer[0].in, outputs / each,
                              &settings->columns);
@@ -132,10 +140,10 @@ static Status place(LoadedModel *loaded, const Settings *settings) {
                                  loaded->ensemble.count == 1 ? settings->threads : 0);
 }
 
-Status model_find_loaded(LoadedModel **loaded, const char *path, const Settings *settings) {
+static Status find_loaded(LoadedModel **loaded, Origin from, const Settings *settings) {
     Ensemble ensemble = {0};
     *loaded = NULL;
-    Status status = find_complete(&ensemble, path, settings);
+    Status status = find_complete(&ensemble, from, settings);
     if (!status) status = loaded_open(loaded, &ensemble, threads_wanted(settings));
     if (!status) status = place(*loaded, settings);
     ensemble_free(&ensemble);
@@ -144,4 +152,13 @@ Status model_find_loaded(LoadedModel **loaded, const char *path, const Settings 
         *loaded = NULL;
     }
     return status;
+}
+
+Status model_find_loaded(LoadedModel **loaded, const char *path, const Settings *settings) {
+    return find_loaded(loaded, (Origin){.path = path}, settings);
+}
+
+Status model_from_bytes(LoadedModel **loaded, const void *bytes, size_t size,
+                        const Settings *settings) {
+    return find_loaded(loaded, (Origin){"the model's bytes", bytes, size}, settings);
 }

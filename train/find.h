@@ -13,5 +13,8 @@ Status model_find(Model *model, const char *path, const Settings *settings);
 /* The same for any number of members, ready to predict on the device that the settings name. A bare
  * state_dict gets an encoding that changes no value. */
 Status model_find_loaded(LoadedModel **loaded, const char *path, const Settings *settings);
+/* The same, from a file's bytes. */
+Status model_from_bytes(LoadedModel **loaded, const void *bytes, size_t size,
+                        const Settings *settings);
 
 #endif

@@ -40,6 +40,20 @@ typedef struct {
 Status dataset_from_arrays(Dataset **dataset, int64_t rows, const Array *inputs,
                            const Array *targets);
 
+struct ArrowArrayStream;
+
+/* Record batches, or else an array. */
+typedef struct {
+    struct ArrowArrayStream *stream;
+    Array array;
+    int64_t rows; /* the array's */
+} MemoryTable;
+
+/* Reads the streams to their ends. Borrows an array unless it has missing cells, which NaN may
+ * stand for. `targets` may be NULL, and the source's paths are not used. */
+Status dataset_from_tables(Dataset **dataset, const MemoryTable *inputs, const MemoryTable *targets,
+                           const Source *source);
+
 void dataset_free(Dataset *dataset);
 
 int32_t dataset_rows(const Dataset *dataset);

@@ -1,6 +1,7 @@
 /* CSV and its relatives, in one pass: numbers are parsed as they come, and every other cell becomes
  * a word of its column. What a column is gets decided later, from all of its cells. */
 #include "base/grow.h"
+#include "data/read/cells.h"
 #include "data/read/skim.h"
 #include "data/read/sniff.h"
 #include "data/read/splitter.h"
@@ -15,11 +16,9 @@ typedef struct {
     Reader *reader;
     Splitter splitter;
     Heading heading;
-    Text header;                /* its line, to tell its copies by; empty if they are data */
-    int64_t copies;             /* of the header, that were skipped */
-    Words missing, not_missing; /* the user's own spellings */
-    double *codes;              /* [code_count]: the missing spellings that are numbers */
-    int code_count;
+    Text header;    /* its line, to tell its copies by; empty if they are data */
+    int64_t copies; /* of the header, that were skipped */
+    CellReader rules;
     bool finished;
     Status status;
 
@@ -33,71 +32,17 @@ typedef struct {
     int64_t count, end; /* its cells so far, and the same up to its last filled one */
 } Delimited;
 
-static bool is_missing_code(const Delimited *file, const char *text) {
-    double value = 0;
-    if (!file->code_count || !parse_number(text, file->reader->dialect.decimal, &value))
-        return false;
-    for (int i = 0; i < file->code_count; i++)
-        if (file->codes[i] == value) return true;
-    return false;
-}
-
-static Status keep_text(Text *kept, const char *text, size_t length) {
-    TRY(GROW(kept->chars, kept->capacity, kept->length + length + 1));
-    memcpy(kept->chars + kept->length, text, length);
-    kept->length += length;
-    kept->chars[kept->length++] = 0;
-    return STATUS_OK;
-}
-
 static Status reserve_rows(Delimited *file, size_t rows) {
     TRY(GROW(file->cells, file->room, rows * file->table->columns));
     return GROW(file->forms, file->form_room, rows * file->table->columns);
 }
 
-/* A cell that is not among its column's words yet. Sets `word` if it becomes one. */
-static Status read_new_text(Delimited *file, SplitCell cell, int index, double *value,
-                            CellForm *form, int32_t *word) {
-    Reader *reader = file->reader;
-    ColumnText *column = &file->table->text[index];
-    DecimalGuess *guess = &file->heading.decimal;
-    if (!guess->settled) {
-        TRY(decimal_observe(guess, cell.text, file->heading.used[index], reader->input.name,
-                            file->line));
-        reader->dialect.decimal = guess->mark;
-    }
-    if (words_find(&file->missing, cell.text) >= 0 || is_missing_code(file, cell.text))
-        return STATUS_OK;
-    if (strlen(cell.text) < cell.length) return check_text(cell, reader->input.name, file->line);
-    if (parse_number_form(cell.text, guess->mark, value, form))
-        return *form == FORM_KEPT ? keep_text(&column->kept, cell.text, cell.length) : STATUS_OK;
-    *value = NAN;
-    *form = FORM_NONE;
-    if (spells_missing(cell.text)) {
-        const bool meant = cell.quoted || words_find(&file->not_missing, cell.text) >= 0;
-        *form = meant ? FORM_QUOTED_MARKER : FORM_BARE_MARKER;
-        return keep_text(&column->kept, cell.text, cell.length);
-    }
-    TRY(check_text(cell, reader->input.name, file->line));
-    return words_add(&column->words, cell.text, cell.length, file->line, word);
-}
-
 /* Into column `index` of the row at the table's end. */
 static Status read_cell(Delimited *file, SplitCell cell, int index) {
     const size_t at = (size_t)file->table->rows * file->table->columns + index;
-    ColumnText *column = &file->table->text[index];
-    file->cells[at] = NAN;
-    file->forms[at] = FORM_NONE;
-    /* Most words recur, and looking one up is quicker than finding that it is no number. */
-    int32_t word = words_find_sized(&column->words, cell.text, cell.length);
-    if (word >= 0)
-        column->words.word[word].uses++;
-    else if (cell.length > 0)
-        TRY(read_new_text(file, cell, index, &file->cells[at], &file->forms[at], &word));
-    if (!isnan(file->cells[at])) return STATUS_OK;
-    file->cells[at] = cell_of_word(word);
-    column->gaps += word < 0;
-    column->non_numbers++;
+    TRY(cell_read(&file->cells[at], &file->forms[at], &file->rules, file->table, index, cell,
+                  file->line));
+    file->reader->dialect.decimal = file->heading.decimal.mark;
     return STATUS_OK;
 }
 
@@ -252,7 +197,7 @@ static Status read_batch(Delimited *file, int32_t most) {
     const size_t first = first_slot * table->columns;
     /* Skimming would take a delimiter, or a number that means "missing", for a value. */
     if (!strchr("0123456789+-.eE", dialect->delimiter) && dialect->delimiter != decimal &&
-        !file->code_count)
+        !file->rules.code_count)
         skim_lines(file->lines, count, file->cells + first, file->forms + first, table->columns,
                    dialect, file->reader->threads);
     for (int i = 0; i < count; i++) {
@@ -293,10 +238,8 @@ static void close_file(void *state) {
     splitter_free(&file->splitter);
     heading_free(&file->heading);
     text_free(&file->header);
-    words_free(&file->missing);
-    words_free(&file->not_missing);
+    cell_reader_free(&file->rules);
     free(file->forms);
-    free(file->codes);
     free(file->cells);
     free(file->lines);
     free(file);
@@ -314,12 +257,6 @@ Status delimited_open(Reader *reader) {
     file->splitter = (Splitter){on_cell, on_record, .context = file};
     splitter_start(&file->splitter, reader->dialect.delimiter);
     reader->columns = file->heading.columns;
-    if (reader->model) TRY(words_add_list(&file->missing, reader->model->missing));
-    TRY(words_add_list(&file->missing, reader->dialect.missing));
-    TRY(words_add_list(&file->not_missing, reader->dialect.not_missing));
-    TRY(NEW(file->codes, file->missing.count + 1));
-    for (int32_t i = 0; i < file->missing.count; i++)
-        file->code_count +=
-            parse_number(words_text(&file->missing, i), '.', &file->codes[file->code_count]);
-    return STATUS_OK;
+    file->rules = (CellReader){.decimal = &file->heading.decimal, .used = file->heading.used};
+    return cell_reader_open(&file->rules, &reader->dialect, reader->model);
 }

@@ -155,6 +155,7 @@ static bool has_one_spelling(const Spelling *spellings, int count, double value)
 }
 
 bool spells_twin_labels(const Table *table, int column) {
+    if (table->text[column].categorical) return true;
     Spelling spellings[MOST_SPELLINGS];
     const int count = tally_spellings(spellings, table, column);
     for (const Spelling *plain = spellings; plain < spellings + count; plain++) {

@@ -20,7 +20,7 @@ Status spell_column(Table *spelled, const Table *table, int column, Markers mark
 Status find_marker_clash(bool *clash, const Table *table, int column);
 
 /* Whether a column of few different numbers keeps two spellings of one apart, as versions do with
- * 1.1, 1.2 and 1.10. */
+ * 1.1, 1.2 and 1.10; or came from memory as a categorical. */
 bool spells_twin_labels(const Table *table, int column);
 
 #endif

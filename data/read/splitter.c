@@ -71,6 +71,14 @@ bool splitter_finish(Splitter *splitter, bool strict) {
     return csv_fini(&splitter->parser, pass_cell, pass_record, splitter) == 0;
 }
 
+Status copy_cell(SplitCell *cell, Text *copy, const char *text, size_t length, bool quoted) {
+    TRY(GROW(copy->chars, copy->capacity, length + 1));
+    memcpy(copy->chars, text, length);
+    copy->chars[length] = 0;
+    *cell = trim(copy->chars, length, quoted);
+    return STATUS_OK;
+}
+
 static bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
 Status splitter_simple_cell(Splitter *splitter, const char *text, size_t length, SplitCell *cell) {
@@ -78,13 +86,8 @@ Status splitter_simple_cell(Splitter *splitter, const char *text, size_t length,
     while (text < end && is_blank(*text)) text++;
     while (text < end && is_blank(end[-1])) end--;
     const bool quoted = text < end && *text == '"';
-    length = (size_t)(end - text) - (quoted ? 2 : 0);
-    Text *copy = &splitter->copy;
-    TRY(GROW(copy->chars, copy->capacity, length + 1));
-    memcpy(copy->chars, text + quoted, length);
-    copy->chars[length] = 0;
-    *cell = trim(copy->chars, length, quoted);
-    return STATUS_OK;
+    return copy_cell(cell, &splitter->copy, text + quoted, (size_t)(end - text) - (quoted ? 2 : 0),
+                     quoted);
 }
 
 Status check_text(SplitCell cell, const char *file, int64_t line) {

@@ -41,6 +41,9 @@ bool splitter_finish(Splitter *splitter, bool strict);
 /* A quicker way to read one cell, which holds no quotes but perhaps a pair round it. */
 Status splitter_simple_cell(Splitter *splitter, const char *text, size_t length, SplitCell *cell);
 
+/* Text that has no quotes to lose and no NUL yet. The cell lasts until `copy` is used again. */
+Status copy_cell(SplitCell *cell, Text *copy, const char *text, size_t length, bool quoted);
+
 static inline size_t byte_order_mark_length(const char *text) {
     return strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
 }

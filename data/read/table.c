@@ -30,6 +30,10 @@ WIDE static void widen(double *to, const void *from, CellType type, int count) {
     }
 }
 
+void cells_widen(double *to, const void *from, CellType type, int count) {
+    widen(to, from, type, count);
+}
+
 static void read_sparse(const Table *table, int32_t row, int first, int count, double *cells) {
     memset(cells, 0, (size_t)count * sizeof *cells);
     const size_t end = table->row_ends[row];

@@ -33,6 +33,7 @@ typedef struct {
     Text kept;           /* the text of each cell whose form asks for it, with its NUL, in order */
     int32_t gaps;        /* missing cells */
     int32_t non_numbers; /* missing cells and words */
+    bool categorical;    /* as a table in memory says of a column, even of numbers */
 } ColumnText;
 
 /* From `row` on, rows follow one another line by line. */
@@ -56,7 +57,8 @@ typedef struct {
     size_t mark_count, mark_room;
     int64_t rows_before;
 
-    /* Delimited text. Its cells are doubles, among which a NaN is a word or a missing cell. */
+    /* Delimited text, or a table from memory. Its cells are doubles, among which a NaN is a word
+     * or a missing cell. */
     ColumnText *text; /* [columns] */
     CellForm *forms;  /* [rows, columns] */
     char decimal;
@@ -75,6 +77,8 @@ static inline size_t cell_bytes(CellType type) {
                                    [CELL_F16] = 2, [CELL_F32] = 4, [CELL_F64] = 8};
     return BYTES[type];
 }
+
+void cells_widen(double *to, const void *from, CellType type, int count);
 
 /* Columns [first, first + count) of one row. A sparse table has zeros past its last column. */
 void table_read(const Table *table, int32_t row, int first, int count, double *cells);

@@ -33,14 +33,28 @@ typedef struct {
     const float *values; /* [net.size] */
 } TensorGroup;
 
+/* A file, which is written whole or not at all, or else a stream. */
+typedef struct {
+    const char *path; /* for a stream, its name in messages */
+    bool overwrite;
+    FILE *stream;
+} Destination;
+
 /* Each member of `metadata` is stored as it is if it is a string, and else as its JSON text.
  * NULL means that memory ran out while making it. */
-Status tensors_save(const char *path, bool overwrite, const Format *format, json_t *metadata,
-                    const TensorGroup *groups, int group_count);
+Status tensors_write(const Destination *to, const Format *format, json_t *metadata,
+                     const TensorGroup *groups, int group_count);
+
+static inline Status tensors_save(const char *path, bool overwrite, const Format *format,
+                                  json_t *metadata, const TensorGroup *groups, int group_count) {
+    return tensors_write(&(Destination){path, overwrite, NULL}, format, metadata, groups,
+                         group_count);
+}
 
 typedef struct {
     const char *path; /* borrowed */
-    uint8_t *bytes;   /* the file, mapped */
+    const uint8_t *bytes;
+    void *mapping; /* of the file, unless the bytes are borrowed */
     size_t size, data_start;
     json_t *header, *metadata;
     char stem[64];           /* what precedes the layers' numbers: "", "net." or "fc" */
@@ -49,6 +63,8 @@ typedef struct {
 
 /* Checks that the tensors cover the file exactly. Close the file even if this fails. */
 Status tensors_open(TensorFile *file, const char *path);
+/* The same, from bytes that must outlive it. `name` is for messages. */
+Status tensors_open_bytes(TensorFile *file, const char *name, const void *bytes, size_t size);
 void tensors_close(TensorFile *file);
 
 /* A metadata string, or NULL. */

@@ -21,11 +21,10 @@ static Status map_file(TensorFile *file) {
     struct stat info;
     Status status = fstat(fd, &info) == 0 ? STATUS_OK : file_fail("read", file->path);
     if (!status && !S_ISREG(info.st_mode)) status = refuse(file, "not a plain file");
-    if (!status && info.st_size < 10) status = refuse(file, "too short for a safetensors file");
-    if (!status) {
+    if (!status && info.st_size > 0) {
         void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
         if (bytes == MAP_FAILED) status = file_fail("read", file->path);
-        if (!status) file->bytes = bytes;
+        if (!status) file->bytes = file->mapping = bytes;
         file->size = (size_t)info.st_size;
     }
     close(fd);
@@ -66,9 +65,8 @@ static Status check_ranges(const TensorFile *file, ByteRange *ranges) {
     return STATUS_OK;
 }
 
-Status tensors_open(TensorFile *file, const char *path) {
-    *file = (TensorFile){.path = path};
-    TRY(map_file(file));
+static Status read_header(TensorFile *file) {
+    if (file->size < 10) return refuse(file, "too short for a safetensors file");
     uint64_t length = 0;
     memcpy(&length, file->bytes, sizeof length);
     if (file->bytes[sizeof length] != '{' || length > MAX_HEADER_BYTES)
@@ -88,8 +86,19 @@ Status tensors_open(TensorFile *file, const char *path) {
     return status;
 }
 
+Status tensors_open(TensorFile *file, const char *path) {
+    *file = (TensorFile){.path = path};
+    TRY(map_file(file));
+    return read_header(file);
+}
+
+Status tensors_open_bytes(TensorFile *file, const char *name, const void *bytes, size_t size) {
+    *file = (TensorFile){.path = name, .bytes = bytes, .size = size};
+    return read_header(file);
+}
+
 void tensors_close(TensorFile *file) {
-    if (file->bytes) munmap(file->bytes, file->size);
+    if (file->mapping) munmap(file->mapping, file->size);
     json_decref(file->header);
     *file = (TensorFile){0};
 }

@@ -99,17 +99,21 @@ static Status write_contents(FILE *stream, const void *context) {
     return STATUS_OK;
 }
 
-Status tensors_save(const char *path, bool overwrite, const Format *format, json_t *metadata,
-                    const TensorGroup *groups, int group_count) {
+static Status deliver(const Destination *to, const Contents *contents) {
+    if (strlen(contents->header) > MAX_HEADER_BYTES)
+        return fail(STATUS_DATA,
+                    "%s: the column names and encoding pass 100 MB, the format's limit", to->path);
+    return to->stream ? write_contents(to->stream, contents)
+                      : file_write(to->path, to->overwrite, write_contents, contents);
+}
+
+Status tensors_write(const Destination *to, const Format *format, json_t *metadata,
+                     const TensorGroup *groups, int group_count) {
     Contents contents = {format, NULL, groups, group_count};
     char *header = header_text(&contents, metadata);
-    if (!header) return fail(STATUS_MEMORY, "out of memory for the header of %s", path);
+    if (!header) return fail(STATUS_MEMORY, "out of memory for the header of %s", to->path);
     contents.header = header;
-    const Status status =
-        strlen(header) > MAX_HEADER_BYTES
-            ? fail(STATUS_DATA, "%s: the column names and encoding pass 100 MB, the format's limit",
-                   path)
-            : file_write(path, overwrite, write_contents, &contents);
+    const Status status = deliver(to, &contents);
     free(header);
     return status;
 }

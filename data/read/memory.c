@@ -1,0 +1,257 @@
+#include "data/read/memory.h"
+
+#include "base/grow.h"
+#include "data/read/arrow.h"
+#include "data/read/cells.h"
+
+/* Columns become rows in blocks, which stay in the cache until each column has had its turn. */
+enum { BLOCK_ROWS = 256, THREAD_BLOCK_CELLS = 1 << 17 };
+
+typedef struct {
+    Table *table;
+    DecimalGuess decimal;
+    CellReader rules;
+    bool quoted;
+    int threads;
+    ArrowType *types; /* [columns] */
+    double *cells;
+    size_t room, form_room;
+    Text copy;
+
+    const ArrowArray *batch;
+    bool *pending; /* [blocks, columns]: what the threads have left to read cell by cell */
+    size_t pending_room;
+} Builder;
+
+static Status builder_open(Builder *builder, Table *table, const Source *source) {
+    const char mark = source->dialect.decimal == ',' ? ',' : '.';
+    *builder = (Builder){table, {mark, .settled = true}, .threads = source->threads};
+    builder->rules.decimal = &builder->decimal;
+    return cell_reader_open(&builder->rules, &source->dialect, source->model);
+}
+
+/* Gives the table the cells, if there are any, and returns `status`. */
+static Status builder_close(Builder *builder, Status status) {
+    Table *table = builder->table;
+    if (builder->cells) {
+        table_take_cells(table, builder->cells);
+        table->type = CELL_F64;
+        table->decimal = builder->decimal.mark;
+    }
+    cell_reader_free(&builder->rules);
+    text_free(&builder->copy);
+    free(builder->types);
+    free(builder->pending);
+    return status;
+}
+
+static Status reserve_rows(Builder *builder, size_t rows) {
+    Table *table = builder->table;
+    TRY(GROW(builder->cells, builder->room, rows * table->columns));
+    return GROW(table->forms, builder->form_room, rows * table->columns);
+}
+
+/* For a number within range, or NaN. Returns whether the cell is missing. */
+static inline bool put_number(const Builder *builder, size_t at, double value) {
+    const bool missing = isnan(value) || is_missing_code(&builder->rules, value);
+    builder->cells[at] = missing ? cell_of_word(-1) : value + 0.0; /* the sum turns -0 into 0 */
+    builder->table->forms[at] = missing ? FORM_NONE : FORM_FLOAT;
+    return missing;
+}
+
+static Status put_cell(Builder *builder, int32_t row, int column, double number, const char *text,
+                       size_t length) {
+    Table *table = builder->table;
+    const size_t at = (size_t)row * table->columns + column;
+    NumberText spelled;
+    if (!text && fabs(number) > MAX_MAGNITUDE) { /* a word, as in a file, and refused as one */
+        spelled = number_text(number);
+        length = strlen(text = spelled.chars);
+    }
+    if (!text) {
+        const bool missing = put_number(builder, at, number);
+        table->text[column].gaps += missing;
+        table->text[column].non_numbers += missing;
+        return STATUS_OK;
+    }
+    SplitCell cell;
+    TRY(copy_cell(&cell, &builder->copy, text, length, builder->quoted));
+    return cell_read(&builder->cells[at], &table->forms[at], &builder->rules, table, column, cell,
+                     row + 1L);
+}
+
+static Status copy_array(Builder *builder) {
+    Table *table = builder->table;
+    TRY(NEW(table->text, table->columns));
+    TRY(reserve_rows(builder, (size_t)table->rows));
+    for (int32_t row = 0; row < table->rows; row++) {
+        double *cells = builder->cells + (size_t)row * table->columns;
+        table_read(table, row, 0, table->columns, cells);
+        for (int i = 0; i < table->columns; i++) TRY(put_cell(builder, row, i, cells[i], NULL, 0));
+    }
+    return STATUS_OK;
+}
+
+Status memory_find_gaps(Table *table, const Source *source) {
+    Builder builder;
+    Status status = builder_open(&builder, table, source);
+    if (!status && (builder.rules.code_count || table_check_finite(table, 0, source->threads)))
+        status = copy_array(&builder);
+    return builder_close(&builder, status);
+}
+
+/* As in a file's header, a column with no name takes its number, unless none has a name. */
+static Status read_names(Builder *builder, const ArrowSchema *schema) {
+    Table *table = builder->table;
+    bool named = false;
+    for (int i = 0; i < table->columns; i++)
+        named |= schema->children[i]->name && *schema->children[i]->name;
+    for (int i = 0; named && i < table->columns; i++) {
+        const char *given = schema->children[i]->name;
+        const NumberText number = number_text(i + 1);
+        if (!given || !given[strspn(given, " ")]) given = number.chars;
+        SplitCell name;
+        TRY(copy_cell(&name, &builder->copy, given, strlen(given), false));
+        TRY(check_text(name, table->name, 0));
+        TRY(words_add(&table->names, name.text, name.length, 0, NULL));
+        if (table->names.count <= i)
+            return fail(STATUS_DATA, "%s: two columns are named '%.60s'", table->name, name.text);
+    }
+    return table_fold_names(table);
+}
+
+static Status read_schema(Builder *builder, const ArrowSchema *schema) {
+    Table *table = builder->table;
+    if (strcmp(schema->format, "+s") != 0 || schema->n_children < 1 ||
+        schema->n_children > MAX_COLUMNS)
+        return fail(STATUS_USAGE, "%s must be record batches of 1 to %d columns", table->name,
+                    MAX_COLUMNS);
+    table->columns = (int)schema->n_children;
+    TRY(NEW(table->text, table->columns));
+    TRY(NEW(builder->types, table->columns));
+    TRY(read_names(builder, schema));
+    for (int i = 0; i < table->columns; i++) {
+        const ArrowSchema *child = schema->children[i];
+        if (!arrow_type(&builder->types[i], child))
+            return fail(STATUS_DATA,
+                        "%s: column %.60s holds no numbers, words, booleans, dates or times (its "
+                        "Arrow format is '%.20s'); convert it or drop it",
+                        table->name,
+                        table->names.count ? words_text(&table->names, i)
+                                           : number_text(i + 1).chars,
+                        (child->dictionary ? child->dictionary : child)->format);
+        table->text[i].categorical = builder->types[i].encoded && !builder->quoted;
+    }
+    return STATUS_OK;
+}
+
+static int block_rows(const Builder *builder, int64_t first) {
+    const int64_t left = builder->batch->length - first;
+    return left < BLOCK_ROWS ? (int)left : BLOCK_ROWS;
+}
+
+/* Any thread may call this. It returns false, having done nothing, if a cell needs its text. */
+static bool put_numbers(const Builder *builder, int64_t first, int column) {
+    Table *table = builder->table;
+    const ArrowType *type = &builder->types[column];
+    if (type->kind != ARROW_NUMBER || type->encoded) return false;
+    const int rows = block_rows(builder, first);
+    double values[BLOCK_ROWS];
+    arrow_numbers(values, type, builder->batch->children[column], builder->batch->offset + first,
+                  rows);
+    for (int i = 0; i < rows; i++)
+        if (fabs(values[i]) > MAX_MAGNITUDE || arrow_needs_digits(type->stored, values[i]))
+            return false;
+    int32_t gaps = 0;
+    for (int i = 0; i < rows; i++)
+        gaps += put_number(builder, (size_t)(table->rows + first + i) * table->columns + column,
+                           values[i]);
+    if (!gaps) return true;
+#pragma omp atomic
+    table->text[column].gaps += gaps;
+#pragma omp atomic
+    table->text[column].non_numbers += gaps;
+    return true;
+}
+
+static Status put_cells(Builder *builder, int64_t first, int column) {
+    const Table *table = builder->table;
+    const ArrowArray *batch = builder->batch;
+    for (int64_t row = first; row < first + block_rows(builder, first); row++) {
+        ArrowCell cell;
+        if (!arrow_cell(&cell, &builder->types[column], batch->children[column],
+                        batch->offset + row))
+            return fail(STATUS_DATA, "%s: row %ld, column %d lies outside its dictionary",
+                        table->name, (long)(table->rows + row + 1), column + 1);
+        TRY(put_cell(builder, (int32_t)(table->rows + row), column, cell.number, cell.text,
+                     cell.length));
+    }
+    return STATUS_OK;
+}
+
+static Status check_batch(const Builder *builder, const ArrowArray *batch) {
+    const Table *table = builder->table;
+    bool fits = batch->length >= 0 && batch->offset >= 0 && batch->n_children == table->columns;
+    for (int i = 0; fits && i < table->columns; i++)
+        fits = arrow_fits(&builder->types[i], batch->children[i], batch->offset + batch->length);
+    if (!fits) return fail(STATUS_DATA, "%s: a batch does not fit its schema", table->name);
+    if (batch->null_count != 0 && batch->n_buffers > 0 && batch->buffers[0])
+        return fail(STATUS_DATA, "%s: cells may be null, but whole rows may not", table->name);
+    if (batch->length <= MAX_ROWS - table->rows) return STATUS_OK;
+    return fail(STATUS_DATA, "%s: more than %d rows", table->name, MAX_ROWS);
+}
+
+/* Threads share the plain numbers. Words are numbered as they come, so one thread takes the rest.
+ */
+static Status read_batch(Builder *builder, const ArrowArray *batch) {
+    Table *table = builder->table;
+    TRY(check_batch(builder, batch));
+    const size_t columns = (size_t)table->columns, rows = (size_t)batch->length;
+    const size_t parts = (rows + BLOCK_ROWS - 1) / BLOCK_ROWS * columns;
+    TRY(reserve_rows(builder, (size_t)table->rows + rows));
+    TRY(GROW(builder->pending, builder->pending_room, parts));
+    builder->batch = batch;
+#pragma omp parallel for schedule(static)                                                          \
+    num_threads(useful_threads(builder->threads, rows *columns, THREAD_BLOCK_CELLS))
+    for (size_t i = 0; i < parts; i++)
+        builder->pending[i] =
+            !put_numbers(builder, (int64_t)(i / columns) * BLOCK_ROWS, (int)(i % columns));
+    for (size_t i = 0; i < parts; i++)
+        if (builder->pending[i])
+            TRY(put_cells(builder, (int64_t)(i / columns) * BLOCK_ROWS, (int)(i % columns)));
+    table->rows += (int32_t)rows;
+    return STATUS_OK;
+}
+
+static Status stream_failed(const Table *table, ArrowArrayStream *stream, int code) {
+    const char *message = stream->get_last_error(stream);
+    return fail(STATUS_DATA, "%s: the stream failed: %s", table->name,
+                message ? message : strerror(code));
+}
+
+static Status read_stream(Builder *builder, ArrowArrayStream *stream) {
+    const Table *table = builder->table;
+    if (!stream->release) return fail(STATUS_USAGE, "%s: the stream was released", table->name);
+    ArrowSchema schema;
+    int code = stream->get_schema(stream, &schema);
+    if (code) return stream_failed(table, stream, code);
+    Status status = read_schema(builder, &schema);
+    schema.release(&schema);
+    ArrowArray batch;
+    while (!status && !(code = stream->get_next(stream, &batch)) && batch.release) {
+        status = read_batch(builder, &batch);
+        batch.release(&batch);
+    }
+    TRY(status);
+    if (code) return stream_failed(table, stream, code);
+    return table->rows ? STATUS_OK : fail(STATUS_DATA, "%s have no rows", table->name);
+}
+
+Status memory_read_stream(Table *table, ArrowArrayStream *stream, const Source *source,
+                          bool labels) {
+    Builder builder;
+    Status status = builder_open(&builder, table, source);
+    builder.quoted = labels;
+    if (!status) status = read_stream(&builder, stream);
+    return builder_close(&builder, status);
+}
