@@ -64,8 +64,8 @@ LINK = $(CC) $(CFLAGS) $(filter %.o %.a,$^) $(LDFLAGS) $(LIBS) -o $@
 # For the targets that start a second make, after installing what it needs.
 PARALLEL = --no-print-directory $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: all demo dev test test-gpu test-programs check sanitize fuzz parity lint install uninstall \
-        dist clean FORCE
+.PHONY: all python demo dev test test-gpu test-programs check check-python sanitize fuzz parity \
+        lint install uninstall dist clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(addprefix $(BUILD)/,mlpc libmlpc.a libmlpc.so)
@@ -104,6 +104,24 @@ $(BUILD)/libmlpc.so: $(BUILD)/libmlpc.o
 COMMAND_SOURCES := $(wildcard cli/*.c) base/error.c base/grow.c base/suggest.c
 $(BUILD)/mlpc: $(call objects,$(COMMAND_SOURCES)) $(BUILD)/libmlpc.a
 	$(LINK)
+
+# The Python package, as it goes into a wheel. The run paths find cuBLASLt where pip puts it.
+PACKAGE := $(BUILD)/python/mlpc
+FOR_WHEEL = -s -Wl,-rpath,'$$ORIGIN/../nvidia/cu13/lib:$$ORIGIN/../nvidia/cublas/lib'
+WITH_PACKAGE = PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON)
+python: $(PACKAGE)/_ffi.py $(BUILD)/python/bin/mlpc
+
+$(BUILD)/python/bin/mlpc: $(call objects,$(COMMAND_SOURCES)) $(BUILD)/libmlpc.a
+	@mkdir -p $(@D)
+	$(LINK) $(FOR_WHEEL)
+
+$(PACKAGE)/libmlpc.so: $(BUILD)/libmlpc.o
+	@mkdir -p $(@D)
+	$(LINK) $(FOR_WHEEL) -shared -Wl,--exclude-libs,ALL
+
+$(PACKAGE)/_ffi.py: $(PACKAGE)/libmlpc.so mlpc.h python/mlpc $(wildcard python/*.* python/mlpc/*.*)
+	rm -f $(@D)/*.py && cp python/mlpc/*.* $(@D)
+	$(PYTHON) python/generate.py $(@D) mlpc.h python/dlpack.h
 
 $(BUILD)/examples/%: $(call objects,examples/%.c) $(BUILD)/libmlpc.a
 	$(LINK)
@@ -147,23 +165,28 @@ test-gpu: export MLPC_REQUIRE_GPU = 1
 test test-gpu:
 	@scripts/packages build test
 	@$(MAKE) $(PARALLEL) check
+	@python=$$(PYTHON=$(PYTHON) BUILD=$(BUILD) scripts/python-packages test) && \
+	    $(MAKE) $(PARALLEL) check-python PYTHON=$$python
 
 test-programs: all $(TESTS) $(EXAMPLES)
 
-# `make test` without the installing.
+# These two are `make test` without the installing.
 check: test-programs
 	@failed=; for test in $(TESTS); do $$test || failed="$$failed $$test"; done; \
 	    [ -z "$$failed" ] || { echo "FAILED:$$failed"; exit 1; }
+
+check-python: python
+	$(WITH_PACKAGE) -m pytest -q -rs
 
 # Scope tracking and -O1 would keep the kernels' register tiles in memory, at five times the cost.
 sanitize:
 	@$(MAKE) $(PARALLEL) check BUILD=$(BUILD)/sanitize CUDA=0 CFLAGS='-O2 -g1 \
 	    -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope'
 
-parity: $(BUILD)/mlpc
+parity: $(BUILD)/mlpc python
 	$(PYTHON) tests/parity.py $<
 	$(PYTHON) tests/parity.py $< --sweep --cases 2
-	$(PYTHON) tests/tables.py $<
+	$(WITH_PACKAGE) tests/tables.py $<
 
 FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZ_SECONDS ?= 600
@@ -179,14 +202,14 @@ $(BUILD)/fuzz_%: $(call objects,tests/fuzz/%.c tests/sample.c) $(BUILD)/internal
 	$(LINK) -fsanitize=fuzzer
 
 CODE = $(shell find . -path ./build -prune -o -regex '.*\.\(c\|h\|inc\|cu\|cuh\)' -printf '%P\n')
-lint:
+lint: python
 	clang-format --dry-run --Werror $(CODE)
 	printf '%s\n' $(filter-out $(if $(filter 0,$(CUDA)),kernels/cuda/% comm/cuda/% dev/% tests/test_cuda%),\
 	    $(filter %.c,$(CODE))) | xargs -P $(shell nproc) -I{} \
 	    clang-tidy --quiet {} -- $(filter-out -MMD -MP,$(C_FLAGS))
 	shellcheck .ci/run scripts/* tests/*.sh
 	$(PYTHON) -m ruff check .
-	$(PYTHON) -m mypy .
+	MYPYPATH=$(BUILD)/python $(PYTHON) -m mypy .
 
 # The run path lets a program start at once, with no ldconfig or LD_LIBRARY_PATH.
 RUN_PATH = -Wl,-rpath,$${libdir}

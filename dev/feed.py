@@ -10,19 +10,20 @@ million  mlpc_predict on a million rows, against PyTorch, both from and to host 
 queue    1,000 calls of mlpc_learner_queue on a PyTorch stream, against `mlpc bench`
 stream   training on a mapped file that is streamed, against resident rows and a pinned copy
 
-The library is called through ctypes, whose cost counts against it.
+Run `make all python` first. The library is called through that package, whose cost counts against
+it: `row`, `million` and `queue` take its bare C calls.
 """
 import argparse
-import ctypes
 import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
-from ctypes import byref, c_size_t, c_void_p
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -38,30 +39,21 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
 class Mlpc:
-    """A build's command and library. Any other attribute is an mlpc_ call that must succeed."""
+    """A build's command, its package, and the package's C calls."""
 
     def __init__(self, build: Path) -> None:
         self.command = build / "mlpc"
-        self.library = ctypes.CDLL(str(build / "libmlpc.so"))
-        self.library.mlpc_error.restype = ctypes.c_char_p
+        sys.path.insert(0, str(build / "python"))
+        self.package = import_module("mlpc")
+        self.c = import_module("mlpc._library")
+        self.lib = self.c.lib
 
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        return partial(self.call, name)
+    def address(self, tensor: Tensor) -> Any:
+        return self.c.ffi.cast("void *", tensor.data_ptr())
 
-    def call(self, name: str, *arguments: Any) -> None:
-        if getattr(self.library, "mlpc_" + name)(*arguments):
-            raise RuntimeError(self.library.mlpc_error().decode())
-
-    def new(self, name: str, *arguments: Any) -> c_void_p:
-        handle = c_void_p()
-        self.call(name, byref(handle), *arguments)
-        return handle
-
-    def settings(self, **values: object) -> c_void_p:
-        settings = self.new("settings_new")
-        for name, value in values.items():
-            self.set(settings, name.encode(), str(value).encode())
-        return settings
+    def bare_predict(self, model: Any, y: Tensor, x: Tensor) -> Callable[[], int]:
+        arguments = model._handle, self.address(y), self.address(x), len(x)
+        return partial(self.lib.mlpc_predict, *arguments)
 
     def run(self, *words: object) -> bytes:
         return subprocess.check_output([self.command, *map(str, words)], stderr=subprocess.DEVNULL)
@@ -75,10 +67,6 @@ def shape(name: str) -> tuple[list[int], dict[str, object]]:
                     "task": "classify" if loss == "ce" else "regress"}
 
 
-def address(tensor: Tensor) -> c_void_p:
-    return c_void_p(tensor.data_ptr())
-
-
 def median_seconds(work: Callable[[], object], calls: int = 1, trials: int = 5) -> float:
     seconds = []
     for _ in range(1 + trials):
@@ -89,7 +77,7 @@ def median_seconds(work: Callable[[], object], calls: int = 1, trials: int = 5) 
     return statistics.median(seconds[1:])
 
 
-def same_nets(mlpc: Mlpc, name: str, device: str, **more: object) -> tuple[c_void_p, nn.Module]:
+def same_nets(mlpc: Mlpc, name: str, device: str, **more: object) -> tuple[Any, nn.Module]:
     """Also leaves the model in the file `name`."""
     widths, recipe = shape(name)
     layers = [part for pair in zip(widths, widths[1:]) for part in (nn.Linear(*pair), nn.GELU())]
@@ -97,15 +85,16 @@ def same_nets(mlpc: Mlpc, name: str, device: str, **more: object) -> tuple[c_voi
     save_file(net.state_dict(), name)
     if recipe["task"] == "classify":
         net.append(nn.Softmax(dim=1))
-    settings = mlpc.settings(activation="gelu", task=recipe["task"], device=device, **more)
-    return mlpc.new("model_load", name.encode(), settings), net.to(device).eval()
+    model = mlpc.package.Model.load(name, activation="gelu", task=recipe["task"], device=device,
+                                    **more)
+    return model, net.to(device).eval()
 
 
 def time_process(mlpc: Mlpc) -> None:
     for name in NETS:
         widths, recipe = shape(name)
         model, _ = same_nets(mlpc, name, "cpu")
-        mlpc.model_save(model, b"model", True)
+        model.save("model", overwrite=True)
         np.savetxt("row.csv", np.random.rand(1, widths[0]), "%.4f", ",")
         seconds = median_seconds(partial(mlpc.run, "predict", "model", "row.csv"), trials=21)
         print(f"process {name:6} {1e3 * seconds:.2f} ms")
@@ -133,9 +122,8 @@ def time_row(mlpc: Mlpc) -> None:
         x, y = torch.randn(1, widths[0]), torch.empty(1, widths[-1])
         for device, more in [("cpu", {"threads": THREADS})] + [(on, {}) for on in DEVICES]:
             model, net = same_nets(mlpc, name, device, **more)
-            call = partial(mlpc.library.mlpc_predict, model, address(y), address(x), c_size_t(1))
-            ours = median_seconds(call, 1000)
-            mlpc.library.mlpc_model_free(model)
+            ours = median_seconds(mlpc.bare_predict(model, y, x), 1000)
+            del model  # and its threads
             torch.testing.assert_close(y, net(x.to(device)).cpu())
             theirs = torch_row_seconds(net, device, x)
             print(f"row     {name:6} {device:4} {1e6 * ours:7.2f} us, PyTorch {1e6 * theirs:7.2f}:"
@@ -150,15 +138,13 @@ def time_million(mlpc: Mlpc, rows: int = 1_000_000) -> None:
         y, want = torch.empty(2, rows, widths[-1])
         for device in DEVICES:
             model, net = same_nets(mlpc, name, device)
-            call = partial(mlpc.predict, model, address(y), address(x), c_size_t(rows))
-            ours = median_seconds(call, trials=3)
+            ours = median_seconds(mlpc.bare_predict(model, y, x), trials=3)
             peer = partial(in_chunks, net, device, want, x)
             chunks = [2048, 8192] if device == "cpu" else [65536, rows]
             theirs = min(median_seconds(partial(peer, chunk), trials=3) for chunk in chunks)
             torch.testing.assert_close(y, want)
             print(f"million {name:6} {device:4} {1e3 * ours:7.1f} ms, PyTorch {1e3 * theirs:7.1f}:"
                   f" {theirs / ours:.1f}x")
-            mlpc.library.mlpc_model_free(model)
 
 
 def made_up_targets(name: str, rows: int) -> Tensor:
@@ -171,22 +157,20 @@ def made_up_targets(name: str, rows: int) -> Tensor:
 def queued_seconds(mlpc: Mlpc, name: str, calls: int = 1000) -> float:
     widths, recipe = shape(name)
     rows = int(str(recipe["batch"]))
-    learner = mlpc.new("learner_open", widths[0], widths[-1], mlpc.settings(**recipe))
+    learner = mlpc.package.Learner(widths[0], widths[-1], **recipe)
     x = torch.randn(calls * rows, widths[0], device="cuda").split(rows)
     y = made_up_targets(name, calls * rows).cuda().split(rows)
-    batches = [(address(inputs), address(targets)) for inputs, targets in zip(x, y)]
+    batches = [tuple(map(mlpc.address, batch)) for batch in zip(x, y)]
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
-    queue, handle = mlpc.library.mlpc_learner_queue, c_void_p(stream.cuda_stream)
+    queue, handle = mlpc.lib.mlpc_learner_queue, mlpc.c.ffi.cast("void *", stream.cuda_stream)
 
     def queue_and_wait() -> None:
-        assert not any(queue(learner, *batch, rows, handle) for batch in batches)
+        assert not any(queue(learner._handle, *batch, rows, handle) for batch in batches)
         stream.synchronize()
-        mlpc.learner_wait(learner, None)
+        learner.wait()
 
-    seconds = median_seconds(queue_and_wait)
-    mlpc.library.mlpc_learner_free(learner)
-    return seconds / calls
+    return median_seconds(queue_and_wait) / calls
 
 
 def time_queue(mlpc: Mlpc) -> None:
@@ -196,20 +180,20 @@ def time_queue(mlpc: Mlpc) -> None:
         print(f"queue   {name:6} {ours:6.2f} us, bench {bench:6.2f}: {ours - bench:+.2f}")
 
 
-def step_seconds(mlpc: Mlpc, recipe: dict[str, object], data: c_void_p, mib: int) -> float:
-    """Also leaves the model in a file named after `mib`."""
+def step_seconds(mlpc: Mlpc, recipe: dict[str, object], mib: int) -> float:
+    """On x.npy and y.npy. Also leaves the model in a file named after `mib`."""
     steps = 12000
     os.environ["MLPC_RESIDENT_MIB"] = str(mib)
-    settings = mlpc.settings(**recipe, shuffle="yes", steps=steps, clip=1)
-    run = mlpc.new("run_open", data, None, settings)
-    del os.environ["MLPC_RESIDENT_MIB"]
-    start = time.perf_counter()
-    mlpc.train(run, None, None)
-    seconds = time.perf_counter() - start
-    model = c_void_p()
-    mlpc.run_model(run, byref(model))
-    mlpc.model_save(model, str(mib).encode(), True)
-    mlpc.library.mlpc_run_free(run)
+    lib, null = mlpc.lib, mlpc.c.ffi.NULL
+    files = {"data": "x.npy", "labels": "y.npy"}
+    call = mlpc.c.Call(dict(recipe, **files, shuffle=True, steps=steps, clip=1))
+    with call.new("run", lib.mlpc_run_open, null, null, call.settings) as run:
+        del os.environ["MLPC_RESIDENT_MIB"]
+        start = time.perf_counter()
+        call.check(lib.mlpc_train(run, null, null))
+        seconds = time.perf_counter() - start
+        model = call.new("model", lambda place: lib.mlpc_run_model(run, place))
+    mlpc.package.Model(model).save(str(mib), overwrite=True)
     return seconds / steps
 
 
@@ -224,10 +208,8 @@ def compare_streaming(mlpc: Mlpc, name: str, dtype: torch.dtype, bins: int = 0) 
     x = 4 * torch.rand((1 << 27) // widths[0], widths[0] // (1 + bins), device="cuda")
     np.save("x.npy", x.to(dtype).cpu().numpy())
     np.save("y.npy", made_up_targets(name, len(x)).numpy())
-    data = mlpc.new("data_load", b"x.npy", b"y.npy", None)
     recipe |= {"bins": bins, "val-split": 0} if bins else {"plain": "yes"}
-    resident, streamed = (step_seconds(mlpc, recipe, data, mib) for mib in (99999, 0))
-    mlpc.library.mlpc_data_free(data)
+    resident, streamed = (step_seconds(mlpc, recipe, mib) for mib in (99999, 0))
     assert Path("0").read_bytes() == Path("99999").read_bytes()
 
     targets = 1 if recipe["task"] == "classify" else widths[-1]

@@ -1,10 +1,11 @@
 #!/bin/sh
 # Installs the last commit from its source archive and from a clone, removes the sources, and uses
-# what was installed.
+# what was installed. Then does the same with a repaired wheel.
 set -eu
 repo=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+python=$(cd "$repo" && scripts/python-packages test torch wheel)
 cd "$work"
 
 make -s -C "$repo" dist BUILD="$work"
@@ -18,6 +19,8 @@ for source in archive clone; do
     make -s -j"$(nproc)" -C $source install CUDA=0 CFLAGS=-O1 PREFIX="$prefix" DESTDIR="$work/stage"
     test ! -e "$prefix"
     mv "$work/stage$prefix" "$prefix"
+    # This reuses the objects that were just compiled.
+    [ $source = clone ] || CUDA=0 "$python" -m pip -q wheel --no-deps --no-build-isolation ./$source
     mv $source gone
 
     "$prefix/bin/mlpc" train table.csv --steps 20 --out $source-run 2>/dev/null | grep -q saved
@@ -41,3 +44,14 @@ for source in archive clone; do
     rm -rf gone
     echo "installed from the $source"
 done
+
+PATH=$(dirname "$python"):$PATH "$python" -m auditwheel repair mlpc-*.whl 2>repair.log ||
+    { cat repair.log >&2 && exit 1; }
+"$python" -m venv --without-pip venv
+"$python" -m pip -q --python venv/bin/python install --no-deps wheelhouse/mlpc-*.whl
+# The dependencies are borrowed, to spare their download.
+site='import sysconfig; print(sysconfig.get_path("platlib"))'
+"$python" -c "$site" >"$(venv/bin/python -c "$site")/borrowed.pth"
+env -i venv/bin/mlpc train table.csv --steps 20 --out wheel-run 2>/dev/null | grep -q saved
+for first in mlpc torch; do env -i venv/bin/python "$repo/tests/programs/beside_torch.py" $first; done
+echo "installed from a wheel"
