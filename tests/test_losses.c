@@ -174,7 +174,7 @@ TEST(labels_come_back_as_they_were_spelled) {
     expect(0, "a,b,c,d,e,p_a,p_b,p_c,p_d,p_e\nno,1,Ja,false,0,",
            "printf 'x\\n0.1\\n' | mlpc predict r -");
     expect(0, "\nYes,-1,Nein,false,1,0.", "printf 'x\\n0.9\\n' | mlpc predict r -");
-    expect(0, "\"accuracy\": 0.8}",
+    expect(0, "\"accuracy\": 0.8,",
            "printf 'x,a,b,c,d,e\\n0.1,NO,1,ja,TRUE,0\\n' | mlpc eval r - --json");
     expect(0, "task: regress",
            "printf 'x,a,b\\n.1,0,.5\\n.2,1,1\\n' | mlpc train - --target a,b --steps 1 --out s");
