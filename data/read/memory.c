@@ -52,10 +52,10 @@ static Status reserve_rows(Builder *builder, size_t rows) {
 }
 
 /* For a number within range, or NaN. Returns whether the cell is missing. */
-static inline bool put_number(const Builder *builder, size_t at, double value) {
-    const bool missing = isnan(value) || is_missing_code(&builder->rules, value);
-    builder->cells[at] = missing ? cell_of_word(-1) : value + 0.0; /* the sum turns -0 into 0 */
-    builder->table->forms[at] = missing ? FORM_NONE : FORM_FLOAT;
+static inline bool put_number(double *cell, CellForm *form, const CellReader *rules, double value) {
+    const bool missing = isnan(value) || is_missing_code(rules, value);
+    *cell = missing ? cell_of_word(-1) : value + 0.0; /* the sum turns -0 into 0 */
+    *form = missing ? FORM_NONE : FORM_FLOAT;
     return missing;
 }
 
@@ -69,7 +69,8 @@ static Status put_cell(Builder *builder, int32_t row, int column, double number,
         length = strlen(text = spelled.chars);
     }
     if (!text) {
-        const bool missing = put_number(builder, at, number);
+        const bool missing =
+            put_number(&builder->cells[at], &table->forms[at], &builder->rules, number);
         table->text[column].gaps += missing;
         table->text[column].non_numbers += missing;
         return STATUS_OK;
@@ -159,13 +160,19 @@ static bool put_numbers(const Builder *builder, int64_t first, int column) {
     double values[BLOCK_ROWS];
     arrow_numbers(values, type, builder->batch->children[column], builder->batch->offset + first,
                   rows);
-    for (int i = 0; i < rows; i++)
-        if (fabs(values[i]) > MAX_MAGNITUDE || arrow_needs_digits(type->stored, values[i]))
-            return false;
+    double largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (int i = 0; i < rows; i++) largest = fabs(values[i]) > largest ? fabs(values[i]) : largest;
+    if (largest > MAX_MAGNITUDE || arrow_needs_digits(type->stored, largest)) return false;
+    /* Copies, since a byte that is written could be any of these for all that the compiler knows.
+     */
+    const CellReader rules = builder->rules;
+    const size_t columns = (size_t)table->columns, at = (table->rows + first) * columns + column;
+    double *cells = builder->cells + at;
+    CellForm *forms = table->forms + at;
     int32_t gaps = 0;
-    for (int i = 0; i < rows; i++)
-        gaps += put_number(builder, (size_t)(table->rows + first + i) * table->columns + column,
-                           values[i]);
+    for (size_t i = 0; i < (size_t)rows; i++)
+        gaps += put_number(&cells[i * columns], &forms[i * columns], &rules, values[i]);
     if (!gaps) return true;
 #pragma omp atomic
     table->text[column].gaps += gaps;

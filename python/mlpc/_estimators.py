@@ -1,11 +1,13 @@
 """Classifier and Regressor, which follow scikit-learn's conventions."""
 
+import contextlib
 import os
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._labels import find_labels, spell_labels
+from ._labels import find_distinct, find_labels, spell_labels
 from ._library import UsageError, lib, option_names
 from ._model import Model
 from ._protocol import Parameters
@@ -78,17 +80,12 @@ class Estimator(Parameters):
             raise UsageError("fit requires y to be passed, but the target y is None")
         targets, labels = self._targets(y)
         self._name_task(options, [name for name, _ in targets])
-        extras = [("weight", "sample_weight", sample_weight), ("group", "groups", groups)]
-        for option, name, values in extras:
-            if values is not None and (y is None or options.get(option) is not None):
-                raise UsageError(f"pass y and {name}, or name a column of X in {option}")
-            if values is not None:
-                options[option] = add_column(targets, values, name, names)
-        if sample_weight is not None and not np.asarray(sample_weight).any():
-            raise UsageError("sample_weight is zero in every row")
-        if (X_val is None and y_val is not None) or (X_val is not None and self.val is not None):
-            raise UsageError("validation takes X_val with y_val, or else the file that val names")
-        validation = None if X_val is None else (as_table(X_val), joined(self._targets(y_val)[0]))
+        self._add_extras(options, targets, names, sample_weight, groups)
+        validation = None
+        if X_val is not None or y_val is not None:
+            if X_val is None or (y_val is None) != (y is None) or self.val is not None:
+                raise UsageError("give X_val with y_val, as X is with y; or a file in val")
+            validation = as_table(X_val), joined(self._targets(y_val)[0])
         fitted = train(options, (table, joined(targets)), validation, self.verbose)
 
         vars(self).pop("feature_names_in_", None)
@@ -104,12 +101,31 @@ class Estimator(Parameters):
         """The columns for the library, and each one's different labels."""
         return [] if y is None else named_columns(y, "label"), []
 
+    def _add_extras(
+        self, options: dict[str, Any], targets: Columns, taken: list[str], weights: Any, groups: Any
+    ) -> None:
+        """Puts the rows' weights and groups beside the targets, and names them in the options."""
+        extras = [("weight", "sample_weight", weights), ("group", "groups", groups)]
+        extras = [extra for extra in extras if extra[2] is not None]
+        if extras and self.init is not None:  # its targets are then found only by their names
+            with contextlib.suppress(UsageError):  # a bare state_dict has none
+                own = Model.load(self.init).target_names
+                if len(own) == len(targets) and set(own) != dict(targets).keys():
+                    targets[:] = zip(own, dict(targets).values())
+        for option, name, values in extras:
+            if not targets or options.get(option) is not None:
+                raise UsageError(f"pass y and {name}, or name a column of X in {option}")
+            options[option] = add_column(targets, values, name, taken)
+        if weights is not None and not np.asarray(weights).any():
+            raise UsageError("sample_weight is zero in every row")
+
     def _name_task(self, options: dict[str, Any], targets: list[str]) -> None:
         """Leaves the library nothing to guess that the class and the call have said."""
         if self.task not in (None, "auto", *self._tasks):
             raise UsageError(f"{type(self).__name__} cannot take task={self.task!r}")
         if self.target is None and len(targets) > 1 and self.init is None:
-            options["target"] = targets  # or one that looks like an ID would be left out
+            # Or one that looks like an ID would be left out.
+            options["target"] = [i if "," in name else name for i, name in enumerate(targets, 1)]
         chosen = options["target"]
         several = "," in chosen if isinstance(chosen, str) else np.size(chosen) > 1
         if self.task in (None, "auto") and self.resume is None:
@@ -157,6 +173,7 @@ class Estimator(Parameters):
         return self._fitted().to_torch()
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(Estimator):
     """Learns classes, or several labels at once from a y of several columns.
 
@@ -164,12 +181,11 @@ class Classifier(Estimator):
     """
 
     _tasks = ("classify", "multilabel")
-    classes_: np.ndarray
 
     def _targets(self, y: Any) -> tuple[Columns, list[np.ndarray]]:
         columns, labels = super()._targets(y)
         if len(columns) > 1 or self.task == "multilabel":
-            return columns, [column.drop_null().unique().to_numpy(False) for _, column in columns]
+            return columns, [find_distinct(column)[1] for _, column in columns]
         for index, (name, column) in enumerate(columns):
             spelled, own = spell_labels(column)
             columns[index] = name, spelled
@@ -213,6 +229,7 @@ class Classifier(Estimator):
         return tags
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(Estimator):
     """Learns one or more amounts, or their quantiles.
 

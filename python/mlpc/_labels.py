@@ -8,21 +8,32 @@ from ._library import UsageError
 from ._tables import Column
 
 
+def find_distinct(column: Column) -> tuple[Column, np.ndarray]:
+    """Each row's index, or null where it has no label, and the different labels."""
+    import pyarrow as pa
+
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        indices, used = find_distinct(column.indices)
+        return indices, column.dictionary.to_numpy(zero_copy_only=False)[used]
+    if pa.types.is_floating(column.type):
+        column = pa.array(column.to_numpy(zero_copy_only=False), from_pandas=True)  # NaN to null
+    encoded = column.dictionary_encode()
+    return encoded.indices, encoded.dictionary.to_numpy(zero_copy_only=False)
+
+
 def spell_labels(column: Column) -> tuple[Column, np.ndarray]:
     """The column as text, and its different labels in their own type."""
     import pyarrow as pa
 
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)  # which drops the unused categories
-    encoded = pa.chunked_array(column.chunks if hasattr(column, "chunks") else [column])
-    encoded = encoded.combine_chunks().dictionary_encode()
-    labels = encoded.dictionary.to_numpy(zero_copy_only=False)
+    indices, labels = find_distinct(column)
     if labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise UsageError("Unknown label type: y is continuous; use Regressor, or make it classes")
     names = list(map(class_name, labels))
     if "" in names or len(set(names)) < len(names):
         raise UsageError("y has a blank label, or two that differ only in the spaces round them")
-    return pa.DictionaryArray.from_arrays(encoded.indices, pa.array(names, pa.string())), labels
+    return pa.DictionaryArray.from_arrays(indices, pa.array(names, pa.string())), labels
 
 
 def class_name(label: Any) -> str:

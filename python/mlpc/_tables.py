@@ -4,6 +4,7 @@ pyarrow is imported only where it is needed, since that takes longer than all of
 """
 
 import datetime
+import decimal
 import numbers
 import os
 import sys
@@ -15,6 +16,7 @@ from ._library import Call, Handle, UsageError, capsule_pointer, ffi, lib
 
 Table = Any  # a path, a C-ordered array of numbers, or anything with __arrow_c_stream__
 Column = Any  # a pyarrow Array or ChunkedArray
+CELLS = (str, numbers.Real, decimal.Decimal, np.bool_, datetime.date, datetime.time)
 FLOATS = {2: "MLPC_HALF", 4: "MLPC_FLOAT", 8: "MLPC_DOUBLE"}
 
 
@@ -29,7 +31,7 @@ def is_path(value: Any) -> bool:
 
 def cell_text(cell: Any) -> str | None:
     """For a column that mixes types."""
-    if isinstance(cell, str | numbers.Real | np.bool_ | datetime.date | datetime.time):
+    if isinstance(cell, CELLS):
         return str(cell) if cell == cell else None
     if cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None):
         return None
@@ -43,7 +45,8 @@ def as_column(values: Any) -> Column:
     if not isinstance(values, np.ndarray):  # pyarrow takes several times as long over a Series
         values = values.values if isinstance(values.dtype, np.dtype) else values.array
     try:
-        column = pa.array(values, from_pandas=True)
+        # The library knows a float's NaN for a gap, so no pass need look for them.
+        column = pa.array(values, from_pandas=values.dtype.kind != "f")
     except (pa.ArrowException, TypeError, OverflowError):
         return pa.array(map(cell_text, values), pa.string())
     # Such as pd.cut's intervals and periods, of which the library would see only the storage.
@@ -56,12 +59,14 @@ def as_array(values: Any, name: str) -> np.ndarray:
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is sparse: pass {name}.toarray(), or the path of a LIBSVM file")
     array = np.asarray(values)
+    if not array.ndim:
+        raise UsageError(f"{name} must be an array or a frame, not {type(values).__name__}")
     if hasattr(values, "filled") and np.ma.is_masked(values):
         array = array if array.dtype.kind in "biuf" else array.astype(object)
         array = np.where(values.mask, np.nan, array)
     if array.dtype.kind == "c":
         raise UsageError(f"Complex data not supported, and {name} is complex")
-    return array
+    return array.astype(object) if array.dtype.kind == "T" else array  # which pyarrow may not know
 
 
 def arrow_table(columns: list[Column], names: list[str]) -> Table:
@@ -99,17 +104,19 @@ def as_table(X: Any) -> Table:
 
 def named_columns(values: Any, name: str) -> list[tuple[str, Column]]:
     """The columns of a frame, a matrix or a vector. Those with no name take `name`."""
-    if hasattr(values, "columns"):
-        import pyarrow as pa
+    import pyarrow as pa
 
+    if hasattr(values, "columns"):
         table = pa.table(as_table(values))
         return list(zip(table.column_names, table.columns))
     if isinstance(getattr(values, "name", None), str) and values.name.strip():
         name = values.name
-    if is_pandas(values, "Series"):
-        return [(name, as_column(values))]
+    if is_pandas(values, "Series") or is_pandas(values, "Categorical"):
+        return [(name, as_column(sys.modules["pandas"].Series(values)))]
+    if hasattr(values, "__arrow_c_stream__"):
+        return [(name, pa.chunked_array(values))]
     array = as_array(values, name)
-    if array.ndim not in (1, 2) or not array.size:
+    if array.ndim > 2 or not array.size:
         raise UsageError(f"{name} has the shape {array.shape}, and needs a row for each row of X")
     if array.size == len(array):
         return [(name, as_column(array.reshape(-1)))]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn
 from conftest import SMALL, assert_same_weights, command, small
@@ -99,14 +100,35 @@ def test_classes_keep_their_type(pair):
     assert list(model.predict_proba(far).argmax(axis=1)) == [0, 1]
 
 
-def test_labels_with_gaps_and_unused_categories():
-    y = pd.Series(pd.Categorical(np.where(SIGN, 5, 2), [9, 5, 2])).mask(X[:, 1] > 1)
+GAPPY = [None if row[1] > 1 else 5 if row[0] > 0 else 2 for row in X]
+
+
+@pytest.mark.parametrize(
+    ("y", "classes"),
+    [
+        (pd.Categorical(GAPPY, [9, 5, 2]), [2, 5]),
+        (pl.Series(GAPPY), [2, 5]),
+        (np.array(GAPPY, float), [2.0, 5.0]),
+        (pl.Series(GAPPY).cast(str).cast(pl.Enum(["9", "5", "2"])).to_frame(), ["2", "5"]),
+    ],
+)
+def test_labels_with_gaps_and_unused_categories(y, classes):
     model = small(mlpc.Classifier, val_split=0).fit(X, y)
-    assert model.classes_.tolist() == [2, 5] and model.summary_["score"]["rows"] == y.count()
+    assert repr(model.classes_.tolist()) == repr(classes)
+    assert model.summary_["score"]["rows"] == len(X) - GAPPY.count(None)
+
+
+def test_a_weighted_fit_goes_on_from_a_model():
+    first = small(mlpc.Regressor, lr=0.03).fit(X, pd.Series(X[:, 0], name="price"))
+    first.save("m")
+    second = mlpc.Regressor(init="m", steps=1, lr=0).fit(X, X[:, 0], sample_weight=1 + SIGN)
+    assert second.model_.target_names == ["price"] and second.score(X, X[:, 0]) > 0.9
 
 
 def test_several_labels_and_quantiles():
-    y = pd.DataFrame({"up": np.where(SIGN, "yes", "no"), "far": np.where(X[:, 1] > 0, "on", "off")})
+    y = pd.DataFrame(
+        {"up, or not": np.where(SIGN, "yes", "no"), "far": np.where(X[:, 1] > 0, "on", "off")}
+    )
     model = small(mlpc.Classifier, lr=0.03).fit(X, y)
     assert model.predict([[2, -2, 0], [-2, 2, 0]]).tolist() == [["yes", "off"], ["no", "on"]]
     model = small(mlpc.Regressor, lr=0.03, steps=100, quantiles=(0.1, 0.5, 0.9)).fit(X, X[:, :2])
