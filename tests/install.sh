@@ -49,6 +49,9 @@ PATH=$(dirname "$python"):$PATH "$python" -m auditwheel repair mlpc-*.whl 2>repa
     { cat repair.log >&2 && exit 1; }
 "$python" -m venv --without-pip venv
 "$python" -m pip -q --python venv/bin/python install --no-deps wheelhouse/mlpc-*.whl
+for file in venv/lib/*/site-packages/*; do
+    case ${file##*/} in mlpc*) ;; *) echo "the wheel holds $file" >&2 && exit 1 ;; esac
+done
 # The dependencies are borrowed, to spare their download.
 site='import sysconfig; print(sysconfig.get_path("platlib"))'
 "$python" -c "$site" >"$(venv/bin/python -c "$site")/borrowed.pth"
