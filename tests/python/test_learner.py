@@ -39,9 +39,9 @@ class Claimed:
     def __dlpack_device__(self):
         return 2, 0
 
-    def __dlpack__(self, *, stream, max_version=None):
+    def __dlpack__(self, *, stream, **version):
         self.streams.append(stream)
-        return self.array.__dlpack__(max_version=max_version)
+        return self.array.__dlpack__(**version)
 
 
 class OldClaimed(Claimed):
