@@ -165,8 +165,8 @@ test-gpu: export MLPC_REQUIRE_GPU = 1
 test test-gpu:
 	@scripts/packages build test
 	@$(MAKE) $(PARALLEL) check
-	@python=$$(PYTHON=$(PYTHON) BUILD=$(BUILD) scripts/python-packages test) && \
-	    $(MAKE) $(PARALLEL) check-python PYTHON=$$python
+	@python=$$(PYTHON=$(PYTHON) BUILD=$(BUILD) scripts/python-packages test \
+	    $(if $(MLPC_REQUIRE_GPU),torch)) && $(MAKE) $(PARALLEL) check-python PYTHON=$$python
 
 test-programs: all $(TESTS) $(EXAMPLES)
 

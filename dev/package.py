@@ -127,7 +127,9 @@ def time_table(path: Path, table: dict[str, Any]) -> None:
     for hidden in [(100,), (256, 256, 256)]:
         net = ours(plain=True, hidden=hidden, activation="relu", batch=200, epochs=epochs, lr=1e-3,
                    shuffle=True, device="cpu")  # fmt: skip
-        peer = theirs(hidden, batch_size=200, max_iter=epochs, n_iter_no_change=epochs)
+        peer = theirs(
+            hidden_layer_sizes=hidden, batch_size=200, max_iter=epochs, n_iter_no_change=epochs
+        )
         for dtype in (np.float64, np.float32):
             data = x.astype(dtype), y if classify else y.astype(dtype)
             title = f"{path.name} {hidden} {dtype.__name__}, {epochs} epochs"

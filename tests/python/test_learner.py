@@ -40,8 +40,9 @@ class Claimed:
         return 2, 0
 
     def __dlpack__(self, *, stream, **version):
+        capsule = self.array.__dlpack__(**version)
         self.streams.append(stream)
-        return self.array.__dlpack__(**version)
+        return capsule
 
 
 class OldClaimed(Claimed):
