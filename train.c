@@ -7,6 +7,9 @@
  * them to the back end in one call, and reads their losses afterwards. A step is a pure function of
  * its number and the member's seed, so neither n nor a stop and a resume changes a bit.
  *
+ * A run goes through up to three stages, each of them in this loop: a race for its settings
+ * (train/race.h), the training, and a refit that takes in the validation rows.
+ *
  * Ranks all go through this same loop, and only the first has a folder. They share a lone net's
  * steps, and deal several members out whole.
  *
@@ -17,8 +20,10 @@
 #include "base/fork.h"
 #include "base/integers.h"
 #include "model/walk.h"
-#include "train/results.h"
+#include "train/judge.h"
+#include "train/race.h"
 #include "train/share.h"
+#include "train/start.h"
 
 /* Long enough to hide a GPU's launch, short enough for Ctrl-C and a progress bar. */
 static const double CALL_SECONDS = 0.1;
@@ -57,6 +62,7 @@ static Status run_steps(const Shift *shift, Split split, int n, int64_t rows) {
 }
 
 static Status log_record(const Shift *shift, const Member *member, Record record) {
+    if (member_is_refit(member)) return STATUS_OK; /* its steps repeat the trial's */
     record.member = (int)(member - shift->run->state.members);
     return records_add(&shift->worker->records, record);
 }
@@ -68,8 +74,8 @@ static int64_t steps_ahead(const Member *member) {
     if (!member || member_validation_due(member)) return 0;
     const Position *at = &member->at;
     const int64_t every = member->candidate->settings->checkpoint_every;
-    int64_t n = at->steps - at->step;
-    if (member->candidate->rows->rows[SPLIT_VALIDATE])
+    int64_t n = member_last_step(member) - at->step;
+    if (member_validation_rows(member))
         n = min_int64(n, at->steps_per_epoch - at->step % at->steps_per_epoch);
     return every ? min_int64(n, every - at->step % every) : n;
 }
@@ -81,13 +87,14 @@ static int64_t plan_steps(Step *steps, size_t stride, const Member *member, int 
     const Settings *settings = member->candidate->settings;
     const Position *at = &member->at;
     Coefs coefs[MAX_RUN_STEPS];
-    optim_many_coefs(coefs, &settings->optim, at->step + 1, n, factors);
+    const Optim optim = member_optim(member, member_is_refit(member));
+    optim_many_coefs(coefs, &optim, at->step + 1, n, factors);
     const uint32_t shuffle_key = random_key((uint64_t)member->seed, STREAM_SHUFFLE),
                    dropout_key = random_key((uint64_t)member->seed, STREAM_DROPOUT);
     const int64_t batch = settings->batch, epoch_rows = member_training_rows(member);
     int64_t epoch = at->step / at->steps_per_epoch, place = at->step % at->steps_per_epoch,
             rows = 0;
-    const Stretch gap = member->fold ? member->fold->gap : (Stretch){0};
+    const Stretch gap = member_gap(member);
     for (int i = 0; i < n; epoch++, place = 0) {
         /* The key 0 is the file's order. */
         const uint32_t order =
@@ -213,7 +220,8 @@ static Status finish_validation(const Shift *shift, Seat *seat, bool *keep) {
     const Settings *settings = member->candidate->settings;
     Position *at = &member->at;
     /* Several members would flood the log with a line for every epoch. */
-    const bool logged = run_is_lone(shift->run) || at->step == at->steps ||
+    const bool logged = run_is_lone(shift->run) || run_is_racing(shift->run) ||
+                        at->step == at->steps ||
                         at->step / settings->log_every > at->validated_step / settings->log_every;
     at->validated_step = at->step;
     const double weight = member->fold ? member->fold->weight : seat->validation.rows;
@@ -271,7 +279,8 @@ static bool loss_blew_up(const Member *member) {
     return at->epoch_loss > 100 * untrained * (double)at->epoch_rows;
 }
 
-/* Takes a member's weights from its seat. Only a lone net's last checkpoint has the moments. */
+/* Takes a member's weights from its seat. One that is paused will need its moments, and a lone
+ * net's last checkpoint has them. */
 static Status finish_member(const Shift *shift, int seat) {
     Member *member = shift->worker->seats[seat].member;
     const Position *at = &member->at;
@@ -280,9 +289,11 @@ static Status finish_member(const Shift *shift, int seat) {
                     "Diverged at step %lld: the last epoch's loss is %.3g, and the"
                     " first step's was %.3g; lower --lr",
                     (long long)at->step, member_loss(member), at->first_loss);
-    const bool lone = run_is_lone(shift->run);
-    TRY(member_read(member, shift->worker->backend, seat, lone && shift->run->folder.path));
-    if (!lone) member_shed(member);
+    const bool lone = run_is_lone(shift->run), paused = member_is_paused(member);
+    TRY(member_read(member, shift->worker->backend, seat,
+                    paused || (lone && shift->run->folder.path)));
+    if (member_is_refit(member)) member_end_refit(member);
+    if (!lone && !paused) member_shed(member);
     return STATUS_OK;
 }
 
@@ -378,8 +389,23 @@ static bool goes_on(const Run *run, mlpc_callback callback, void *context) {
     return callback(&progress, context);
 }
 
+/* Once no member has work left, a race goes on to its next part. Otherwise the members are judged,
+ * and those of the model may start again on all rows. */
+static Status end_stage(Run *run, bool *over) {
+    TRY(share_weights(run_dealing_ranks(run), run->state.members, run->state.count));
+    if (run_is_racing(run)) return race_advance(run);
+    TRY(run_judge(run));
+    TRY(run_begin_refits(run));
+    *over = !work_left(run);
+    return *over ? STATUS_OK : run_reseat(run);
+}
+
 static Status train(Run *run, mlpc_callback callback, void *context) {
-    while (work_left(run)) {
+    for (bool over = false; !over;) {
+        if (!work_left(run)) {
+            TRY(end_stage(run, &over));
+            continue;
+        }
         const double start = clock_now();
         TRY(train_a_round(run));
         TRY(save_if_due(run));
@@ -388,8 +414,6 @@ static Status train(Run *run, mlpc_callback callback, void *context) {
         TRY(ranks_least(run->settings->ranks, &all_go_on));
         if (!all_go_on) return going_wrong(run) ? STATUS_OK : run_save_checkpoint(run);
     }
-    TRY(share_weights(run_dealing_ranks(run), run->state.members, run->state.count));
-    TRY(run_judge(run));
 
     /* The checkpoint comes last: until it says that the run is over, a resume redoes the rest. */
     TRY(run_save_model(run));

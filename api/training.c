@@ -18,11 +18,7 @@ mlpc_status mlpc_train(Run *run, mlpc_callback callback, void *context) {
     return (mlpc_status)run_train(run, callback, context);
 }
 
-mlpc_progress mlpc_run_progress(const Run *run) {
-    if (run) return run_progress(run);
-    return (mlpc_progress){
-        .device = "", .precision = "", .path = "", .declined = "", .contest = "", .stage = ""};
-}
+mlpc_progress mlpc_run_progress(const Run *run) { return run_progress(run); }
 
 mlpc_status mlpc_run_model(const Run *run, mlpc_model **model) {
     REQUIRE_EMPTIED(model);

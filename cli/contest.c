@@ -102,5 +102,8 @@ void write_candidates(FILE *out, const mlpc_run *run, const mlpc_summary *summar
     char *shared = ensemble ? sift_flags(run, best.flags, true) : NULL;
     if (shared && *shared) fprintf(out, "all have: %s\n", shared);
     free(shared);
-    if (!ensemble) fprintf(out, "best: %s\n", best.flags);
+    /* Without its sweep, a run that is free to would race for the other settings. */
+    const bool would_race =
+        !race && !summary->folds && !mlpc_run_get(run, "init") && !mlpc_run_get(run, "plain");
+    if (!ensemble) fprintf(out, "best: %s%s\n", best.flags, would_race ? " --race no" : "");
 }

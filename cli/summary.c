@@ -126,9 +126,8 @@ static void write_members_notes(FILE *out, const mlpc_summary *summary,
 void summary_write(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
                    mlpc_scorecard *card, const mlpc_shape *shape, int most_rows) {
     const mlpc_progress progress = mlpc_run_progress(run);
-    if (progress.candidates)
-        write_candidates(out, run, summary, most_rows);
-    else if (progress.members > 1)
+    if (progress.candidates) write_candidates(out, run, summary, most_rows);
+    if (progress.members > 1 && (!progress.candidates || contest_is(&progress, "race")))
         write_members(out, run, shape->classify, most_rows);
     if (contest_is(&progress, "ensemble")) fputs("the blend:\n", out);
     write_score(out, summary, shape);

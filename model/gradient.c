@@ -20,11 +20,14 @@ void decode_backward(const Encoding *encoding, float *outputs, const float *d_de
     link_invert(link, predictions, count);
     for (int t = 0, first = 0; encoding->task == TASK_REGRESS && first < count;
          t++, first += each) {
-        const double scale = encoding->target[t].code.scale;
-        for (int i = 0; i < each; i++)
-            gradient[first + i] =
-                scale == 0 ? 0
-                           : d_decoded[first + sorted_place(predictions + first, each, i)] / scale;
+        const Code *code = &encoding->target[t].code;
+        for (int i = 0; i < each; i++) {
+            const bool flat =
+                code->scale == 0 ||
+                (code->nonnegative && predictions[first + i] < -code->center * code->scale);
+            const int place = first + sorted_place(predictions + first, each, i);
+            gradient[first + i] = flat ? 0 : d_decoded[place] / code->scale;
+        }
     }
     link_backward(link, gradient, predictions, count);
     for (int i = 0; i < count; i++) outputs[i] = (float)gradient[i];

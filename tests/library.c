@@ -11,7 +11,7 @@ mlpc_settings *settings_of(const char *words) {
     mlpc_settings *settings = NULL;
     OK(mlpc_settings_new(&settings));
     char copy[512], *rest = copy;
-    snprintf(copy, sizeof copy, "device cpu hidden 19,8 %s", words);
+    snprintf(copy, sizeof copy, "device cpu race no refit no hidden 19,8 %s", words);
     for (const char *name; (name = strsep(&rest, " "));)
         OK(mlpc_set(settings, name, strsep(&rest, " ")));
     return settings;

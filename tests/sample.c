@@ -38,8 +38,10 @@ Status sample_prepare(Sample *sample, const void *bytes, size_t size, const char
     close(file.descriptor);
     close(label_file.descriptor);
     TRY(status);
-    return training_prepare(&sample->training, sample->dataset, NULL, sample->kept,
-                            &sample->options, &sample->notes);
+    TRY(training_prepare(&sample->training, sample->dataset, NULL, sample->kept, &sample->options,
+                         &sample->notes));
+    encoding_describe(sample->training.encoding, false, &sample->notes);
+    return STATUS_OK;
 }
 
 Status sample_text(Sample *sample, const char *text) {

@@ -7,7 +7,7 @@
 
 #define SMALL                                                                                      \
     " --hidden 24,12 --activation gelu --weight-decay 0.05 --epochs 30 --batch 32 --lr 0.01 "      \
-    "--dropout 0 --device cpu"
+    "--dropout 0 --race no --refit no --calibrate no --device cpu"
 #define CLASSIFY "mlpc train t.csv --target side --ignore level" SMALL
 #define REGRESS "mlpc train t.csv --target level --ignore side" SMALL
 

@@ -287,7 +287,8 @@ TEST(no_column_loses_its_resolution) {
         const double sign = i / COLUMNS % 2 ? 1 : -1;
         values[i / COLUMNS][column] = column == 0 ? 1e15 + sign : sign * pow(10, 12 * column - 290);
     }
-    Sample sample = prepare_arrays(values, CELL_F64, labels, (DataOptions){0});
+    Sample sample =
+        prepare_arrays(values, CELL_F64, labels, (DataOptions){.bins = -1, .unsquashed = true});
     const Rows rows = examples_rows(sample.training.train);
     float x[2][COLUMNS];
     rows.fill(rows.source, (const int32_t[]){0, 1}, 2, x[0], NULL);
@@ -307,8 +308,9 @@ TEST(the_split_is_stratified_seeded_and_unseen_by_the_fit) {
     }
     double centers[3];
     for (int run = 0; run < 3; run++) {
-        Sample sample = prepare_arrays(values, CELL_F64, labels,
-                                       (DataOptions){.val_split = 0.2, .seed = run / 2});
+        Sample sample = prepare_arrays(
+            values, CELL_F64, labels,
+            (DataOptions){.bins = -1, .unsquashed = true, .val_split = 0.2, .seed = run / 2});
         int held[3] = {0};
         for (int32_t i = 0; i < examples_rows(sample.training.validate).count; i++)
             held[examples_label(sample.training.validate, i)]++;

@@ -272,7 +272,7 @@ TEST(class_weights_average_one) {
     static const char *const SPECS[] = {"balanced", "1,3", "<=5=2,>5=6", ">5=3"};
     float records[2][2];
     for (size_t i = 0; i < COUNT(SPECS); i++) {
-        assert_ok(training_weigh_classes(&sample.training, SPECS[i]));
+        assert_ok(training_weigh(&sample.training, SPECS[i]));
         const Rows rows = examples_rows(sample.training.train);
         rows.fill(rows.source, (const int32_t[]){0, 3}, 2, NULL, records);
         assert_float_equal(records[0][1], 2.0 / 3, 1e-6);
@@ -280,7 +280,7 @@ TEST(class_weights_average_one) {
     }
     static const char *const BAD[] = {"1", "1,2,3", "1,-1", "0,0", "cat=1", "1,nan"};
     for (size_t i = 0; i < COUNT(BAD); i++)
-        assert_refused(training_weigh_classes(&sample.training, BAD[i]), "--class-weights");
+        assert_refused(training_weigh(&sample.training, BAD[i]), "--class-weights");
     sample_free(&sample);
 }
 

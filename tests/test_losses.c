@@ -231,7 +231,7 @@ static Batch make_batch(void) {
     for (uint32_t row = 0; row < ROWS; row++) {
         for (uint32_t i = 0; i < 2; i++) {
             batch.x[row][i] = batch.with_weights[row][i] = random_unit(1 + i, row);
-            batch.y[row][i] = batch.x[row][i] * batch.x[row][0];
+            batch.y[row][i] = (1 + batch.x[row][i] * batch.x[row][0]) / 2;
         }
         batch.weights[row] = batch.with_weights[row][2] = (float)(row % 4) / 2 + 0.25F;
     }
@@ -255,7 +255,9 @@ TEST(a_resume_keeps_the_bits_and_gradients_follow_the_link) {
     for (size_t i = 0; i < COUNT(WORDS); i++) {
         char words[256];
         snprintf(words, sizeof words,
-                 "%s weight 3 batch 8 steps 9 checkpoint-every 4 out r overwrite yes", WORDS[i]);
+                 "activation gelu bins 0 squash no lr 0.01 dropout 0 %s weight 3 batch 8 steps 9 "
+                 "checkpoint-every 4 out r overwrite yes",
+                 WORDS[i]);
         mlpc_model *whole = trained(weighted_data(&batch), words, NULL, NULL);
         mlpc_settings *settings = settings_of(words);
         mlpc_data *data = weighted_data(&batch);

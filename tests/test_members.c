@@ -6,32 +6,16 @@
 #include <string.h>
 
 #include "predict/loaded.h"
+#include "tests/devices.h"
 #include "tests/library.h"
-#include "tests/shell.h"
-
-#include "tests/gpu.h"
 
 #define LEVEL "mlpc train t.csv --target level --ignore side --batch 64 --device $DEVICE "
 #define SIDE "mlpc train t.csv --target side --ignore level --batch 64 --device $DEVICE "
-#define SMALL "--hidden 24,16 --epochs 8 "
+#define SMALL "--hidden 24,16 --epochs 8 --race no "
 /* Two groups, whose members stop at different times. */
 #define GRID                                                                                       \
     LEVEL "--folds 3 --patience 3 --epochs 20 --log-every 4 --sweep hidden=24,16/40"               \
           " --sweep lr=0.002,0.1 "
-
-static int enter(void **state, const char *device) {
-    const int failed = shell_enter(state);
-    if (!failed) write_table("t.csv", 400);
-    setenv("DEVICE", device, 1);
-    return failed;
-}
-static int on_cpu(void **state) { return enter(state, "cpu"); }
-static int on_gpu(void **state) { return enter(state, "cuda"); }
-
-static void need_device(void) {
-    const char *device = getenv("DEVICE");
-    if (device && !strcmp(device, "cuda")) need_gpu();
-}
 
 static void expect_same(const char *one, const char *other) {
     succeed("for f in model.safetensors out_of_fold.csv; do cmp %s/$f %s/$f || exit; done;"
@@ -299,11 +283,6 @@ static void the_library_gives_the_results(void **state) {
     assert_int_equal(mlpc_model_shape(model).members, 2);
     mlpc_model_free(model);
 }
-
-#define cpu_test(test) cmocka_unit_test_setup_teardown(test, on_cpu, shell_leave)
-#define gpu_test(test)                                                                             \
-    { "gpu_" #test, test, on_gpu, shell_leave, NULL }
-#define device_tests(test) cpu_test(test), gpu_test(test)
 
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);

@@ -16,7 +16,9 @@
 #include "tests/gpu.h"
 
 /* 328 training rows: the last batch has 8, all in the first of its 8 micro-batches. */
-#define DATA "train t.csv --target side --ignore level --val-split 0.18 --batch 64 --log-every 1 "
+#define DATA                                                                                       \
+    "train t.csv --target side --ignore level --val-split 0.18 --batch 64 --log-every 1 --race "   \
+    "no "
 #define RECIPE DATA "--hidden 48,24 --dropout 0.2 --clip 0.05 "
 #define SHORT RECIPE "--micro-batch 8 --epochs 3 --device cpu "
 #define ENDLESS RECIPE "--micro-batch 16 --epochs 1000000 --patience 0 --checkpoint-every 2 "

@@ -14,7 +14,7 @@
 #include "tests/gpu.h"
 
 /* With shuffling, dropout, active clipping, a short last batch and a best epoch to keep. */
-#define RECIPE " --target level --dropout 0.2 --clip 0.5 --log-every 1"
+#define RECIPE " --target level --dropout 0.2 --clip 0.5 --log-every 1 --race no"
 #define ON_CPU RECIPE " --device cpu --threads 1 --hidden 33,17 --batch 48 --micro-batch 20"
 #define STOPPABLE ON_CPU " --steps 12000 --checkpoint-every 100"
 #define QUIET " >/dev/null 2>&1"

@@ -13,12 +13,14 @@ typedef struct {
     const char *name;
     size_t offset;
     bool real;
+    bool optional; /* version 1 lacks it, and it is then 0 */
 } PositionField;
 
-#define FIELD_OF(type, name)                                                                       \
-    { #name, offsetof(type, name), _Generic(((type *)0)->name, double : 1, int64_t : 0) }
-#define FIELD(name) FIELD_OF(Position, name)
-#define RUN_FIELD(name) FIELD_OF(RunPosition, name)
+#define FIELD_OF(type, name, optional)                                                             \
+    { #name, offsetof(type, name), _Generic(((type *)0)->name, double : 1, int64_t : 0), optional }
+#define FIELD(name) FIELD_OF(Position, name, false)
+#define LATER_FIELD(name) FIELD_OF(Position, name, true)
+#define RUN_FIELD(name) FIELD_OF(RunPosition, name, false)
 
 /* Each list ends in a NULL name. */
 static const PositionField member_fields[] = {
@@ -37,10 +39,17 @@ static const PositionField member_fields[] = {
     FIELD(best_loss),
     FIELD(best_accuracy),
     FIELD(stale_epochs),
+    LATER_FIELD(retired),
+    LATER_FIELD(polished),
+    LATER_FIELD(logit_factor),
+    LATER_FIELD(undone),
+    LATER_FIELD(trial_step),
+    LATER_FIELD(trial_steps),
     {0},
 };
 static const PositionField run_fields[] = {
-    RUN_FIELD(finished), RUN_FIELD(metrics_bytes), RUN_FIELD(data_print), RUN_FIELD(val_print), {0},
+    RUN_FIELD(finished),  RUN_FIELD(metrics_bytes),          RUN_FIELD(data_print),
+    RUN_FIELD(val_print), FIELD_OF(RunPosition, race, true), {0},
 };
 #define LISTS_ALL(list, type) ((sizeof(list) / sizeof *(list)-1) * sizeof(int64_t) == sizeof(type))
 _Static_assert(LISTS_ALL(member_fields, Position) && LISTS_ALL(run_fields, RunPosition),
@@ -64,6 +73,7 @@ static bool read_fields(void *position, const PositionField *fields, const json_
     for (; fields->name; fields++) {
         void *field = (char *)position + fields->offset;
         const json_t *value = json_object_get(json, fields->name);
+        if (!value && fields->optional) continue;
         if (fields->real ? !json_is_real(value) : !json_is_integer(value)) return false;
         if (fields->real)
             *(double *)field = json_real_value(value);
@@ -79,13 +89,15 @@ static bool read_member(Member *member, const json_t *json) {
     snprintf(member->failure, sizeof member->failure, "%s", failure ? failure : "");
     member->reported = member_dropped(member);
     return read_fields(&member->at, member_fields, json) && at->step >= 0 &&
-           at->step <= at->steps && at->steps_per_epoch > 0;
+           at->step <= at->steps && at->steps_per_epoch > 0 && at->trial_step >= 0 &&
+           at->trial_step <= at->trial_steps &&
+           (!at->trial_step || at->best_step <= at->trial_step);
 }
 
 /* ---- Saving ---- */
 
 static TensorPrefix prefix_of(const Checkpoint *checkpoint, int member, State state) {
-    static const char *const names[MEMBER_STATES] = {"", "mean.", "square.", "best."};
+    static const char *const names[MEMBER_STATES] = {"", "mean.", "square.", "best.", "earlier."};
     if (checkpoint->count > 1) return member_prefix(member, names[state]);
     TensorPrefix prefix;
     snprintf(prefix.chars, sizeof prefix.chars, "%s", names[state]);
@@ -98,6 +110,16 @@ static json_t *describe_lone(const Checkpoint *checkpoint) {
     return model_metadata(&model);
 }
 
+static json_t *describe_leader(const Checkpoint *checkpoint) {
+    const Member *leader = checkpoint->leader;
+    if (!leader || !leader->state[STATE_PARAMS]) return NULL;
+    const TensorPrefix prefix = prefix_of(checkpoint, (int)(leader - checkpoint->members),
+                                          leader->state[STATE_KEPT] ? STATE_KEPT : STATE_PARAMS);
+    return json_pack("{s:s, s:s, s:o}", "prefix", prefix.chars, "activation",
+                     activation_name(leader->net.activation), "encoding",
+                     encoding_to_json(member_training(leader)->encoding));
+}
+
 static json_t *describe_several(const Checkpoint *checkpoint) {
     json_t *encodings = json_array(), *members = json_array();
     int failed = 0;
@@ -108,8 +130,9 @@ static json_t *describe_several(const Checkpoint *checkpoint) {
         json_t *failure = json_pack("{s:s}", "failure", member->failure);
         failed |= json_array_append_new(members, add_fields(failure, member_fields, &member->at));
     }
-    return json_pack("{s:o, s:o, s:O}", "encodings", encodings, "positions", members, "candidates",
-                     failed ? NULL : checkpoint->candidates);
+    return json_pack("{s:o, s:o, s:O, s:o*}", "encodings", encodings, "positions", members,
+                     "candidates", failed ? NULL : checkpoint->candidates, "leader",
+                     describe_leader(checkpoint));
 }
 
 static json_t *describe(const Checkpoint *checkpoint) {
@@ -154,9 +177,30 @@ static bool has_group(const TensorFile *file, const char *prefix) {
 
 static bool holds_several(const TensorFile *file) { return tensors_text(file, "positions"); }
 
+static Status read_leader(Model *model, TensorFile *file, json_t *leader) {
+    const char *prefix = NULL, *name = NULL;
+    json_t *encoding = NULL;
+    if (json_unpack(leader, "{s:s, s:s, s:o}", "prefix", &prefix, "activation", &name, "encoding",
+                    &encoding) != 0 ||
+        strlen(prefix) >= sizeof(TensorPrefix))
+        return fail(STATUS_DATA, "%s: the entry of its leader is damaged", file->path);
+    Activation activation = ACTIVATION_GELU;
+    TRY(activation_find(&activation, name, file));
+    TRY(model_read_weights(model, file, activation, prefix));
+    TRY(encoding_from_json(&model->encoding, encoding));
+    return model_check_encoding(model, file);
+}
+
 Status checkpoint_read_model(Model *model, TensorFile *file) {
     if (!tensors_text(file, format.name)) return model_read_file(model, file);
     TRY(tensors_check(file, &format));
+    if (tensors_text(file, "leader")) {
+        json_t *leader = NULL;
+        TRY(tensors_json(file, "leader", &leader));
+        const Status status = read_leader(model, file, leader);
+        json_decref(leader);
+        return status;
+    }
     if (holds_several(file))
         return fail(STATUS_DATA,
                     "%s holds several members, and no model: use the one that its run ends with",
@@ -233,9 +277,20 @@ static Status read_several(Checkpoint *checkpoint, const TensorFile *file) {
     return status;
 }
 
+/* A version 1 run goes on as it began: with none of what these settings turn on by default. */
+static Status add_later_settings(json_t *settings) {
+    if (!json_is_object(settings) || json_object_get(settings, "calibrate")) return STATUS_OK;
+    json_t *off = json_pack("{ss ss ss ss ss}", "calibrate", "no", "race", "no", "refit", "no",
+                            "group", "none", "time", "none");
+    const int failed = json_object_update_missing(settings, off);
+    json_decref(off);
+    return failed ? fail(STATUS_MEMORY, "out of memory for the settings") : STATUS_OK;
+}
+
 static Status read_checkpoint(Checkpoint *checkpoint, TensorFile *file) {
     TRY(tensors_check(file, &format));
     TRY(tensors_json(file, "settings", &checkpoint->settings));
+    TRY(add_later_settings(checkpoint->settings));
     json_t *position = NULL;
     TRY(tensors_json(file, "position", &position));
     const bool whole =
@@ -265,12 +320,17 @@ Status checkpoint_load_weights(Checkpoint *checkpoint, const char *path) {
     return status;
 }
 
-void checkpoint_free(Checkpoint *checkpoint) {
+void checkpoint_clear_members(Checkpoint *checkpoint) {
     for (int i = 0; i < checkpoint->count; i++) member_free(&checkpoint->members[i]);
     for (int i = 0; i < checkpoint->encoding_count; i++) encoding_free(checkpoint->encodings[i]);
     free(checkpoint->members);
     free((void *)checkpoint->encodings);
-    json_decref(checkpoint->settings);
     json_decref(checkpoint->candidates);
+    *checkpoint = (Checkpoint){checkpoint->settings, .at = checkpoint->at};
+}
+
+void checkpoint_free(Checkpoint *checkpoint) {
+    checkpoint_clear_members(checkpoint);
+    json_decref(checkpoint->settings);
     *checkpoint = (Checkpoint){0};
 }

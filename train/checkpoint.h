@@ -4,11 +4,14 @@
 
 #include "train/member.h"
 
+enum { RACE_NONE, RACE_HEATS, RACE_FINAL };
+
 /* Where a run stands, apart from its members. */
 typedef struct {
     int64_t finished;      /* 1 once the model is saved */
     int64_t metrics_bytes; /* the length of metrics.jsonl */
     int64_t data_print, val_print;
+    int64_t race; /* the part of it that is under way */
 } RunPosition;
 
 typedef struct {
@@ -18,7 +21,8 @@ typedef struct {
     int count;
     Encoding **encodings; /* one for each row set */
     int encoding_count;
-    json_t *candidates; /* with several members: the settings that each adds to the run's */
+    json_t *candidates;   /* with several members: the settings that each adds to the run's */
+    const Member *leader; /* of a race, whose weights the file then offers as a model; or NULL */
 } Checkpoint;
 
 Status checkpoint_save(const Checkpoint *checkpoint, const char *path);
@@ -28,6 +32,8 @@ Status checkpoint_load(Checkpoint *checkpoint, const char *path);
 Status checkpoint_load_weights(Checkpoint *checkpoint, const char *path);
 /* Reads any file that holds a model. A checkpoint gives its best weights, or else its latest. */
 Status checkpoint_read_model(Model *model, TensorFile *file);
+/* Leaves its settings and its position. */
+void checkpoint_clear_members(Checkpoint *checkpoint);
 void checkpoint_free(Checkpoint *checkpoint);
 
 #endif

@@ -40,6 +40,8 @@ static void find_group(Crew *crew, Member *member) {
         crew->group_count++;
     }
     group->plan.members++;
+    if (!group->example || (member_has_work(member) && !member_has_work(group->example)))
+        group->example = member;
     member->group = (int)(group - crew->groups);
 }
 
@@ -154,12 +156,10 @@ void worker_free_seat(Worker *worker, int seat) {
 /* ---- Moving between groups ---- */
 
 static Status attach_rows(Worker *worker) {
-    const RowSet *set = worker->group->rows;
-    const Examples *examples[SPLITS] = {set->training.train, set->training.validate};
-    if (set->folds.count)
-        examples[SPLIT_TRAIN] = examples[SPLIT_VALIDATE] = set->folds.fold->training.train;
-    for (Split split = 0; split < SPLITS && examples[split]; split++) {
-        const Rows rows = examples_rows(examples[split]);
+    const Member *member = worker->group->example;
+    const int splits = member_validation_rows(member) ? SPLITS : 1;
+    for (int split = 0; split < splits; split++) {
+        const Rows rows = examples_rows(member_examples(member, split));
         TRY(worker->backend->ops.attach(worker->backend, split, &rows));
     }
     return STATUS_OK;

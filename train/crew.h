@@ -14,9 +14,10 @@
 typedef struct {
     Plan plan;
     const RowSet *rows;
-    int seats;   /* of its back ends; 0 until one has opened */
-    int workers; /* that have one open */
-    int waiting; /* members */
+    const Member *example; /* one with work left, if any has; they all index the same rows */
+    int seats;             /* of its back ends; 0 until one has opened */
+    int workers;           /* that have one open */
+    int waiting;           /* members */
 } Group;
 
 /* A validation in progress. A checkpoint leaves it out, so a resume starts it again. */

@@ -99,7 +99,7 @@ Status engine_defaults(Settings *settings, const Defaults *defaults, Task task) 
     TRY(settings_default_number(settings, "batch", defaults->batch));
     if (task == TASK_CLASSIFY)
         return settings_default_number(settings, "label-smoothing", defaults->smoothing);
-    if (settings->smoothing > 0 || settings->class_weights)
+    if (settings->smoothing > 0 || settings->columns.class_weights)
         return fail(STATUS_USAGE, "--label-smoothing and --class-weights need --task classify");
     return STATUS_OK;
 }
@@ -129,10 +129,8 @@ bool engine_expects_gpu(const Settings *settings, int64_t data_bytes, int member
     if (settings->device != DEVICE_AUTO) return settings->device == DEVICE_CUDA;
     if (needs_a_gpu(settings)) return true;
     if (settings->optim.steps || settings->init) return false;
-    const Defaults usual = defaults_choose(&(Encoding){0}, INT32_MAX, 0);
-    const int units =
-        settings_has(settings, "hidden") ? settings->hidden.width[0] : usual.hidden[0];
-    const double epochs = (double)members * (settings->epochs ? settings->epochs : usual.epochs);
+    const int units = settings_has(settings, "hidden") ? settings->hidden.width[0] : TYPICAL_WIDTH;
+    const double epochs = (double)members * (settings->epochs ? settings->epochs : TYPICAL_EPOCHS);
     return worth_a_gpu((Workload){epochs, epochs * (double)data_bytes / sizeof(double) * units});
 }
 

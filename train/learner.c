@@ -53,14 +53,14 @@ static Status open_learner(Learner *learner, int inputs, int outputs, bool weigh
     if (inputs < 1 || inputs > MAX_WIDTH || outputs < 1 || outputs > MAX_WIDTH)
         return fail(STATUS_USAGE, "a learner has 1 to %d inputs and outputs, not %d and %d",
                     MAX_WIDTH, inputs, outputs);
-    if (settings->out || settings->resume || settings->class_weights || settings->ranks)
+    if (settings->out || settings->resume || settings->columns.class_weights || settings->ranks)
         return fail(STATUS_USAGE,
                     "out, resume, class-weights and ranks are for runs, not learners");
     if (settings->columns.weight)
         return fail(STATUS_USAGE,
                     "a learner has no columns: drop weight, and call mlpc_learner_open_weighted");
-    if (settings->members > 1 || settings->folds || settings->sweep)
-        return fail(STATUS_USAGE, "members, folds and sweep are for runs, not learners");
+    if (settings->members > 1 || settings->folds || settings->sweep || settings->ensemble)
+        return fail(STATUS_USAGE, "members, folds, sweep and ensemble are for runs, not learners");
     TRY(settings_default(settings, "schedule", "constant"));
     if (settings->optim.schedule != SCHEDULE_CONSTANT && !settings->optim.steps)
         return fail(STATUS_USAGE, "a falling schedule needs steps to be set");

@@ -10,14 +10,53 @@ double member_loss(const Member *member) {
     return at->epoch_rows ? at->epoch_loss / (double)at->epoch_rows : NAN;
 }
 
+const Examples *member_examples(const Member *member, Split split) {
+    const Training *training = member_training(member);
+    if (member->fold) return training->train;
+    if (split == SPLIT_VALIDATE) return training->validate;
+    return member_is_refit(member) ? training->all : training->train;
+}
+
+Stretch member_gap(const Member *member) {
+    return member->fold && !member_is_refit(member) ? member->fold->gap : (Stretch){0};
+}
+
 int32_t member_training_rows(const Member *member) {
-    const int32_t all = examples_rows(member_training(member)->train).count;
-    return member->fold ? all - member->fold->gap.count : all;
+    return examples_rows(member_examples(member, SPLIT_TRAIN)).count - member_gap(member).count;
 }
 
 int32_t member_validation_rows(const Member *member) {
+    if (member_is_refit(member)) return 0;
     return member->fold ? member->fold->validation.count
                         : member->candidate->rows->rows[SPLIT_VALIDATE];
+}
+
+/* Folds that differ by one row take the same steps, so that they validate together. */
+void member_plan_steps(Member *member) {
+    const Settings *settings = member->candidate->settings;
+    const int32_t own = member_training_rows(member),
+                  fewest = member->candidate->rows->rows[SPLIT_TRAIN];
+    Position *at = &member->at;
+    at->steps_per_epoch = ceil_div(own == fewest + 1 ? fewest : own, settings->batch);
+    at->steps = settings_steps(settings, at->steps_per_epoch);
+    if (!member_is_refit(member)) return;
+    /* A whole schedule, so that it ends at a low rate. Its rates add up to a little less than the
+     * trial's did until the kept step, since it has more rows to go through. */
+    const double kept = (double)member_kept_step(member) / (double)at->trial_steps;
+    const double share = fmin(1, kept + 0.5 * sin(M_PI * kept) / M_PI);
+    at->steps = (int64_t)ceil(share * (double)at->steps);
+}
+
+Optim member_optim(const Member *member, bool refit) {
+    const Position *at = &member->at;
+    Optim optim = member->candidate->settings->optim;
+    optim.steps = member_is_refit(member) && !refit ? at->trial_steps : at->steps;
+    if (refit) optim.warmup = min_int64(optim.warmup, at->steps / 4);
+    return optim;
+}
+
+int64_t member_last_step(const Member *member) {
+    return member->pause ? member->pause : member->at.steps;
 }
 
 bool member_checkpoint_due(const Member *member) {
@@ -27,16 +66,24 @@ bool member_checkpoint_due(const Member *member) {
 
 bool member_validation_due(const Member *member) {
     const Position *at = &member->at;
-    return member->candidate->rows->rows[SPLIT_VALIDATE] && at->validated_step < at->step &&
+    return member_validation_rows(member) && at->validated_step < at->step &&
            (at->step % at->steps_per_epoch == 0 || at->step == at->steps);
 }
 
-bool member_has_work(const Member *member) {
+static bool would_go_on(const Member *member) {
     const Position *at = &member->at;
     const int patience = member->candidate->settings->patience;
     const bool out_of_patience = patience && at->stale_epochs >= patience;
-    return !member_dropped(member) &&
-           (member_validation_due(member) || (at->step < at->steps && !out_of_patience));
+    return !member_dropped(member) && !at->retired && at->step < at->steps && !out_of_patience;
+}
+
+bool member_has_work(const Member *member) {
+    return (!member_dropped(member) && member_validation_due(member)) ||
+           (would_go_on(member) && member->at.step < member_last_step(member));
+}
+
+bool member_is_paused(const Member *member) {
+    return would_go_on(member) && !member_has_work(member);
 }
 
 bool member_keeps_best(const Member *member) {
@@ -45,7 +92,10 @@ bool member_keeps_best(const Member *member) {
 }
 
 int64_t member_kept_step(const Member *member) {
-    return member_keeps_best(member) ? member->at.best_step : member->at.step;
+    const Position *at = &member->at;
+    if (at->undone) return 0;
+    if (member_keeps_best(member)) return at->best_step;
+    return member_is_refit(member) ? at->trial_step : at->step;
 }
 
 const Training *member_training(const Member *member) {
@@ -62,6 +112,31 @@ Model member_model(const Member *member, const Encoding *encoding) {
                    .encoding = (Encoding *)encoding};
 }
 
+Model member_trial_model(const Member *member, const Encoding *encoding) {
+    Model model = member_model(member, encoding);
+    if (member_is_refit(member) && member->state[STATE_EARLIER])
+        model.params = member->state[STATE_EARLIER];
+    return model;
+}
+
+static void move_state(Member *member, int to, int from) {
+    member->state[to] = member->state[from];
+    member->state[from] = NULL;
+}
+
+Status member_begin_refit(Member *member) {
+    Position *at = &member->at;
+    member_shed(member);
+    move_state(member, STATE_KEPT, STATE_PARAMS);
+    at->trial_step = at->step;
+    at->trial_steps = at->steps;
+    at->step = at->stale_epochs = at->skipped_in_a_row = at->polished = member->saved_step = 0;
+    member_plan_steps(member);
+    return member_draw_weights(member);
+}
+
+void member_end_refit(Member *member) { move_state(member, STATE_EARLIER, STATE_KEPT); }
+
 Status member_draw_weights(Member *member) {
     float **params = &member->state[STATE_PARAMS];
     if (*params) return STATUS_OK;
@@ -74,7 +149,7 @@ Status member_write(const Member *member, Backend *backend, int seat, bool seat_
     float *zeros = NULL;
     if (seat_was_used) TRY(NEW(zeros, member->net.size));
     Status status = STATUS_OK;
-    for (int state = 0; state < MEMBER_STATES && !status; state++) {
+    for (int state = 0; state <= STATE_KEPT && !status; state++) {
         const float *values = member->state[state];
         if (!values && state != STATE_KEPT) values = zeros;
         if (values) status = backend->ops.write(backend, seat, state, values);
@@ -92,7 +167,8 @@ static Status read_state(Member *member, Backend *backend, int seat, State state
 /* The latest weights are read even when others are kept, to check them. */
 Status member_read(Member *member, Backend *backend, int seat, bool with_moments) {
     TRY(read_state(member, backend, seat, STATE_PARAMS));
-    if (member_keeps_best(member)) TRY(read_state(member, backend, seat, STATE_KEPT));
+    if (member_keeps_best(member) && !member_is_refit(member))
+        TRY(read_state(member, backend, seat, STATE_KEPT));
     if (!with_moments || member->at.step == 0) return STATUS_OK;
     TRY(read_state(member, backend, seat, STATE_MEAN));
     if (member->candidate->settings->optim.optimizer != OPTIMIZER_ADAMW) return STATUS_OK;
@@ -101,10 +177,11 @@ Status member_read(Member *member, Backend *backend, int seat, bool with_moments
 
 void member_shed(Member *member) {
     const State state = kept_state(member);
-    float *kept = member->state[state];
-    member->state[state] = NULL;
+    float *kept = member->state[state], *earlier = member->state[STATE_EARLIER];
+    member->state[state] = member->state[STATE_EARLIER] = NULL;
     member_free(member);
     member->state[STATE_PARAMS] = kept;
+    member->state[STATE_EARLIER] = earlier;
 }
 
 void member_drop(Member *member) {

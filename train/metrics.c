@@ -21,7 +21,8 @@ static json_t *finite_or_null(double value) {
 }
 
 static double rate_at(const Member *member, int64_t step) {
-    return optim_rate(&member->candidate->settings->optim, step);
+    const Optim optim = member_optim(member, false);
+    return optim_rate(&optim, step);
 }
 
 static json_t *step_line(const Record *record, const Member *member, json_t *number) {
@@ -45,6 +46,14 @@ static json_t *validation_line(const Record *record, const Member *member, json_
                      score);
 }
 
+/* Takes the line. */
+static Status write_line(Folder *folder, json_t *line) {
+    const int failed = json_dumpf(line, folder->metrics, JSON_REAL_PRECISION(9));
+    json_decref(line);
+    const bool written = !failed && fputc('\n', folder->metrics) != EOF;
+    return written ? STATUS_OK : file_fail("write", folder->metrics_path);
+}
+
 Status metrics_write(Folder *folder, const Records *records, const Member *members, int count) {
     const size_t lines = folder->metrics ? records->count : 0;
     for (size_t i = 0; i < lines; i++) {
@@ -53,12 +62,43 @@ Status metrics_write(Folder *folder, const Records *records, const Member *membe
         json_t *number = count > 1 ? json_integer(record->member) : NULL;
         json_t *line = record->split == SPLIT_TRAIN ? step_line(record, member, number)
                                                     : validation_line(record, member, number);
-        const int failed = json_dumpf(line, folder->metrics, JSON_REAL_PRECISION(9));
-        json_decref(line);
-        if (failed || fputc('\n', folder->metrics) == EOF)
-            return file_fail("write", folder->metrics_path);
+        TRY(write_line(folder, line));
     }
     return folder_flush(folder, NULL);
+}
+
+/* Lines with no member are left over from an earlier try at this. */
+static Status read_lines_of(json_t *kept, const char *path, int member) {
+    FILE *file = fopen(path, "re");
+    if (!file) return STATUS_OK; /* the run can go on without them */
+    int failed = 0;
+    for (json_t *line = NULL; (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL));) {
+        const json_t *number = json_object_get(line, "member");
+        const bool own = member >= 0 && (!number || json_integer_value(number) == member);
+        json_object_del(line, "member");
+        failed |= own && json_array_append(kept, line);
+        json_decref(line);
+    }
+    fclose(file);
+    return failed ? fail(STATUS_MEMORY, "out of memory for %s", path) : STATUS_OK;
+}
+
+Status metrics_keep_only(Folder *folder, Records *history, int member) {
+    size_t count = 0;
+    for (size_t i = 0; i < history->count; i++) {
+        if (history->record[i].member != member) continue;
+        history->record[count] = history->record[i];
+        history->record[count++].member = 0;
+    }
+    history->count = count;
+    if (!folder->metrics) return STATUS_OK;
+    json_t *kept = json_array();
+    Status status = read_lines_of(kept, folder->metrics_path, member);
+    if (!status) status = folder_begin(folder, 0);
+    for (size_t i = 0; i < json_array_size(kept) && !status; i++)
+        status = write_line(folder, json_incref(json_array_get(kept, i)));
+    json_decref(kept);
+    return status ? status : folder_flush(folder, NULL);
 }
 
 mlpc_record metrics_describe(const Record *record, const Member *members) {

@@ -25,6 +25,9 @@ Status records_move(Records *to, Records *from);
 /* Appends a line for each record, if the folder has the file. */
 Status metrics_write(Folder *folder, const Records *records, const Member *members, int count);
 
+/* Leaves the file and `history` with one member's records, as a lone net's; with none for -1. */
+Status metrics_keep_only(Folder *folder, Records *history, int member);
+
 mlpc_record metrics_describe(const Record *record, const Member *members);
 
 #endif

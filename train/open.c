@@ -4,25 +4,26 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/grow.h"
 #include "base/threads.h"
 #include "data/encode/match.h"
 #include "train/find.h"
 #include "train/gpu.h"
 #include "train/plan.h"
+#include "train/race.h"
 #include "train/settings/sweep.h"
+#include "train/start.h"
 
 /* What is only needed while opening. */
 typedef struct {
-    const Dataset *data[SPLITS];
     bool from_checkpoint;
     int members;
     Model start; /* from --init */
     Text notes;
 } Opening;
 
-static Status check_call(const Settings *settings, const Opening *opening) {
+static Status check_call(const Run *run) {
+    const Settings *settings = run->settings;
     const bool elsewhere =
         settings->resume && settings->out && strcmp(settings->out, settings->resume) != 0;
     if (elsewhere || (settings->resume && settings->overwrite))
@@ -30,10 +31,25 @@ static Status check_call(const Settings *settings, const Opening *opening) {
                                   " --overwrite");
     if (settings->val_labels && !settings->val && !settings->resume)
         return fail(STATUS_USAGE, "--val-labels needs --val");
-    if ((settings->val || opening->data[SPLIT_VALIDATE]) && settings->columns.val_split > 0)
+    if ((settings->val || run->data[SPLIT_VALIDATE]) && settings->columns.val_split > 0)
         return fail(STATUS_USAGE, "give validation data or --val-split, not both");
-    if (settings->folds && (settings->val || opening->data[SPLIT_VALIDATE]))
-        return fail(STATUS_USAGE, "--folds scores every row in turn: drop --val");
+    const bool validated = settings->val || run->data[SPLIT_VALIDATE];
+    if ((settings->folds || settings->ensemble) && validated)
+        return fail(STATUS_USAGE, "--%s scores every row in turn: drop --val",
+                    settings->ensemble ? "ensemble" : "folds");
+    if (validated && (settings->refit || names_column(settings->columns.time)))
+        return fail(STATUS_USAGE, "--val takes the place of a split: drop --%s",
+                    settings->refit ? "refit" : "time");
+    if (settings->ensemble && (settings->sweep || settings->init || settings->plain))
+        return fail(STATUS_USAGE, "--ensemble chooses its own nets: drop --%s",
+                    settings->sweep  ? "sweep"
+                    : settings->init ? "init"
+                                     : "plain");
+    if (settings->init && settings->refit)
+        return fail(STATUS_USAGE, "--refit starts from new weights: drop it, or drop --init");
+    if (settings->race &&
+        (settings->ensemble || settings->folds || settings->sweep || settings->init))
+        return fail(STATUS_USAGE, "--race does not go with --ensemble, --folds, --sweep or --init");
     if (!settings->resume) TRY(sweep_check_given(settings));
     if (settings->gpus > 1 && !settings->ranks)
         return fail(STATUS_USAGE,
@@ -56,16 +72,11 @@ static Status reopen_folder(Run *run, Opening *opening) {
                 run->folder.checkpoint);
 }
 
-static Status store_settings(Run *run) {
-    json_decref(run->state.settings);
-    return settings_store(run->settings, &run->state.settings);
-}
-
 static Status open_folder(Run *run, Opening *opening) {
     const Settings *settings = run->settings;
     if (settings->resume) return reopen_folder(run, opening);
     if (settings->out && ranks_own(settings->ranks) == 0) {
-        TRY(store_settings(run));
+        TRY(run_store_settings(run));
         TRY(folder_create(&run->folder, settings->out, settings->overwrite, run->state.settings));
     }
     return ranks_meet(settings->ranks);
@@ -80,7 +91,7 @@ static const Encoding *known_encoding(const Run *run, const Opening *opening) {
 
 static Status load_split(Run *run, Opening *opening, Split split, const char *path,
                          const char *labels) {
-    if (opening->data[split] || !path) return STATUS_OK;
+    if (run->data[split] || !path) return STATUS_OK;
     if (run->settings->ranks && (!strcmp(path, "-") || (labels && !strcmp(labels, "-"))))
         return fail(STATUS_USAGE, "ranks cannot share standard input: give them a file");
     const bool piped_again = run->settings->resume && !strcmp(path, "-");
@@ -89,7 +100,7 @@ static Status load_split(Run *run, Opening *opening, Split split, const char *pa
                               ? fail(STATUS_DATA, "nothing is piped in")
                               : dataset_load_for(&run->loaded[split], &source,
                                                  known_encoding(run, opening), &opening->notes);
-    opening->data[split] = run->loaded[split];
+    run->data[split] = run->loaded[split];
     if (!status || !piped_again) return status;
     return fail(status, "this run's data came from standard input and must be supplied again (%s)",
                 error_message());
@@ -104,7 +115,7 @@ static int64_t fingerprint(const Dataset *dataset, const Encoding *encoding) {
 
 static Status check_unchanged(const Run *run, const Opening *opening, Split split, int64_t *print) {
     const Settings *settings = run->settings;
-    const Dataset *dataset = opening->data[split];
+    const Dataset *dataset = run->data[split];
     const int64_t now = dataset ? fingerprint(dataset, known_encoding(run, opening)) : 0;
     if (!opening->from_checkpoint) *print = now;
     if (*print == now) return STATUS_OK;
@@ -123,7 +134,7 @@ static Status check_unchanged(const Run *run, const Opening *opening, Split spli
 static Status load_data(Run *run, Opening *opening) {
     const Settings *settings = run->settings;
     TRY(load_split(run, opening, SPLIT_TRAIN, settings->data, settings->labels));
-    if (!opening->data[SPLIT_TRAIN]) return fail(STATUS_USAGE, "no training data was given");
+    if (!run->data[SPLIT_TRAIN]) return fail(STATUS_USAGE, "no training data was given");
     TRY(load_split(run, opening, SPLIT_VALIDATE, settings->val, settings->val_labels));
     if (!run->folder.path && !settings->ranks) return STATUS_OK;
     TRY(check_unchanged(run, opening, SPLIT_TRAIN, &run->state.at.data_print));
@@ -135,6 +146,29 @@ static void *start_driver(void *unused) {
     return unused;
 }
 
+/* The data is looked at first for its recipes, and only then are its notes kept. */
+static Status plan_new(Run *run, Opening *opening) {
+    Text looked = {0};
+    Status status = STATUS_OK;
+    if (run->settings->ensemble || race_allowed(run->settings)) status = plan_recipes(run, &looked);
+    const bool has_recipes = run->state.candidates;
+    if (!status && has_recipes) status = plan_rows(run, &opening->start, NULL);
+    if (!status && has_recipes) status = plan_members(run, &opening->start);
+    const bool settled = status || (has_recipes && (!run_is_racing(run) || race_is_short(run)));
+    if (settled && looked.length) text_add(&opening->notes, "%s", looked.chars);
+    text_free(&looked);
+    if (settled) return status;
+    if (has_recipes)
+        text_add(&opening->notes, "no race, as it would take long (--race yes runs one)\n");
+    return plan_without_a_race(run, &opening->start, &opening->notes);
+}
+
+static Status plan(Run *run, Opening *opening) {
+    if (!opening->from_checkpoint) return plan_new(run, opening);
+    TRY(plan_rows(run, &opening->start, &opening->notes));
+    return plan_members(run, &opening->start);
+}
+
 /* A GPU takes about as long to start as a large file takes to read, so both go at once. */
 static Status read_data(Run *run, Opening *opening) {
     const Settings *settings = run->settings;
@@ -144,113 +178,11 @@ static Status read_data(Run *run, Opening *opening) {
     pthread_t driver;
     const bool started = wanted && pthread_create(&driver, NULL, start_driver, NULL) == 0;
     Status status = load_data(run, opening);
-    if (!status) status = plan_rows(run, opening->data, &opening->start, &opening->notes);
+    if (!status) status = plan(run, opening);
     if (started) pthread_join(driver, NULL);
+    if (!status && !run_is_racing(run))
+        encoding_describe(run->state.encodings[0], false, &opening->notes);
     return settings_say(settings, &opening->notes, status);
-}
-
-static Workload run_workload(const Run *run) {
-    Workload all = {0};
-    for (int i = 0; i < run->state.count; i++) {
-        const Member *member = &run->state.members[i];
-        const Workload own = workload_of(&member->candidate->plan, member->at.steps);
-        all = (Workload){all.steps + own.steps, all.products + own.products};
-    }
-    return all;
-}
-
-static void describe_shares(const Run *run, Text *notes) {
-    const Plan *plan = &run->candidates->plan;
-    const int ranks = run->settings->ranks->count,
-              parts = tree_parts(plan->batch, plan->micro_batch);
-    const int each = tree_share(parts, 0, ranks).end, busy = tree_parts(parts, each);
-    if (!run_is_lone(run)) {
-        text_add(notes, "%d ranks share out the members%s\n", ranks,
-                 ranks > run->state.count ? ", and some will have none" : "");
-        return;
-    }
-    text_add(notes, "%d ranks, each with up to %d of a step's %d micro-batches of %d rows\n", ranks,
-             each, parts, plan->micro_batch);
-    if (busy < ranks)
-        text_add(notes, "%d of them would be as fast: a step has too few micro-batches\n", busy);
-}
-
-/* A CPU's back end names only its own threads, and several members have a back end each. */
-static void name_device(Run *run, const Backend *backend, int threads) {
-    const char *kind = strrchr(backend->device, ',');
-    if (run_is_lone(run) || run->settings->device == DEVICE_CUDA || !kind)
-        memcpy(run->device, backend->device, sizeof run->device);
-    else
-        snprintf(run->device, sizeof run->device, "CPU, %d thread%s%s", threads,
-                 threads == 1 ? "" : "s", kind);
-    memcpy(run->declined, backend->declined, sizeof run->declined);
-    run->path = backend->path;
-}
-
-static Status open_device(Run *run, Text *notes) {
-    Settings *settings = run->settings;
-    const int threads = threads_wanted(settings);
-    TRY(crew_plan(&run->crew, run->state.members, run->state.count, run_dealing_ranks(run)));
-    const Plan plan = crew_first_plan(&run->crew, threads);
-    Backend *first = NULL;
-    const Status status = engine_start(&first, settings, &plan, run_workload(run), notes);
-    if (status) engine_close(first);
-    TRY(status);
-    name_device(run, first, threads);
-    engine_describe(first, run->device, settings, notes);
-    if (settings->ranks) describe_shares(run, notes);
-    return crew_start(&run->crew, first, settings->device == DEVICE_CUDA, threads);
-}
-
-static Status connect_ranks(Run *run) {
-    const Settings *settings = run->settings;
-    int has_folder = run->folder.path != NULL;
-    TRY(ranks_broadcast(settings->ranks, 0, &has_folder, sizeof has_folder));
-    run->has_folder = has_folder;
-    if (!settings->ranks) return STATUS_OK;
-    TRY(run_check_ranks_agree(run));
-    if (run_is_lone(run))
-        TRY(reducer_open(&run->reducer, settings->ranks, run->crew.workers->backend,
-                         settings->reduce));
-    return ranks_meet(settings->ranks); /* no older run is replaced until all are ready */
-}
-
-/* The settings in which all candidates agree. */
-static void describe_settings(const Run *run, Text *notes) {
-    Settings common = *run->candidates->settings;
-    common.text = json_copy(common.text);
-    for (int i = 1; i < run->candidate_count; i++) {
-        const char *name = NULL;
-        json_t *value = NULL;
-        json_object_foreach(run->candidates[i].settings->text, name, value) {
-            if (!json_equal(value, json_object_get(common.text, name)))
-                json_object_del(common.text, name);
-        }
-    }
-    settings_describe(&common, notes);
-    json_decref(common.text);
-    if (common.sweep) text_add(notes, "sweep: %s\n", common.sweep);
-}
-
-static Status announce(const Run *run, Opening *opening) {
-    Text *notes = &opening->notes;
-    const mlpc_progress progress = run_progress(run);
-    if (run->folder.cannot_lock)
-        text_add(notes, "%s is on a file system with no locks: keep other runs out of it\n",
-                 run->folder.path);
-    folder_describe_pending(&run->folder, notes);
-    text_add(notes, run->crew.group_count > 1 ? "first net: " : "net: ");
-    net_describe(&run->state.members->net, notes);
-    text_add(notes, "\n");
-    describe_settings(run, notes);
-    if (!run_is_lone(run)) text_add(notes, "%d members, each with ", run->state.count);
-    text_add(notes, "%lld training rows, %lld validation rows, %lld steps",
-             (long long)progress.train_rows, (long long)progress.val_rows,
-             (long long)progress.steps);
-    if (run->settings->resume)
-        text_add(notes, "; resuming after step %lld", (long long)progress.step);
-    text_add(notes, "\n");
-    return settings_say(run->settings, notes, STATUS_OK);
 }
 
 /* A lone net's model comes from its checkpoint. That of several is chosen again, from the data. */
@@ -266,34 +198,32 @@ static Status reopen_finished(Run *run) {
 static Status open_run(Run *run, Opening *opening) {
     Settings *settings = run->settings;
     Checkpoint *state = &run->state;
-    TRY(check_call(settings, opening));
-    TRY(plan_count_members(settings, &opening->members));
+    TRY(check_call(run));
+    TRY(plan_count_members(run, &opening->members));
     TRY(open_folder(run, opening));
     if (state->at.finished) TRY(reopen_finished(run));
     if (state->at.finished) return STATUS_OK;
     TRY(settings_fill(settings));
+    if (settings->ensemble) { /* each net validates on its own fold, and trains on all the others */
+        TRY(settings_default(settings, "folds", "5"));
+        TRY(settings_default(settings, "val-split", "0"));
+        opening->members *= 50; /* about, until the data has been seen */
+    }
     if (settings->init && !opening->from_checkpoint)
         TRY(model_find(&opening->start, settings->init, settings));
     TRY(read_data(run, opening));
-    TRY(plan_members(run, &opening->start));
     model_free(&opening->start);
     if (opening->from_checkpoint && !run_is_lone(run))
         TRY(checkpoint_load_weights(state, run->folder.checkpoint));
-    TRY(settings_say(settings, &opening->notes, open_device(run, &opening->notes)));
-    TRY(connect_ranks(run));
-    if (run->folder.path) TRY(store_settings(run));
-    if (run->folder.path && !opening->from_checkpoint)
-        TRY(checkpoint_save(state, run->folder.checkpoint));
-    if (run->folder.path) TRY(folder_begin(&run->folder, state->at.metrics_bytes));
-    run->next_save = clock_now() + SECONDS_BETWEEN_SAVES;
-    return announce(run, opening);
+    return run_start(run, opening->from_checkpoint);
 }
 
 Status run_open(Run **run, const Dataset *data, const Dataset *validation,
                 const Settings *settings) {
-    Opening opening = {.data = {data, validation}};
+    Opening opening = {0};
     const int threads = threads_swap(threads_wanted(settings));
     Status status = NEW(*run, 1);
+    if (!status) **run = (Run){.data = {data, validation}};
     if (!status) status = settings_copy(&(*run)->settings, settings);
     if (!status) status = open_run(*run, &opening);
     model_free(&opening.start);
@@ -308,12 +238,10 @@ Status run_open(Run **run, const Dataset *data, const Dataset *validation,
 
 void run_free(Run *run) {
     if (!run) return;
-    const Ranks *ranks = run->reducer ? run->reducer->ranks : NULL;
-    if (ranks) ranks_watch(ranks, "closing the device");
-    if (ranks && !engine_lost(run->reducer->backend)) reducer_close(run->reducer);
-    crew_close(&run->crew);
-    if (ranks) ranks_watch(ranks, NULL);
+    run_close_device(run);
     plan_free(run);
+    for (int i = 0; i < run->race.count; i++) free((void *)run->race.candidates[i].flags);
+    free(run->race.candidates);
     free(run->records.record);
     free(run->history.record);
     checkpoint_free(&run->state);

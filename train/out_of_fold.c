@@ -103,14 +103,14 @@ static Status make_room(OutOfFold *all) {
     return STATUS_OK;
 }
 
-static Status load_parts(OutOfFold *all, const Candidate *candidate) {
-    const Folds *folds = &candidate->rows->folds;
+static Status load_parts(OutOfFold *all, const Run *run, const Candidate *candidate) {
+    const Folds *folds = &(candidate ? candidate : run->chosen)->rows->folds;
     TRY(NEW(all->scored, folds->count));
     TRY(NEW(all->fold_of_part, folds->count));
     TRY(NEW(all->sums, folds->count));
     for (int i = 0; i < folds->count; i++) {
         LoadedModel *model = NULL;
-        TRY(candidate_model(candidate, &folds->fold[i], &model));
+        TRY(trial_model(run, candidate, i, &model));
         if (!model) continue;
         all->fold_of_part[all->parts] = i;
         all->scored[all->parts++] = (ScoredPart){model, folds->fold[i].training.validate};
@@ -129,10 +129,10 @@ static Status score_all(OutOfFold *all, mlpc_summary *summary, mlpc_sink sink, v
     return status ? fail(status, "the receiver of the predictions ended the call") : STATUS_OK;
 }
 
-Status out_of_fold_score(const Candidate *candidate, mlpc_summary *summary, mlpc_sink sink,
-                         void *context) {
-    OutOfFold all = {.encoding = candidate->rows->training.encoding};
-    Status status = load_parts(&all, candidate);
+Status out_of_fold_score(const Run *run, const Candidate *candidate, mlpc_summary *summary,
+                         mlpc_sink sink, void *context) {
+    OutOfFold all = {.encoding = run->row_sets->training.encoding};
+    Status status = load_parts(&all, run, candidate);
     if (!status) status = score_all(&all, summary, sink, context);
     for (int i = 0; i < all.parts; i++) loaded_free((LoadedModel *)all.scored[i].model);
     void *arrays[] = {all.scored, all.fold_of_part, all.sums,    all.place, all.outputs,

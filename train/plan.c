@@ -4,16 +4,28 @@
 
 #include "base/grow.h"
 #include "data/encode/baseline.h"
+#include "train/fine_tune.h"
+#include "train/portfolio.h"
+#include "train/race.h"
 #include "train/settings/sweep.h"
 
-static int members_each(const Settings *settings) {
-    return max_int(settings->members, 1) * max_int(settings->folds, 1);
+static int members_each(const Run *run) {
+    const Settings *settings = run->settings;
+    return run_is_racing(run) ? 1 : max_int(settings->members, 1) * max_int(settings->folds, 1);
 }
 
-Status plan_count_members(const Settings *settings, int *count) {
+/* Until the data has been seen, a race or an ensemble counts as one candidate. */
+static Status count_candidates(const Run *run, int *count) {
+    TRY(sweep_count(run->settings, count));
+    if (run->state.candidates && !run->settings->sweep)
+        *count = max_int(1, (int)json_array_size(run->state.candidates));
+    return STATUS_OK;
+}
+
+Status plan_count_members(const Run *run, int *count) {
     int points = 0;
-    TRY(sweep_count(settings, &points));
-    const int64_t members = (int64_t)points * members_each(settings);
+    TRY(count_candidates(run, &points));
+    const int64_t members = (int64_t)points * members_each(run);
     if (members > MAX_MEMBERS)
         return fail(STATUS_USAGE, "this run would have %lld members, and the limit is %d",
                     (long long)members, MAX_MEMBERS);
@@ -49,6 +61,8 @@ static Status make_candidate(Run *run, Candidate *candidate, int index, bool lon
     json_object_foreach(json_array_get(run->state.candidates, (size_t)index), name, value) {
         if (settings_default(candidate->settings, name, json_string_value(value)))
             return mismatch(run);
+        if (!settings->sweep && run_has_contest(run) && portfolio_varies(name))
+            settings_add_flag(&candidate->flags, name, json_string_value(value));
     }
     return candidate->flags.failed ? fail(STATUS_MEMORY, "out of memory for the sweep") : STATUS_OK;
 }
@@ -62,31 +76,60 @@ static DataOptions data_options(const Settings *settings, const Model *start) {
         (uint64_t)(settings_has(settings, "split-seed") ? settings->split_seed : settings->seed);
     if (settings_has(settings, "bins") && !options.bins) options.bins = -1;
     if (!settings_has(settings, "val-split")) options.val_split = -1;
+    options.unsquashed = settings_has(settings, "squash") ? !settings->squash : options.fourier > 0;
+    options.unscreened = settings_has(settings, "screen") && !settings->screen;
+    options.folds = settings->folds;
+    options.refit = settings_has(settings, "refit") ? (Refit)settings->refit
+                    : settings->init                ? REFIT_NO
+                                                    : REFIT_AUTO;
     return options;
 }
 
+bool run_races_a_sample(const Run *run) {
+    return run_is_racing(run) && dataset_rows(run->data[SPLIT_TRAIN]) > MOST_RACED_ROWS;
+}
+
 /* `encoding` is the run's place for the set's. It starts as a checkpoint's, or as NULL. */
-static Status make_rows(RowSet *set, Encoding **encoding, const Settings *settings,
-                        const Dataset *const data[SPLITS], const Model *start, Text *notes) {
+static Status make_rows(const Run *run, RowSet *set, Encoding **encoding, const Settings *settings,
+                        const Model *start, Text *notes) {
     DataOptions options = data_options(settings, start);
+    if (run_races_a_sample(run)) options.sample = RACE_SAMPLE;
     const FoldOptions folds = {settings->folds, options.seed, options.val_split,
-                               !options.unscaled && !settings->init, settings->class_weights};
-    if (folds.count) options.val_split = 0;
+                               !options.unscaled && !settings->init, options.class_weights};
     Training *training = &set->training;
-    TRY(training_prepare(training, data[SPLIT_TRAIN], data[SPLIT_VALIDATE],
+    TRY(training_prepare(training, run->data[SPLIT_TRAIN], run->data[SPLIT_VALIDATE],
                          *encoding ? *encoding : start->encoding, &options, notes));
     encoding_free(*encoding);
     *encoding = training->encoding;
-    if (settings->class_weights) TRY(training_weigh_classes(training, settings->class_weights));
     set->rows[SPLIT_TRAIN] = examples_rows(training->train).count;
     if (training->validate) set->rows[SPLIT_VALIDATE] = examples_rows(training->validate).count;
     if (!folds.count) return STATUS_OK;
 
-    TRY(folds_make(&set->folds, training, data[SPLIT_TRAIN], &folds));
-    const Fold *largest = set->folds.fold;
-    set->rows[SPLIT_TRAIN] -= largest->gap.count;
-    set->rows[SPLIT_VALIDATE] = largest->validation.count;
+    TRY(folds_make(&set->folds, training, run->data[SPLIT_TRAIN], &folds));
+    const Fold *widest = set->folds.fold;
+    for (const Fold *fold = widest; fold < set->folds.fold + folds.count; fold++)
+        if (fold->gap.count > widest->gap.count) widest = fold;
+    set->rows[SPLIT_TRAIN] -= widest->gap.count;
+    set->rows[SPLIT_VALIDATE] = widest->validation.count;
     return STATUS_OK;
+}
+
+Status plan_recipes(Run *run, Text *notes) {
+    Settings *settings = run->settings;
+    const Dataset *data = run->data[SPLIT_TRAIN];
+    DataOptions options = data_options(settings, &(Model){0});
+    if (dataset_rows(data) > MOST_RACED_ROWS) options.sample = RACE_SAMPLE;
+    Training probe;
+    TRY(training_prepare(&probe, data, run->data[SPLIT_VALIDATE], NULL, &options, notes));
+    json_t **recipes = &run->state.candidates;
+    const Status status = portfolio_make(recipes, &probe, dataset_rows(data), settings);
+    if (!settings->ensemble && probe.validate && json_array_size(*recipes) > 1)
+        run->state.at.race = RACE_HEATS;
+    training_free(&probe);
+    if (run_has_contest(run)) return status;
+    json_decref(*recipes);
+    *recipes = NULL;
+    return status;
 }
 
 /* The first candidate whose rows this one can share. It may be this one. */
@@ -96,11 +139,11 @@ static const Candidate *first_alike(const Run *run, const Candidate *candidate) 
     return other;
 }
 
-Status plan_rows(Run *run, const Dataset *const data[SPLITS], const Model *start, Text *notes) {
+Status plan_rows(Run *run, const Model *start, Text *notes) {
     Checkpoint *state = &run->state;
     int points = 0, members = 0;
-    TRY(sweep_count(run->settings, &points));
-    TRY(plan_count_members(run->settings, &members));
+    TRY(count_candidates(run, &points));
+    TRY(plan_count_members(run, &members));
     if (start->encoding) TRY(sweep_check_same_encoding(run->settings));
     const bool resumed = state->members;
     if (resumed && state->count != members) return mismatch(run);
@@ -120,8 +163,8 @@ Status plan_rows(Run *run, const Dataset *const data[SPLITS], const Model *start
         if (resumed && set == state->encoding_count) return mismatch(run);
         if (!resumed) state->encoding_count++;
         candidate->rows = &run->row_sets[set];
-        const Status status = make_rows(candidate->rows, &state->encodings[set],
-                                        candidate->settings, data, start, set ? NULL : notes);
+        const Status status = make_rows(run, candidate->rows, &state->encodings[set],
+                                        candidate->settings, start, set ? NULL : notes);
         /* A failure of the first set is more likely the data's than the sweep's. */
         TRY(set ? name_if_failed(candidate, status) : status);
     }
@@ -134,11 +177,8 @@ static Status plan_length(Candidate *candidate, const Defaults *defaults, int me
     Settings *settings = candidate->settings;
     const int32_t rows = candidate->rows->rows[SPLIT_TRAIN];
     settings->batch = min_int(settings->batch, rows);
-    const int64_t per_epoch = candidate->steps_per_epoch = ceil_div(rows, settings->batch);
     if (!settings->optim.steps) TRY(settings_default_number(settings, "epochs", defaults->epochs));
-    int64_t steps = settings->optim.steps ? settings->optim.steps : INT64_MAX;
-    if (settings->epochs) steps = min_int64(steps, settings->epochs * per_epoch);
-    settings->optim.steps = steps;
+    const int64_t steps = settings_steps(settings, ceil_div(rows, settings->batch));
 
     enum { LOGGED_STEPS = 500, LOGGED_IN_ALL = 1000 };
     const int64_t log_every = steps / min_int(LOGGED_STEPS, ceil_div(LOGGED_IN_ALL, members)) + 1;
@@ -153,11 +193,9 @@ static Status plan_stopping(Settings *settings, const RowSet *set) {
         return fail(STATUS_USAGE, "--keep accuracy needs --task classify");
     if (set->rows[SPLIT_VALIDATE]) {
         /* An epoch that was chosen on a fold would flatter that fold's score. */
-        const bool may_choose = !settings->folds || set->folds.set_aside || settings->patience;
-        TRY(settings_default(settings, "keep",
-                             !may_choose ? "last"
-                             : classify  ? "accuracy"
-                                         : "loss"));
+        const bool may_choose =
+            !settings->folds || set->folds.set_aside || settings->patience || settings->ensemble;
+        TRY(settings_default(settings, "keep", may_choose ? "loss" : "last"));
         return settings_default(settings, "patience", "0");
     }
     TRY(settings_default(settings, "keep", "last"));
@@ -182,16 +220,18 @@ static Status find_untrained_loss(const Run *run, Candidate *candidate) {
 }
 
 /* `given` is the net of weights that exist already, or NULL. */
-static Status plan_candidate(Run *run, Candidate *candidate, const Net *given) {
+static Status plan_candidate(Run *run, Candidate *candidate, const Net *given, bool fine_tuning) {
     Settings *settings = candidate->settings;
     const RowSet *set = candidate->rows;
     const Encoding *encoding = set->training.encoding;
     const int32_t rows = set->rows[SPLIT_TRAIN];
-    const Defaults defaults = defaults_choose(encoding, rows, min_int(settings->batch, rows));
+    const Defaults defaults = defaults_choose(&set->training, settings, rows, fine_tuning);
+    if (fine_tuning) TRY(fine_tune_check_rows(candidate));
     Net net;
     TRY(engine_layout(&net, given, encoding, settings, &defaults));
     TRY(engine_defaults(settings, &defaults, encoding->task));
-    TRY(plan_length(candidate, &defaults, run->state.count));
+    TRY(plan_length(candidate, &defaults, run_is_racing(run) ? 1 : run->state.count));
+    TRY(settings_default(settings, "refit", set->training.refit ? "yes" : "no"));
     TRY(plan_stopping(settings, set));
     TRY(engine_plan(&candidate->plan, settings, &net, examples_objective(set->training.train),
                     run_is_lone(run) ? settings->ranks : NULL));
@@ -200,21 +240,29 @@ static Status plan_candidate(Run *run, Candidate *candidate, const Net *given) {
 
 /* ---- Members ---- */
 
+static Status copy_weights(Member *member, int state, const float *params) {
+    TRY(NEW(member->state[state], member->net.size));
+    memcpy(member->state[state], params, member->net.size * sizeof *params);
+    return STATUS_OK;
+}
+
 /* `index` counts among the candidate's members. Their folds vary fastest. */
-static Status plan_member(Member *member, const Candidate *candidate, int index,
+static Status plan_member(const Run *run, Member *member, const Candidate *candidate, int index,
                           const Model *start) {
     const Folds *folds = &candidate->rows->folds;
     member->candidate = candidate;
     member->fold = folds->count ? &folds->fold[index % folds->count] : NULL;
     member->seed = (int64_t)(((uint64_t)candidate->settings->seed + index) & INT64_MAX);
     member->net = candidate->plan.net;
-    member->at.steps = candidate->settings->optim.steps;
-    member->at.steps_per_epoch = candidate->steps_per_epoch;
+    if (member_is_refit(member) && !candidate->rows->training.refit) return mismatch(run);
+    member_plan_steps(member);
+    member->pause = run->state.at.race == RACE_HEATS ? race_pause(member) : 0;
     member->saved_step = member->at.step;
     if (!start->params) return STATUS_OK;
-    TRY(NEW(member->state[STATE_PARAMS], member->net.size));
-    memcpy(member->state[STATE_PARAMS], start->params, member->net.size * sizeof(float));
-    return STATUS_OK;
+    TRY(copy_weights(member, STATE_PARAMS, start->params));
+    return candidate->settings->keep == KEEP_LAST
+               ? STATUS_OK
+               : copy_weights(member, STATE_EARLIER, start->params);
 }
 
 /* So that a resume chooses as this run did, whatever the defaults are by then. */
@@ -236,19 +284,28 @@ Status plan_members(Run *run, const Model *start) {
     const Net *given = start->params                  ? &start->net
                        : members->state[STATE_PARAMS] ? &members->net
                                                       : NULL;
-    const int each = members_each(run->settings);
+    const int each = members_each(run);
     for (int i = 0; i < run->candidate_count; i++) {
         Candidate *candidate = &run->candidates[i];
-        TRY(name_if_failed(candidate, plan_candidate(run, candidate, given)));
+        TRY(name_if_failed(candidate, plan_candidate(run, candidate, given, start->encoding)));
         if (start->encoding && candidate->plan.net.activation != start->net.activation)
             return fail(STATUS_USAGE, "%s uses %s: leave the activation out of the sweep",
                         run->settings->init, activation_name(start->net.activation));
         candidate->members = members + (size_t)i * each;
         candidate->count = each;
         for (int k = 0; k < each; k++)
-            TRY(plan_member(&candidate->members[k], candidate, k, start));
+            TRY(plan_member(run, &candidate->members[k], candidate, k, start));
     }
     return run_is_lone(run) ? STATUS_OK : store_candidates(run);
+}
+
+Status plan_without_a_race(Run *run, const Model *start, Text *notes) {
+    plan_free(run);
+    checkpoint_clear_members(&run->state);
+    run->state.at.race = RACE_NONE;
+    TRY(settings_set(run->settings, "race", "no"));
+    TRY(plan_rows(run, start, notes));
+    return plan_members(run, start);
 }
 
 void plan_free(Run *run) {
@@ -264,4 +321,8 @@ void plan_free(Run *run) {
     }
     free(run->candidates);
     free(run->row_sets);
+    run->candidates = NULL;
+    run->row_sets = NULL;
+    run->chosen = NULL;
+    run->candidate_count = run->row_set_count = 0;
 }

@@ -5,14 +5,21 @@
 #include "train/run.h"
 
 /* How many members the settings ask for. Refuses a wrong sweep, and too many. */
-Status plan_count_members(const Settings *settings, int *count);
+Status plan_count_members(const Run *run, int *count);
+
+/* Looks at the data, and lists the recipes of an ensemble, or of a race if one would pay. */
+Status plan_recipes(Run *run, Text *notes);
+bool run_races_a_sample(const Run *run);
 
 /* Makes the candidates, and encodes the data for them. `start` is the model of --init, or empty. */
-Status plan_rows(Run *run, const Dataset *const data[SPLITS], const Model *start, Text *notes);
+Status plan_rows(Run *run, const Model *start, Text *notes);
 
 /* Completes the candidates' settings, and gives each its members. Those that a checkpoint has
  * loaded keep their places. */
 Status plan_members(Run *run, const Model *start);
+
+/* Drops any earlier plan, and does both. */
+Status plan_without_a_race(Run *run, const Model *start, Text *notes);
 
 void plan_free(Run *run);
 

@@ -1,5 +1,7 @@
 #include "train/recipe.h"
 
+#include "base/grow.h"
+
 enum { MIN_STEPS = 1500, MAX_FIELD_COLUMNS = 64, FEW_ROWS = 500, MANY_ROWS = 100000 };
 
 /* clang-format off */
@@ -19,6 +21,10 @@ static const Defaults ARRAY = {{256, 128}, 2, .batch = 256, .epochs = 20, .lr = 
 /* A function of a few coordinates needs precision, which dropout's noise would cost. */
 static const Defaults FIELD = {{128, 128, 128}, 3, .batch = 256, .epochs = 40, .lr = 1e-2,
     .beta1 = 0.9, .beta2 = 0.99, .weight_decay = 0.01, .clip = 1, .warmup = 0.02};
+
+/* Gentle, so that the net forgets little. It has its layers already. */
+static const Defaults FINE_TUNING = {.batch = 256, .epochs = 20, .lr = 5e-4,
+    .beta1 = 0.9, .beta2 = 0.99, .weight_decay = 0.01, .clip = 1, .warmup = 0.02};
 /* clang-format on */
 
 static Defaults table_recipe(Task task, int32_t rows) {
@@ -33,23 +39,37 @@ static Defaults table_recipe(Task task, int32_t rows) {
     return defaults;
 }
 
-static Defaults recipe_for(const Encoding *encoding, int32_t rows) {
-    bool table = false;
-    for (int i = 0; i < encoding->features; i++) {
-        const Column *column = &encoding->feature[i];
-        if (column->type == COLUMN_NUMBER && column->code.waves) return FIELD;
-        table |= column->code.clip || column->code.categories;
-    }
-    if (table) return table_recipe(encoding->task, rows);
+static Defaults recipe_for(const Training *training, const Settings *settings, int32_t rows) {
+    const Encoding *encoding = training->encoding;
+    if (settings->columns.fourier) return FIELD;
+    if (!training->uniform && settings->scale && !settings->init)
+        return table_recipe(encoding->task, rows);
     const bool narrow = encoding->features <= MAX_FIELD_COLUMNS;
     return encoding->task == TASK_REGRESS && narrow ? FIELD : ARRAY;
 }
 
-Defaults defaults_choose(const Encoding *encoding, int32_t rows, int batch) {
-    Defaults defaults = recipe_for(encoding, rows);
-    if (batch) defaults.batch = batch;
+/* Smoothing pulls every class towards an equal share, which is only harmless if it has about that.
+ */
+static bool classes_are_even(const Training *training) {
+    const int classes = training->encoding->outputs;
+    const int32_t rows = examples_rows(training->train).count;
+    int32_t *counts = NULL;
+    if (training->encoding->task != TASK_CLASSIFY || NEW(counts, classes)) return false;
+    for (int32_t row = 0; row < rows; row++) counts[examples_label(training->train, row)]++;
+    bool even = true;
+    for (int i = 0; i < classes; i++) even &= 1.5 * counts[i] * classes >= rows;
+    free(counts);
+    return even;
+}
+
+Defaults defaults_choose(const Training *training, const Settings *settings, int32_t rows,
+                         bool fine_tuning) {
+    Defaults defaults = fine_tuning ? FINE_TUNING : recipe_for(training, settings, rows);
+    if (settings->batch) defaults.batch = min_int(settings->batch, rows);
     const double steps = ceil((double)rows / defaults.batch);
     defaults.epochs = (int)fmax(defaults.epochs, ceil(MIN_STEPS / steps));
-    if (encoding->task != TASK_CLASSIFY) defaults.smoothing = 0;
+    /* Calibration takes the smoothing out of the probabilities again. */
+    const bool undone = settings->calibrate && (training->validate || settings->folds);
+    if (defaults.smoothing > 0 && !(undone && classes_are_even(training))) defaults.smoothing = 0;
     return defaults;
 }

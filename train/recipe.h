@@ -2,19 +2,24 @@
 #ifndef MLPC_TRAIN_RECIPE_H
 #define MLPC_TRAIN_RECIPE_H
 
-#include "data/encode/encoding.h"
+#include "data/encode/training.h"
+#include "train/settings/settings.h"
 
-/* Always for AdamW and a cosine schedule, with no decay on biases and the best epoch kept. */
+/* For a run that does not race. Always for AdamW and a cosine schedule, with no decay on biases. */
 typedef struct {
     int hidden[4], depth;
     bool relu; /* in place of GELU */
-    int batch;
-    int epochs; /* for the batch given to defaults_choose, where there is one */
+    int batch, epochs;
     double lr, beta1, beta2, weight_decay, clip, dropout, smoothing;
     double warmup; /* a share of all steps */
 } Defaults;
 
-/* `rows` are the training rows. `batch` is the user's, or 0. */
-Defaults defaults_choose(const Encoding *encoding, int32_t rows, int batch);
+/* A net trains on `rows` of them. `fine_tuning` is true if its first weights come with an encoding.
+ */
+Defaults defaults_choose(const Training *training, const Settings *settings, int32_t rows,
+                         bool fine_tuning);
+
+/* About what a default net does for each value of the data: its first width, and its epochs. */
+enum { TYPICAL_WIDTH = 256, TYPICAL_EPOCHS = 20 };
 
 #endif

@@ -1,12 +1,8 @@
-/* What a run ends with: the members' last check, the candidates' scores, and the choice of one. */
+/* What a run tells its caller of its score, its members and its candidates. */
 #ifndef MLPC_TRAIN_RESULTS_H
 #define MLPC_TRAIN_RESULTS_H
 
 #include "train/run.h"
-
-/* Once no member has work left: drops those whose weights fail the final check, and ranks the
- * candidates. */
-Status run_judge(Run *run);
 
 /* These three are as mlpc.h describes them. */
 Status run_score(const Run *run, const LoadedModel *model, mlpc_summary *summary, mlpc_sink sink,

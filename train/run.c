@@ -7,6 +7,24 @@
 #include "train/find.h"
 #include "train/share.h"
 
+/* The member that is doing best, by its latest losses. Those of another loss do not compare. */
+static Member *leader_of(const Run *run) {
+    Member *leader = run->state.members;
+    for (Member *member = leader; member < run->state.members + run->state.count; member++) {
+        const Position *at = &member->at, *best = &leader->at;
+        if (member_dropped(member) || !at->step) continue;
+        if (member->candidate && best->step && !member_dropped(leader) &&
+            member->candidate->plan.objective.loss != leader->candidate->plan.objective.loss)
+            continue;
+        if (member_dropped(leader) || !best->step ||
+            (at->validated_step
+                 ? !best->validated_step || at->val_loss < best->val_loss
+                 : !best->validated_step && member_loss(member) < member_loss(leader)))
+            leader = member;
+    }
+    return leader;
+}
+
 /* ---- Members that diverge ---- */
 
 Status run_drop_if_diverged(const Run *run, Member *member, Status status) {
@@ -50,6 +68,13 @@ static Status gather_members(Run *run, int *sound) {
     return *sound ? share_weights(ranks, run->state.members, run->state.count) : STATUS_OK;
 }
 
+Status run_write_checkpoint(Run *run) {
+    Member *leader = run_is_racing(run) ? leader_of(run) : NULL;
+    if (leader && !member_dropped(leader)) TRY(member_draw_weights(leader));
+    run->state.leader = leader;
+    return checkpoint_save(&run->state, run->folder.checkpoint);
+}
+
 Status run_save_checkpoint(Run *run) {
     enum { TRAINING_PER_SAVING = 50 };
     Checkpoint *state = &run->state;
@@ -60,7 +85,7 @@ Status run_save_checkpoint(Run *run) {
     if (!sound) return STATUS_OK;
     if (run->folder.path) {
         TRY(folder_flush(&run->folder, &state->at.metrics_bytes));
-        TRY(checkpoint_save(state, run->folder.checkpoint));
+        TRY(run_write_checkpoint(run));
     }
     const double end = clock_now();
     for (int i = 0; i < state->count; i++) state->members[i].saved_step = state->members[i].at.step;
@@ -70,14 +95,28 @@ Status run_save_checkpoint(Run *run) {
 
 /* ---- Models ---- */
 
-/* The ensemble borrows the weights and the encodings. Free its list of members. */
-static Status gather(Ensemble *ensemble, const Candidate *candidate, const Fold *fold) {
-    TRY(NEW(ensemble->members, candidate->count));
-    for (int i = 0; i < candidate->count; i++) {
-        const Member *member = &candidate->members[i];
-        if (member_dropped(member) || (fold && member->fold != fold)) continue;
-        ensemble->members[ensemble->count++] =
-            member_model(member, member_training(member)->encoding);
+static bool is_wanted(const Member *member, const Candidate *candidate, int fold) {
+    return !member_dropped(member) &&
+           (candidate ? member->candidate == candidate : member->candidate->share > 0) &&
+           (fold < 0 || member->fold == &member->candidate->rows->folds.fold[fold]);
+}
+
+/* The ensemble borrows the weights and the encodings. Free its two lists. */
+static Status gather(Ensemble *ensemble, const Run *run, const Candidate *only, int fold,
+                     Model (*model_of)(const Member *, const Encoding *)) {
+    TRY(NEW(ensemble->members, run->state.count));
+    TRY(NEW(ensemble->weights, run->state.count));
+    for (const Candidate *candidate = run->candidates;
+         candidate < run->candidates + run->candidate_count; candidate++) {
+        const int first = ensemble->count;
+        for (const Member *member = candidate->members;
+             member < candidate->members + candidate->count; member++)
+            if (is_wanted(member, only, fold))
+                ensemble->members[ensemble->count++] =
+                    model_of(member, member_training(member)->encoding);
+        for (int i = first; i < ensemble->count; i++)
+            ensemble->weights[i] =
+                only || candidate->share == 1 ? 1 : candidate->share / (ensemble->count - first);
     }
     return STATUS_OK;
 }
@@ -88,31 +127,40 @@ static Status gather_kept(Ensemble *ensemble, const Run *run) {
         return fail(STATUS_DEVICE, "this run's weights went with the device or rank that failed");
     if (run->failure == STATUS_DIVERGED)
         return fail(STATUS_DIVERGED, "this run diverged, and has no model");
-    if (!run_is_lone(run))
-        return run->chosen ? gather(ensemble, run->chosen, NULL)
+    if (!run_is_lone(run) && !run_is_racing(run))
+        return run->chosen ? gather(ensemble, run, NULL, -1, member_model)
                            : fail(STATUS_USAGE,
                                   "a run of several members has a model only once it has finished");
     TRY(crew_read(&run->crew, false));
+    Member *member = leader_of(run);
+    TRY(member_draw_weights(member));
     TRY(NEW(ensemble->members, 1));
-    ensemble->members[ensemble->count++] =
-        member_model(run->state.members, run->state.encodings[0]);
+    ensemble->members[ensemble->count++] = member_model(
+        member, member->candidate ? member_training(member)->encoding : run->state.encodings[0]);
     return STATUS_OK;
+}
+
+static void free_gathered(Ensemble *ensemble) {
+    free(ensemble->members);
+    free(ensemble->weights);
 }
 
 static Status load_gathered(LoadedModel **model, Ensemble *ensemble, Status status) {
     *model = NULL;
     if (!status && ensemble->count)
         status = loaded_copy_ensemble(model, ensemble, threads_wanted(settings_or_none(NULL)));
-    free(ensemble->members);
+    free_gathered(ensemble);
     return status;
 }
 
-Status candidate_model(const Candidate *candidate, const Fold *fold, LoadedModel **model) {
+Status trial_model(const Run *run, const Candidate *candidate, int fold, LoadedModel **model) {
     Ensemble ensemble = {0};
-    return load_gathered(model, &ensemble, gather(&ensemble, candidate, fold));
+    return load_gathered(model, &ensemble,
+                         gather(&ensemble, run, candidate, fold, member_trial_model));
 }
 
 Status run_model(const Run *run, LoadedModel **model) {
+    if (!run->state.count) return fail(run->failure, "this run has failed, and has no model");
     if (!run->candidates && !run_is_lone(run)) /* it had finished before it was resumed */
         return model_find_loaded(model, run->folder.model, settings_or_none(NULL));
     Ensemble ensemble = {0};
@@ -124,25 +172,36 @@ Status run_save_model(Run *run) {
     Ensemble ensemble = {0};
     Status status = gather_kept(&ensemble, run);
     if (!status) status = ensemble_save(&ensemble, run->folder.model, true);
-    free(ensemble.members);
+    free_gathered(&ensemble);
     return status ? status : folder_publish(&run->folder);
 }
 
 /* ---- Progress ---- */
 
-/* The member that is doing best, by its latest losses. */
-static const Member *leader_of(const Run *run) {
-    const Member *leader = run->state.members;
-    for (const Member *member = leader; member < run->state.members + run->state.count; member++) {
-        const Position *at = &member->at, *best = &leader->at;
-        if (member_dropped(member) || !at->step) continue;
-        if (member_dropped(leader) || !best->step ||
-            (at->validated_step
-                 ? !best->validated_step || at->val_loss < best->val_loss
-                 : !best->validated_step && member_loss(member) < member_loss(leader)))
-            leader = member;
+/* A finished run speaks of its trial, whose epochs were the ones chosen among. */
+static Position shown_position(const Run *run, const Member *member) {
+    Position at = member->at;
+    if (run->state.at.finished && member_is_refit(member)) {
+        at.step = at.trial_step;
+        at.steps = at.trial_steps;
     }
-    return leader;
+    return at;
+}
+
+static bool is_refitting(const Run *run) {
+    for (int i = 0; i < run->state.count && !run->state.at.finished; i++)
+        if (member_is_refit(&run->state.members[i])) return true;
+    return false;
+}
+
+Workload run_workload(const Run *run) {
+    Workload all = {0};
+    for (int i = 0; i < run->state.count; i++) {
+        const Member *member = &run->state.members[i];
+        const Workload own = workload_of(&member->candidate->plan, member->at.steps);
+        all = (Workload){all.steps + own.steps, all.products + own.products};
+    }
+    return all;
 }
 
 /* Steps are means over the members, in which one that has stopped counts as if it had gone on. */
@@ -150,12 +209,14 @@ static void add_members(mlpc_progress *progress, const Run *run) {
     double step = 0, steps = 0, kept_step = 0, kept = 0;
     for (const Member *member = run->state.members; member < run->state.members + run->state.count;
          member++) {
-        const bool over = !member->candidate || !member_has_work(member);
-        step += (double)(over ? member->at.steps : member->at.step);
-        steps += (double)member->at.steps;
+        const bool over =
+            !member->candidate || !(member_has_work(member) || member_is_paused(member));
+        const Position at = shown_position(run, member);
+        step += (double)(over ? at.steps : at.step);
+        steps += (double)at.steps;
         progress->dropped += member_dropped(member);
         progress->training += !over && member->at.step > 0;
-        if (member_dropped(member) || (run->chosen && member->candidate != run->chosen)) continue;
+        if (member_dropped(member) || (run->chosen && member->candidate->share == 0)) continue;
         kept_step += (double)member_kept_step(member);
         kept++;
     }
@@ -166,9 +227,14 @@ static void add_members(mlpc_progress *progress, const Run *run) {
 }
 
 mlpc_progress run_progress(const Run *run) {
+    if (!run || !run->state.count) /* it failed between two plans */
+        return (mlpc_progress){
+            .device = "", .precision = "", .path = "", .declined = "", .contest = "", .stage = ""};
     const Member *leader = leader_of(run);
-    const Position *at = &leader->at;
+    const Position shown = shown_position(run, leader), *at = &shown;
     const RowSet *set = run->row_sets;
+    const Settings *settings = run->settings;
+    const bool raced = run_is_racing(run) || run->race.count, refit = is_refitting(run);
     const bool classify = run->state.encodings[0]->task == TASK_CLASSIFY;
     mlpc_progress progress = {
         .step = at->step,
@@ -177,7 +243,7 @@ mlpc_progress run_progress(const Run *run) {
         .train_rows = set ? set->rows[SPLIT_TRAIN] : 0,
         .val_rows = set ? set->rows[SPLIT_VALIDATE] : 0,
         .loss = member_loss(leader),
-        .validated_step = at->validated_step,
+        .validated_step = refit ? 0 : at->validated_step,
         .val_loss = at->validated_step ? unbounded(at->val_loss) : NAN,
         .val_accuracy = at->validated_step && classify ? at->val_accuracy : NAN,
         .kept_step = member_kept_step(leader),
@@ -188,9 +254,15 @@ mlpc_progress run_progress(const Run *run) {
         .path = run->path ? run->path : "",
         .declined = run->declined,
         .members = run->state.count,
-        .candidates = run->settings->sweep ? run->candidate_count : 0,
-        .contest = run->settings->sweep ? "sweep" : "",
-        .stage = "train",
+        .candidates = run_has_contest(run) ? run->candidate_count : run->race.count,
+        .contest = settings->sweep      ? "sweep"
+                   : settings->ensemble ? "ensemble"
+                   : raced              ? "race"
+                                        : "",
+        .stage = run_is_racing(run) ? "race"
+                 : refit            ? "refit"
+                                    : "train",
+        .rows = run->race.rows,
     };
     for (int i = 0; i < run->state.count; i++) {
         progress.skipped += run->state.members[i].at.skipped;

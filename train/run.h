@@ -1,5 +1,5 @@
 /* A training run. open.c and plan.c set it up, train.c drives it, run.c keeps its records, and
- * results.c judges the weights that it ends with. */
+ * judge.c judges the weights that it ends with. */
 #ifndef MLPC_TRAIN_RUN_H
 #define MLPC_TRAIN_RUN_H
 
@@ -10,10 +10,18 @@
 
 enum { SECONDS_BETWEEN_SAVES = 10 };
 
+/* What is left of a race once the run has moved on. A resume does not bring it back. */
+typedef struct {
+    mlpc_candidate *candidates; /* with flags of their own */
+    int count, winner;
+    int64_t rows; /* that they trained on */
+} RaceResults;
+
 typedef struct mlpc_run {
     Settings *settings;
     Folder folder;
-    Dataset *loaded[SPLITS]; /* the data sets that the run read itself */
+    const Dataset *data[SPLITS];
+    Dataset *loaded[SPLITS]; /* those of them that the run read itself */
     Checkpoint state;        /* has the members, and the row sets' encodings */
 
     /* A resumed run that had finished has none of these. */
@@ -23,7 +31,8 @@ typedef struct mlpc_run {
     int candidate_count;
     Crew crew;
     Reducer *reducer;        /* NULL unless ranks share a lone net's steps */
-    const Candidate *chosen; /* once the members have been judged */
+    const Candidate *chosen; /* the best, once the members have been judged */
+    RaceResults race;
 
     /* As the first back end had them. */
     char device[sizeof((Backend *)0)->device], declined[sizeof((Backend *)0)->declined];
@@ -40,6 +49,13 @@ typedef struct mlpc_run {
 
 static inline bool run_is_lone(const Run *run) { return run->state.count == 1; }
 
+static inline bool run_is_racing(const Run *run) { return run->state.at.race != RACE_NONE; }
+
+/* Whether its candidates are to be ranked. */
+static inline bool run_has_contest(const Run *run) {
+    return run->settings->sweep || run->settings->ensemble || run_is_racing(run);
+}
+
 /* The ranks, if they deal out members; otherwise NULL. */
 static inline Ranks *run_dealing_ranks(const Run *run) {
     return run_is_lone(run) ? NULL : run->settings->ranks;
@@ -51,13 +67,17 @@ Status run_open(Run **run, const Dataset *data, const Dataset *validation,
 /* Takes NULL. */
 void run_free(Run *run);
 
+/* All that is planned for its members, done or not. */
+Workload run_workload(const Run *run);
+
 /* These two are as mlpc.h describes them. */
 mlpc_progress run_progress(const Run *run);
 Status run_model(const Run *run, LoadedModel **model);
 
-/* The mean of a candidate's members that were not dropped, or of those on one fold, where `fold` is
- * not NULL. `model` is left NULL if there are none. */
-Status candidate_model(const Candidate *candidate, const Fold *fold, LoadedModel **model);
+/* For scoring: the mean of a candidate's members, or for NULL the run's blend of candidates, as
+ * they were before any refit. It takes only those on one fold, unless that is -1. `model` is left
+ * NULL if all were dropped. */
+Status trial_model(const Run *run, const Candidate *candidate, int fold, LoadedModel **model);
 
 /* Fails on every rank unless all have the same data, settings, weights and kind of device. */
 Status run_check_ranks_agree(const Run *run);
@@ -67,7 +87,9 @@ Status run_drop_if_diverged(const Run *run, Member *member, Status status);
 /* Tells the user of members that have been dropped since the last call. Fails once all are. */
 Status run_report_dropped(Run *run);
 
-/* All ranks call both. */
+/* Writes the state as the host has it. */
+Status run_write_checkpoint(Run *run);
+/* All ranks call these two. */
 Status run_save_checkpoint(Run *run);
 /* The run then replaces any earlier one in its folder. */
 Status run_save_model(Run *run);

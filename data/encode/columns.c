@@ -7,11 +7,7 @@
 #include "data/read/spelled.h"
 #include "data/read/spelling.h"
 
-enum {
-    FEW_CLASSES = 20,    /* so many different whole numbers are classes wherever they are */
-    MANY_CLASSES = 1000, /* and so many, if they count up and all are common */
-    MAX_NOTES = 20,
-};
+enum { MAX_NOTES = 20 };
 
 /* What the user asked of a column. A smaller value is the ColumnType that they gave it. */
 typedef enum { ROLE_GUESS = COLUMN_TYPES, ROLE_IGNORED, ROLE_WEIGHT, ROLE_TARGET } Role;
@@ -101,7 +97,7 @@ static Status default_targets(Chooser *chooser) {
     const Table *main = &chooser->dataset->main;
     ColumnGuess guess;
     for (int position = in_file; position < chooser->positions; position++) {
-        if (chooser->roles[position] == ROLE_WEIGHT) continue;
+        if (chooser->roles[position] > ROLE_GUESS) continue;
         TRY(judge(chooser, position, &guess));
         if (!guess.unusable || chooser->dataset->labels.columns == 1)
             chooser->targets[chooser->target_count++] = position;
@@ -124,11 +120,34 @@ static Status default_targets(Chooser *chooser) {
     return STATUS_OK;
 }
 
-/* A labels file may hold the weights, under a name. */
-static const Table *table_of_weight(const Dataset *dataset, const char *text) {
+/* A labels file may hold the weights, groups or times, under a name. */
+static const Table *table_of(const Dataset *dataset, const char *text) {
     const bool apart =
         find_column(&dataset->main, text) < 0 && table_find(&dataset->labels, text, 0) >= 0;
     return apart ? &dataset->labels : &dataset->main;
+}
+
+Status find_named_column(Place *place, const Dataset *dataset, const char *flag, const char *text) {
+    place->table = table_of(dataset, text);
+    place->index = find_column(place->table, text);
+    return place->index < 0 ? no_such_column(place->table, flag, text) : STATUS_OK;
+}
+
+static int position_of(const Dataset *dataset, Place place) {
+    return place.table == &dataset->main
+               ? place.index - place.table->first_column
+               : dataset_positions(dataset) - place.table->columns + place.index;
+}
+
+/* New rows have new groups, so a group is no input unless a flag gives it a type. A time is one. */
+static Status set_apart(Chooser *chooser, const char *flag, const char *text, bool is_input) {
+    if (!names_column(text)) return STATUS_OK;
+    Place place;
+    TRY(find_named_column(&place, chooser->dataset, flag, text));
+    int *role = &chooser->roles[position_of(chooser->dataset, place)];
+    if (*role == ROLE_GUESS && (!is_input || place.table != &chooser->dataset->main))
+        *role = ROLE_IGNORED;
+    return STATUS_OK;
 }
 
 static Status assign_roles(Chooser *chooser) {
@@ -144,8 +163,10 @@ static Status assign_roles(Chooser *chooser) {
     TRY(assign(chooser, main, "--category", options->categories, COLUMN_CATEGORY));
     TRY(assign(chooser, main, "--date", options->dates, COLUMN_DATE));
     if (options->weight)
-        TRY(assign_one(chooser, table_of_weight(chooser->dataset, options->weight), "--weight",
+        TRY(assign_one(chooser, table_of(chooser->dataset, options->weight), "--weight",
                        options->weight, ROLE_WEIGHT));
+    TRY(set_apart(chooser, "--group", options->group, false));
+    TRY(set_apart(chooser, "--time", options->time, true));
     return chooser->target_count ? STATUS_OK : default_targets(chooser);
 }
 
@@ -215,31 +236,14 @@ static Status choose_features(Chooser *chooser) {
             (candidates == 1 || chooser->options->fourier || chooser->options->unscaled))
             guess.unusable = NULL;
         note_guess(chooser, position, &guess);
-        if (!guess.unusable)
-            TRY(add_column(chooser, &encoding->feature[encoding->features++], position,
-                           guess.type));
+        if (guess.unusable) continue;
+        Column *column = &encoding->feature[encoding->features++];
+        TRY(add_column(chooser, column, position, guess.type));
+        column->insisted = role != ROLE_GUESS;
     }
     if (encoding->features > 0) return STATUS_OK;
     return fail(STATUS_DATA, "%s: no column is left as an input%s", chooser->dataset->main.name,
                 encoding->file_columns == 1 ? ", for the file has only one" : "");
-}
-
-/* Whole numbers are classes when they are few and recur, or when they count up from 0 or 1 with
- * none of them rare: ages and ratings have rare values, and labels do not. */
-static bool looks_like_classes(const Distinct *values, int32_t count, bool apart) {
-    int64_t rows = 0;
-    int32_t rarest = INT32_MAX;
-    for (int32_t i = 0; i < count; i++) {
-        if (values[i].cell != floor(values[i].cell)) return false;
-        rows += values[i].uses;
-        if (values[i].uses < rarest) rarest = values[i].uses;
-    }
-    const bool counts_up = (values[0].cell == 0 || values[0].cell == 1) &&
-                           values[count - 1].cell - values[0].cell < count;
-    if (count <= 2) return rows > count || counts_up || values[0].cell == -1;
-    if (count <= FEW_CLASSES) return rows >= (counts_up ? count + 1 : 4 * count);
-    return counts_up && count <= MANY_CLASSES && rows >= 2 * (int64_t)count &&
-           (apart || 4 * (int64_t)rarest * count >= rows);
 }
 
 /* Whether a distinct cell of the target is a class, and not a way to say that the label is missing.
@@ -314,7 +318,7 @@ static Status settle_task(Chooser *chooser, Place place, Distinct *values, int32
         const int outputs = chooser->options->outputs;
         const bool apart = place.table == &chooser->dataset->labels;
         const bool classes =
-            outputs ? outputs > 1 : words || looks_like_classes(values, count, apart);
+            outputs ? outputs > 1 : words || look_like_classes(values, count, apart);
         encoding->task = classes ? TASK_CLASSIFY : TASK_REGRESS;
         text_add(chooser->notes, "task: %s, guessed from the target's values (--task changes it)\n",
                  classes ? "classify" : "regress");
@@ -390,12 +394,9 @@ static Status choose(Chooser *chooser) {
 }
 
 Status choose_weight(Encoding *encoding, const Dataset *dataset, const char *text) {
-    const Table *table = table_of_weight(dataset, text);
-    const int index = find_column(table, text);
-    if (index < 0) return no_such_column(table, "--weight", text);
-    const bool main = table == &dataset->main;
-    const int position =
-        main ? index - table->first_column : dataset_positions(dataset) - table->columns + index;
+    Place place;
+    TRY(find_named_column(&place, dataset, "--weight", text));
+    const int position = position_of(dataset, place);
     if (encoding->weight) free(encoding->weight->name);
     if (!encoding->weight) TRY(NEW(encoding->weight, 1));
     TRY(add_column(&(Chooser){.dataset = dataset}, encoding->weight, position, COLUMN_NUMBER));
@@ -407,11 +408,29 @@ Status choose_weight(Encoding *encoding, const Dataset *dataset, const char *tex
     if (!dataset->main.row_ends && dataset->main.columns != encoding->file_columns)
         encoding->weight->position = encoding->file_columns;
     const Place found = match_weight(dataset, encoding);
-    if (found.table == table && found.index == index) return STATUS_OK;
+    if (found.table == place.table && found.index == place.index) return STATUS_OK;
     return fail(STATUS_USAGE,
                 "--weight: the model to start from has no place for column %s; give "
                 "the file a header",
                 text);
+}
+
+Status choose_time(Column *column, const Dataset *dataset, const char *text) {
+    Place place;
+    TRY(find_named_column(&place, dataset, "--time", text));
+    Profile *profiles = NULL;
+    ColumnGuess guess = {COLUMN_NUMBER, .odd_word = -1};
+    Status status = place.table->text ? profile_table(&profiles, place.table) : STATUS_OK;
+    if (!status && profiles) status = judge_column(&guess, place, text, &profiles[place.index]);
+    free(profiles);
+    TRY(status);
+    if (guess.type == COLUMN_CATEGORY && !guess.codes)
+        return fail(STATUS_DATA, "--time: column %s of %s holds words, and not dates or numbers",
+                    text, place.table->name);
+    return add_column(&(Chooser){.dataset = dataset}, column, position_of(dataset, place),
+                      guess.codes                 ? COLUMN_NUMBER
+                      : guess.type == COLUMN_TIME ? COLUMN_DATE
+                                                  : guess.type);
 }
 
 Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOptions *options,

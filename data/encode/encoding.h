@@ -22,13 +22,21 @@ typedef enum {
     MATCH_QUOTED, /* the same, but a marker such as NA finds a category only if it is quoted */
 } CategoryMatch;
 
+/* The least and the greatest value in the training data. */
+typedef struct {
+    bool known;
+    double low, high;
+} Extent;
+
 typedef struct {
     char *name;   /* the header's, or else the 1-based position */
     int position; /* in the training file, from 0; a labels file's columns follow the others */
     ColumnType type;
+    bool insisted; /* whether a flag gave it that type; this is not stored */
     DateStyle dates;
     CategoryMatch match;
     Code code;
+    Extent extent;
     char **categories; /* [code.categories], sorted; "" stands for a missing cell */
 } Column;
 

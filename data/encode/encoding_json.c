@@ -51,6 +51,11 @@ static json_t *column_to_json(const Column *column) {
     failed |= json_object_set_new(json, "scale", json_real(code->scale));
     if (code->clip) failed |= json_object_set_new(json, "clip", json_true());
     if (code->flag) failed |= json_object_set_new(json, "flag", json_true());
+    if (code->nonnegative) failed |= json_object_set_new(json, "nonnegative", json_true());
+    if (column->extent.known) {
+        failed |= json_object_set_new(json, "low", json_real(column->extent.low));
+        failed |= json_object_set_new(json, "high", json_real(column->extent.high));
+    }
     if (code->bins)
         failed |= json_object_set_new(json, "edges", reals_to_json(code->edges, code->bins + 1));
     if (code->waves)
@@ -164,12 +169,15 @@ static Status column_from_json(Column *column, json_t *json, int positions) {
     json_t *turns = NULL;
     json_error_t error;
     if (json_unpack_ex(json, &error, JSON_STRICT,
-                       "{ss sI ss s?o s?F s?F s?b s?b s?o s?o s?s s?s s?I s?s}", "name", &name,
-                       "position", &position, "type", &type, "categories", &categories, "center",
-                       &code->center, "scale", &code->scale, "clip", &code->clip, "flag",
+                       "{ss sI ss s?o s?F s?F s?b s?b s?o s?o s?s s?s s?I s?s s?b s?F s?F}", "name",
+                       &name, "position", &position, "type", &type, "categories", &categories,
+                       "center", &code->center, "scale", &code->scale, "clip", &code->clip, "flag",
                        &code->flag, "edges", &edges, "turns", &turns, "order", &order, "dotted",
-                       &dotted, "first_year", &first_year, "match", &match) != 0)
+                       &dotted, "first_year", &first_year, "match", &match, "nonnegative",
+                       &code->nonnegative, "low", &column->extent.low, "high",
+                       &column->extent.high) != 0)
         return invalid(error.text);
+    column->extent.known = json_object_get(json, "low") && json_object_get(json, "high");
     if (position < 0 || position >= positions) return invalid("a position is out of range");
     if (INDEX_OF(type, COLUMN_TYPE_NAMES) < 0 || INDEX_OF(match, MATCH_NAMES) < 0)
         return invalid("a column's type or way of matching is unknown");

@@ -381,13 +381,6 @@ Status examples_recode(Examples **recoded, const Examples *examples, const Encod
     return STATUS_OK;
 }
 
-void examples_keep(Examples *examples, const bool *held_out, bool wanted) {
-    int32_t kept = 0;
-    for (int32_t i = 0; i < examples->count; i++)
-        if (held_out[examples->rows[i]] == wanted) examples->rows[kept++] = examples->rows[i];
-    examples->count = kept;
-}
-
 Status examples_select(Examples *examples, const int32_t *rows, int32_t count) {
     free(examples->rows);
     TRY(NEW(examples->rows, count));

@@ -21,16 +21,13 @@ Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding
 Status examples_recode(Examples **recoded, const Examples *examples, const Encoding *encoding);
 void examples_free(Examples *examples);
 
-/* Keeps the examples whose row of the data set is marked as `wanted`. Needs WANT_TARGETS. */
-void examples_keep(Examples *examples, const bool *held_out, bool wanted);
-
 /* Makes the examples these rows of the data set, in this order. Their weights keep their scale. */
 Status examples_select(Examples *examples, const int32_t *rows, int32_t count);
 int32_t examples_source_row(const Examples *examples, int32_t row);
 const Dataset *examples_dataset(const Examples *examples);
 
 /* Adds a weight to each target record: the row's own, scaled to average 1 over these examples,
- * times its class's. Takes `class_weights`, which may be NULL. Call it after examples_keep. */
+ * times its class's. Takes `class_weights`, which may be NULL. Call it after examples_select. */
 Status examples_weigh(Examples *examples, float *class_weights);
 
 /* The encoding's, and weighted if the target records are. */

@@ -1,5 +1,5 @@
-/* Learns each column's code from the training rows. Large data is sampled at fixed rows, so the
- * result depends on the data alone. */
+/* Learns the code of each number, date and time from the training rows. Large data is sampled at
+ * fixed rows, so the result depends on the data alone. */
 #include "base/grow.h"
 #include "data/encode/learn.h"
 #include "data/encode/scaling.h"
@@ -7,10 +7,8 @@
 enum {
     SAMPLE_ROWS = 1 << 14, /* for one column's quantiles */
     DEFAULT_BINS = 48,
-    ALL_BINS = 768,       /* shared out among the columns of a wide table */
-    ROWS_PER_BIN = 32,    /* at least, or the bins only help to memorise */
-    MAX_CATEGORIES = 256, /* the commonest are kept */
-    ALL_RARE_KEPT = 32,   /* among more categories than this, those met once are dropped */
+    ALL_BINS = 768,    /* shared out among the columns of a wide table */
+    ROWS_PER_BIN = 32, /* at least, or the bins only help to memorise */
 };
 
 typedef struct {
@@ -18,7 +16,7 @@ typedef struct {
     const Dataset *dataset;
     Subset train;
     const DataOptions *options;
-    int bins;
+    int bins, time_position;
     double *values; /* [train.count], scratch */
 } Fitter;
 
@@ -78,18 +76,42 @@ static int32_t gather(const Fitter *fitter, const Lookup *lookup, int32_t sample
     return count;
 }
 
-static bool varies(const double *values, int32_t count) {
-    for (int32_t i = 1; i < count; i++)
-        if (values[i] != values[0]) return true;
-    return false;
+static double range_of(const double *values, int32_t count) {
+    double low = INFINITY, high = -INFINITY;
+    for (int32_t i = 0; i < count; i++) {
+        low = values[i] < low ? values[i] : low;
+        high = values[i] > high ? values[i] : high;
+    }
+    return count ? high - low : 0;
+}
+
+/* Leaves a column linear, so that a trend can go on past its range. One that is nearly constant, or
+ * has a long tail, stays squashed, or a new value could be thousands of deviations away. */
+static void unsquash(Code *code, const double *sorted, int32_t count) {
+    const double range = sorted[count - 1] - sorted[0], widest = 12; /* deviations */
+    if (sorted[count / 4] == sorted[count - 1 - count / 4] || scale_for(range) == 0) return;
+    double mean = 0, squares = 0; /* in ranges, whose squares cannot overflow */
+    for (int32_t i = 0; i < count; i++) {
+        const double share = (sorted[i] - sorted[0]) / range;
+        mean += share / count;
+        squares += share * share / count;
+    }
+    const double deviation = sqrt(fmax(0, squares - mean * mean));
+    if (widest * deviation < 1) return;
+    code->center = sorted[0] + mean * range;
+    code->scale = scale_for(deviation * range);
+    code->clip = false;
 }
 
 static Status fit_quantiles(const Fitter *fitter, Column *column, const Lookup *lookup) {
     Code *code = &column->code;
     double *values = fitter->values;
-    int32_t sample = fitter->train.count < SAMPLE_ROWS ? fitter->train.count : SAMPLE_ROWS;
+    int32_t sample = min_int(fitter->train.count, SAMPLE_ROWS);
+    double range = 0;
+    if (fitter->options->fourier)
+        range = range_of(values, gather(fitter, lookup, fitter->train.count));
     int32_t count = gather(fitter, lookup, sample);
-    if (!varies(values, count)) count = gather(fitter, lookup, sample = fitter->train.count);
+    if (range_of(values, count) == 0) count = gather(fitter, lookup, sample = fitter->train.count);
     code->flag = count > 0 && count < sample;
     code->scale = 0;
     if (count == 0) return STATUS_OK;
@@ -97,10 +119,13 @@ static Status fit_quantiles(const Fitter *fitter, Column *column, const Lookup *
     code->center = values[count / 2];
     code->scale = scale_for(robust_spread(values, count));
     code->clip = true;
-    TRY(column->type != COLUMN_NUMBER
-            ? set_cycles(column, values, count)
-            : set_octaves(code, fitter->options->fourier, values[count - 1] - values[0]));
-    return fitter->bins ? set_bins(code, values, count, fitter->bins) : STATUS_OK;
+    column->extent = (Extent){true, values[0], values[count - 1]};
+    if (fitter->options->unsquashed) unsquash(code, values, count);
+    TRY(column->type != COLUMN_NUMBER ? set_cycles(column, values, count)
+                                      : set_octaves(code, fitter->options->fourier, range));
+    /* The bins of a later time would have no rows to learn from. */
+    const bool binned = fitter->bins && column->position != fitter->time_position;
+    return binned ? set_bins(code, values, count, fitter->bins) : STATUS_OK;
 }
 
 static Status refuse_missing(const Fitter *fitter, Column *column, const Lookup *lookup) {
@@ -119,33 +144,6 @@ static Status with_lookup(const Fitter *fitter, Column *column,
     return status;
 }
 
-/* How often a category must occur to be kept. At most MAX_CATEGORIES do, unless the last are tied.
- */
-static int32_t fewest_uses(const Distinct *distinct, int32_t count, double *scratch) {
-    if (count <= ALL_RARE_KEPT) return 1;
-    for (int32_t i = 0; i < count; i++) scratch[i] = distinct[i].uses;
-    qsort(scratch, (size_t)count, sizeof *scratch, compare_doubles);
-    const double cut = count > MAX_CATEGORIES ? scratch[count - MAX_CATEGORIES] : 1;
-    return (int32_t)fmin(fmax(cut, 2), scratch[count - 1]);
-}
-
-static Status fit_categories(const Fitter *fitter, Column *column) {
-    const Place place = dataset_place(fitter->dataset, column->position);
-    Candidates found;
-    Status status = find_categories(&found, column, place, fitter->train);
-    if (!status) {
-        const int32_t fewest = fewest_uses(found.distinct, found.count, fitter->values);
-        int32_t kept = 0;
-        for (int32_t i = 0; i < found.count && kept < MAX_CLASSES; i++)
-            if (found.distinct[i].uses >= fewest) found.distinct[kept++] = found.distinct[i];
-        found.count = kept;
-        status = name_categories(column, &found);
-        column->code.flag = !status && !*column->categories[0];
-    }
-    candidates_free(&found);
-    return status;
-}
-
 static int choose_bins(const Fitter *fitter) {
     const DataOptions *options = fitter->options;
     if (options->bins || options->fourier) return options->bins > 0 ? options->bins : 0;
@@ -158,36 +156,28 @@ static int choose_bins(const Fitter *fitter) {
     return bins < 3 ? 0 : bins;
 }
 
-static Status fit_features(const Fitter *fitter, Text *notes) {
+static Status fit_features(const Fitter *fitter, bool *uniform, Text *notes) {
     const bool unscaled = fitter->options->unscaled;
-    bool fitted = false;
     if (!unscaled && fitter->options->bins <= 0)
         TRY(fit_plainly(fitter->encoding, fitter->dataset, fitter->train, fitter->options->fourier,
-                        &fitted));
-    if (fitted && fitter->dataset->main.text)
-        text_add(notes, "the columns look like pixels, so they share one scale (--bins N makes "
-                        "them a table)\n");
-    for (int i = 0; i < fitter->encoding->features && !fitted; i++) {
+                        uniform, notes));
+    for (int i = 0; i < fitter->encoding->features && !*uniform; i++) {
         Column *column = &fitter->encoding->feature[i];
         if (unscaled && column->type != COLUMN_NUMBER)
             return fail(STATUS_DATA, "%s: column %s is a %s, but encoding is turned off",
                         fitter->dataset->main.name, column->name, COLUMN_TYPE_NAMES[column->type]);
-        if (column->type == COLUMN_CATEGORY)
-            TRY(fit_categories(fitter, column));
-        else if (!unscaled || fitter->dataset->main.text)
+        if (column->type != COLUMN_CATEGORY && (!unscaled || fitter->dataset->main.text))
             TRY(with_lookup(fitter, column, unscaled ? refuse_missing : fit_quantiles));
     }
     return STATUS_OK;
 }
 
-Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
-                    const DataOptions *options, Text *notes) {
-    Fitter fitter = {encoding, dataset, train, .options = options};
+Status fit_inputs(Encoding *encoding, const Dataset *dataset, Subset train, int time_position,
+                  const DataOptions *options, bool *uniform, Text *notes) {
+    Fitter fitter = {encoding, dataset, train, .options = options, .time_position = time_position};
     fitter.bins = choose_bins(&fitter);
     TRY(NEW(fitter.values, train.count));
-    Status status = fit_features(&fitter, notes);
+    const Status status = fit_features(&fitter, uniform, notes);
     free(fitter.values);
-    if (!status && encoding->task == TASK_REGRESS && !options->unscaled)
-        status = fit_targets(encoding, dataset, train, notes);
-    return status ? status : encoding_count(encoding);
+    return status;
 }

@@ -99,23 +99,66 @@ static void note_wild(const TargetFitter *fitter, const Encoding *encoding, cons
                  wild);
 }
 
-Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train, Text *notes) {
-    TargetFitter fitter = {.train = train};
+static void note_outlier(const TargetFitter *fitter, const Encoding *encoding, Column *target,
+                         Text *notes) {
+    enum { FEWEST_ROWS = 20, FAR_WIDTHS = 10 };
+    const int32_t count = fitter->train.count;
+    if (!notes || loss_scaling(encoding->loss) == SCALING_ROBUST) return;
+    const int32_t sample = gather(fitter, min_int(count, QUANTILE_SAMPLE));
+    if (sample < FEWEST_ROWS) return;
+    weighted_sort(fitter->values, sample);
+    /* The rest are all but the hundredth at each end. */
+    const double low = fitter->values[sample / 100 + 1].value,
+                 high = fitter->values[sample - 2 - sample / 100].value;
+    int32_t far = 0, farthest = 0;
+    double greatest = 0;
+    for (int32_t i = 0; i < count && high > low; i++) {
+        const double value = lookup_value(&fitter->target, subset_row(fitter->train, i));
+        const double widths = fmax(value - high, low - value) / (high - low);
+        far += widths > FAR_WIDTHS;
+        if (widths > greatest) greatest = widths, farthest = subset_row(fitter->train, i);
+    }
+    const Table *table = fitter->target.place.table;
+    if (far)
+        text_add(notes,
+                 "%s%s: the target %s is %.6g, far outside the rest (%.6g to %.6g; %d such row%s); "
+                 "correct it, or give --loss huber\n",
+                 table->name, table_where(table, farthest).chars, target->name,
+                 lookup_value(&fitter->target, farthest), low, high, far, far == 1 ? "" : "s");
+}
+
+static void scale_target(const TargetFitter *fitter, const Encoding *encoding, Column *target,
+                         Text *notes) {
+    fit_target(fitter, &target->code, loss_scaling(encoding->loss));
+    note_wild(fitter, encoding, target, notes);
+}
+
+typedef void (*TargetVisit)(const TargetFitter *, const Encoding *, Column *target, Text *notes);
+
+static Status each_target(const Encoding *encoding, const Dataset *dataset, Subset rows,
+                          TargetVisit visit, Text *notes) {
+    TargetFitter fitter = {.train = rows};
     const Place weights = match_weight(dataset, encoding);
     Place *places = NULL;
-    Status status = NEW(fitter.values, train.count);
+    Status status = NEW(fitter.values, rows.count);
     if (!status) status = match_targets(&places, dataset, encoding);
     if (!status && weights.table)
         status = lookup_open(&fitter.weight, dataset, weights, encoding->weight);
     for (int i = 0; i < encoding->targets && !status; i++) {
         status = lookup_open(&fitter.target, dataset, places[i], &encoding->target[i]);
-        if (!status) fit_target(&fitter, &encoding->target[i].code, loss_scaling(encoding->loss));
-        if (!status)
-            note_wild(&fitter, encoding, &encoding->target[i], i < MAX_NOTES ? notes : NULL);
+        if (!status) visit(&fitter, encoding, &encoding->target[i], i < MAX_NOTES ? notes : NULL);
         lookup_free(&fitter.target);
     }
     lookup_free(&fitter.weight);
     free(places);
     free(fitter.values);
     return status;
+}
+
+Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train, Text *notes) {
+    return each_target(encoding, dataset, train, scale_target, notes);
+}
+
+Status note_outliers(const Encoding *encoding, const Dataset *dataset, Subset rows, Text *notes) {
+    return each_target(encoding, dataset, rows, note_outlier, notes);
 }

@@ -4,6 +4,11 @@
  *
  *     | training | the fold | validation | training |
  *                |<-------- gap -------->|
+ *
+ * Rows in the order of time are only ever predicted from earlier ones:
+ *
+ *     | training | validation | the fold | later rows |
+ *                |<-------------- gap --------------->|
  */
 #ifndef MLPC_DATA_ENCODE_FOLDS_H
 #define MLPC_DATA_ENCODE_FOLDS_H
@@ -16,6 +21,7 @@ typedef struct {
 
 typedef struct {
     Stretch rows, gap;
+    Stretch unseen;     /* the fold, and any later rows */
     Stretch validation; /* the fold itself, if no rows are set aside for this */
     /* `train` has all the rows, and `validate` only the fold's. The targets' scales and the weights
      * were fitted without the fold. The inputs' encoding, which sees no target, is the same in all.
@@ -27,8 +33,8 @@ typedef struct {
 typedef struct {
     int count;
     Fold *fold;
-    int32_t set_aside; /* the rows beside each fold that validate */
-    bool own_targets;  /* whether the folds' target records differ */
+    bool set_aside;   /* whether each fold has rows beside it to validate on */
+    bool own_targets; /* whether the folds' target records differ */
 } Folds;
 
 typedef struct {
@@ -36,11 +42,12 @@ typedef struct {
     uint64_t seed;
     double val_split; /* the share of the rows outside a fold to set aside; below 0 chooses */
     bool fit_targets; /* false if the encoding's scales are to stay as they are */
-    const char *class_weights; /* as training_weigh_classes takes them, or NULL */
+    const char *class_weights; /* as training_weigh takes them, or NULL */
 } FoldOptions;
 
-/* Deals the rows of `all`, which has no validation rows, into folds whose sizes differ by at most
- * one, as does each class's count. `all` must outlive them. Free the folds after a failure too. */
+/* Deals the units of `all`, which was prepared for this, into folds. Where those are single rows,
+ * the folds' sizes differ by at most one, as does each class's count. `all` must outlive them. Free
+ * the folds after a failure too. */
 Status folds_make(Folds *folds, const Training *all, const Dataset *dataset,
                   const FoldOptions *options);
 void folds_free(Folds *folds);

@@ -14,6 +14,7 @@ typedef struct {
     int bins, waves;      /* each wave is a sine and a cosine */
     int clip;             /* whether the scaled value is squeezed into (-3, 3) */
     int flag;             /* whether an input marks a missing value: the last, or category 0 */
+    int nonnegative;      /* whether a target's predictions stop at 0 */
     double center, scale; /* a missing value counts as the center */
     const double *edges;  /* [bins + 1] rising, then [bins] 1 / width */
     const double *turns;  /* [waves] turns for each unit of the value */
@@ -119,7 +120,8 @@ static inline int code_likeliest(const double *probabilities, int classes) {
  * so that they never cross. */
 static inline void code_unscale(double *outputs, int count, const Code *target) {
     for (int i = 0; i < count; i++) {
-        const double value = target->center + (target->scale == 0 ? 0 : outputs[i] / target->scale);
+        double value = target->center + (target->scale == 0 ? 0 : outputs[i] / target->scale);
+        if (target->nonnegative && value < 0 && value > -HUGE_VAL) value = 0;
         int at = i;
         for (; at > 0 && outputs[at - 1] > value; at--) outputs[at] = outputs[at - 1];
         outputs[at] = value;

@@ -1,7 +1,49 @@
-/* The targets of a multilabel task, each of which says whether a row has one label. */
+/* Which targets are labels: the classes of one column, or the labels of a multilabel task, each of
+ * which says whether a row has it. */
 #include "base/grow.h"
 #include "data/encode/learn.h"
 #include "data/read/spelling.h"
+
+enum { MANY_CLASSES = 1000 }; /* so many whole numbers, if they count up and all are common */
+
+/* Counts and ratings have one peak, and a tail that thins out to almost nothing. The frequencies of
+ * classes go up and down, or end in a class of some size. */
+static bool look_like_counts(const Distinct *values, int32_t count, int64_t rows) {
+    int32_t peak = 0;
+    for (int32_t i = 1; i < count; i++)
+        if (values[i].uses > values[peak].uses) peak = i;
+    const double last = values[count - 1].uses;
+    if (count < 4 || values[0].cell < 0 || 8 * last > values[peak].uses ||
+        (last > 5 && last > 0.003 * (double)rows))
+        return false;
+    for (int32_t i = 1; i < count; i++) {
+        const double rise = values[i].uses - values[i - 1].uses,
+                     chance = 3 * sqrt(values[i].uses + values[i - 1].uses);
+        if ((i <= peak ? -rise : rise) > chance) return false;
+    }
+    /* A tail thins out by degrees, unlike one rare class after common ones. */
+    return values[count - 2].uses <= values[peak].uses / 2 &&
+           values[count - 1].cell - values[0].cell < 3 * count;
+}
+
+/* Whole numbers are classes when they are few and recur, or when they count up from 0 or 1 with
+ * none of them rare: ages and ratings have rare values, and labels do not. */
+bool look_like_classes(const Distinct *values, int32_t count, bool apart) {
+    int64_t rows = 0;
+    int32_t rarest = INT32_MAX;
+    for (int32_t i = 0; i < count; i++) {
+        if (values[i].cell != floor(values[i].cell)) return false;
+        rows += values[i].uses;
+        if (values[i].uses < rarest) rarest = values[i].uses;
+    }
+    const bool counts_up = (values[0].cell == 0 || values[0].cell == 1) &&
+                           values[count - 1].cell - values[0].cell < count;
+    if (count <= 2) return rows > count || counts_up || values[0].cell == -1;
+    if (look_like_counts(values, count, rows)) return false;
+    if (count <= FEW_CLASSES) return rows >= (counts_up ? count + 1 : 4 * count);
+    return counts_up && count <= MANY_CLASSES && rows >= 2 * (int64_t)count &&
+           (apart || 4 * (int64_t)rarest * count >= rows);
+}
 
 /* Words for absent and present. Other pairs go in sorted order. */
 static const char *const PAIRS[][2] = {

@@ -10,6 +10,11 @@ typedef struct {
     int32_t count;
 } Subset;
 
+typedef struct {
+    double cell;
+    int32_t uses;
+} Distinct;
+
 static inline int32_t subset_row(Subset subset, int32_t index) {
     return subset.rows ? subset.rows[index] : index;
 }
@@ -28,6 +33,18 @@ Status choose_columns(Encoding *encoding, const Dataset *dataset, const DataOpti
 /* Makes column `text` of the data the weights of an encoding that exists already. */
 Status choose_weight(Encoding *encoding, const Dataset *dataset, const char *text);
 
+/* The column that `flag` names, in the data or in a labels file with a header. */
+Status find_named_column(Place *place, const Dataset *dataset, const char *flag, const char *text);
+
+/* Describes the column of --time as numbers, dates or times. The caller frees its name. */
+Status choose_time(Column *column, const Dataset *dataset, const char *text);
+
+enum { FEW_CLASSES = 20 }; /* so many different whole numbers may be classes wherever they are */
+
+/* Whether a target's different whole numbers, rising, name classes and are no amounts. `apart` is
+ * true if they have a file of their own. */
+bool look_like_classes(const Distinct *values, int32_t count, bool apart);
+
 /* Whether each target has at most two values, as labels do. */
 bool look_like_labels(const Encoding *encoding, const Dataset *dataset);
 
@@ -37,9 +54,15 @@ Status name_labels(Encoding *encoding, const Dataset *dataset);
 /* Scales a regression's targets as its loss needs. */
 Status fit_targets(Encoding *encoding, const Dataset *dataset, Subset train, Text *notes);
 
-/* Learns every scale, bin and category from the training rows. */
-Status fit_encoding(Encoding *encoding, const Dataset *dataset, Subset train,
-                    const DataOptions *options, Text *notes);
+/* Names a target that is so far from the rest that it would rule a mean. */
+Status note_outliers(const Encoding *encoding, const Dataset *dataset, Subset rows, Text *notes);
+
+/* Learns the codes of the numbers, dates and times. `time_position` is that of a column whose
+ * latest rows are held out, or -1. The two flags are those of Training. */
+Status fit_inputs(Encoding *encoding, const Dataset *dataset, Subset train, int time_position,
+                  const DataOptions *options, bool *uniform, Text *notes);
+Status fit_categories(Encoding *encoding, const Dataset *dataset, Subset rows,
+                      const DataOptions *options, bool *screened, Text *notes);
 
 /* Each column's least and greatest number. A column with none has its low above its high. */
 typedef struct {
@@ -48,15 +71,10 @@ typedef struct {
 
 Status find_ranges(Ranges *ranges, const Table *table, Subset subset);
 
-/* Scales every number by its deviation, as suits arrays. A table of text is scaled this way only if
- * its columns look like pixels, and `fitted` says so. */
+/* Scales every number by its deviation, if the columns are pixels, or too many or too sparse to be
+ * a table's. `fitted` says whether they are. */
 Status fit_plainly(Encoding *encoding, const Dataset *dataset, Subset train, int octaves,
-                   bool *fitted);
-
-typedef struct {
-    double cell;
-    int32_t uses;
-} Distinct;
+                   bool *fitted, Text *notes);
 
 /* The rows' different numbers, rising, then their words, a missing cell counting as one. The caller
  * frees `distinct`, also after a failure. */

@@ -1,9 +1,10 @@
-/* Scaling for arrays and images: a shift and a factor for each column, and nothing more. */
+/* Scaling for images and other wide data: a shift and a factor for each column, and nothing more.
+ */
 #include "base/grow.h"
 #include "data/encode/learn.h"
 #include "data/encode/scaling.h"
 
-enum { SAMPLE_CELLS = 1 << 21, MIN_SAMPLE_ROWS = 1 << 10, MIN_PIXELS = 32 };
+enum { SAMPLE_CELLS = 1 << 21, MIN_SAMPLE_ROWS = 1 << 10, MIN_PIXELS = 32, WIDEST_TABLE = 256 };
 
 /* A NaN changes nothing. Adding 0 turns -0 into 0, so that the order of the rows cannot matter. */
 WIDE static void widen_ranges(const Ranges *ranges, const double *lows, const double *highs,
@@ -126,8 +127,10 @@ static bool is_pixel(const Spread *spread, double pixels) {
 }
 
 /* Pixels share a scale, so that one that is nearly always dark stays faint. Any other column has
- * its own, bounded by its range so that a rare value cannot become huge. */
-static Status set_scales(Encoding *encoding, const Spread *spreads, double pixels, int octaves) {
+ * its own, bounded by its range so that a rare value cannot become huge. If it is nearly constant,
+ * and not just `sparse`, it is squashed, so that a new value cannot either. */
+static Status set_scales(Encoding *encoding, const Spread *spreads, double pixels, int octaves,
+                         bool sparse) {
     double shared = 0;
     for (int i = 0, count = 0; i < encoding->features; i++)
         if (is_pixel(&spreads[i], pixels))
@@ -139,6 +142,10 @@ static Status set_scales(Encoding *encoding, const Spread *spreads, double pixel
         code->scale = scale_for(is_pixel(spread, pixels)
                                     ? pixels * fmax(sqrt(shared), 1.0 / 4)
                                     : spread->range * fmax(sqrt(spread->variance), 1.0 / 16));
+        if (!sparse && !is_pixel(spread, pixels) && spread->range > 0) {
+            code->clip = sqrt(spread->variance) < 1.0 / 16;
+            encoding->feature[i].extent = (Extent){true, spread->low, spread->low + spread->range};
+        }
         TRY(set_octaves(code, octaves, spread->range));
     }
     return STATUS_OK;
@@ -161,10 +168,11 @@ static bool only_numbers(const Encoding *encoding, const Table *table) {
 }
 
 Status fit_plainly(Encoding *encoding, const Dataset *dataset, Subset train, int octaves,
-                   bool *fitted) {
+                   bool *fitted, Text *notes) {
     const Table *table = &dataset->main;
     const int count = encoding->features;
-    if ((table->text && count < MIN_PIXELS) || !only_numbers(encoding, table)) return STATUS_OK;
+    if ((!table->row_ends && count < MIN_PIXELS) || !only_numbers(encoding, table))
+        return STATUS_OK;
     Ranges ranges;
     TRY(find_ranges(&ranges, table, train));
     Spread *spreads = NULL;
@@ -175,10 +183,15 @@ Status fit_plainly(Encoding *encoding, const Dataset *dataset, Subset train, int
             (Spread){column, ranges.low[column], .range = ranges.high[column] - ranges.low[column]};
     }
     const double pixels = status ? 0 : pixel_range(spreads, count, ranges.scratch);
-    *fitted = !status && (!table->text || only_pixels(spreads, count, pixels));
+    *fitted = !status && (table->row_ends || count > WIDEST_TABLE);
+    if (!status && !table->row_ends && only_pixels(spreads, count, pixels)) {
+        *fitted = true;
+        text_add(notes, "the columns look like pixels, so they share one scale (--bins N makes "
+                        "them a table)\n");
+    }
     if (*fitted) {
         find_moments(spreads, count, table, train, ranges.scratch);
-        status = set_scales(encoding, spreads, pixels, octaves);
+        status = set_scales(encoding, spreads, pixels, octaves, table->row_ends);
     }
     free(spreads);
     free(ranges.low);

@@ -34,10 +34,19 @@ Status tally_inputs(Tally *tally, const Encoding *encoding, const Table *table,
     tally->by_position = encoding->named && table->text && table->names.count == 0;
     for (int i = 0; i < encoding->features; i++)
         TRY(count_misfits(&tally->feature[i], &lookups[i]));
-    return STATUS_OK;
+    return extent_count_far(&tally->far, encoding, table, lookups);
 }
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
+
+static void report_far(const Tally *tally, const Column *column, Text *notes) {
+    text_add(notes, "%s: %ld row%s far outside the training range, as in column %s", tally->file,
+             (long)tally->far.rows, tally->far.rows == 1 ? " lies" : "s lie", column->name);
+    if (column->type == COLUMN_NUMBER)
+        text_add(notes, ", which has %.6g and ran from %.6g to %.6g", tally->far.value,
+                 column->extent.low, column->extent.high);
+    text_add(notes, "\n");
+}
 
 static void tally_report(const Tally *tally, const Encoding *encoding, Text *notes) {
     if (tally->by_position)
@@ -51,6 +60,7 @@ static void tally_report(const Tally *tally, const Encoding *encoding, Text *not
     if (tally->unknown_indices)
         text_add(notes, "%s: ignored %ld value%s at indices that the model does not have\n",
                  tally->file, (long)tally->unknown_indices, plural(tally->unknown_indices));
+    if (tally->far.rows) report_far(tally, &encoding->feature[tally->far.feature], notes);
     int64_t missing = 0;
     for (int i = 0, lines = 0; i < encoding->features; i++) {
         const int64_t unseen = tally->feature[i].unseen;

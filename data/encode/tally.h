@@ -2,7 +2,7 @@
 #ifndef MLPC_DATA_ENCODE_TALLY_H
 #define MLPC_DATA_ENCODE_TALLY_H
 
-#include "data/encode/lookup.h"
+#include "data/encode/extent.h"
 
 typedef struct {
     int64_t missing, unseen;
@@ -15,9 +15,10 @@ typedef struct {
     bool by_position, no_weights;
     int64_t no_target, unknown_indices;
     Misfits *feature;
+    FarRows far;
 } Tally;
 
-/* Adds one piece's missing cells and unseen categories. */
+/* Adds one piece's missing cells, unseen categories and far values. */
 Status tally_inputs(Tally *tally, const Encoding *encoding, const Table *table,
                     const Lookup *lookups /* [features] */);
 

@@ -2,17 +2,21 @@
 
 #include "base/grow.h"
 #include "base/random.h"
-#include "data/encode/learn.h"
+#include "data/encode/extent.h"
 #include "data/encode/match.h"
+#include "data/encode/slips.h"
 #include "data/read/spelling.h"
 
 enum { NO_TARGET = -1, MIN_SPLIT_ROWS = 20, SMALL_ROWS = 1000, ENOUGH_VALIDATION = 20000 };
+/* With more rows than this, the held-out ones add too little to be worth a second training. */
+enum { MOST_REFITTED_ROWS = 25000, ENOUGH_BEFORE_REFIT = 2500 };
 
 typedef struct {
     int32_t rows, usable, held;
     int32_t *strata; /* [rows]: the class, 0 for a regression, or NO_TARGET */
     bool *held_out;  /* [rows] */
-    int32_t *order;  /* the usable rows, and later the training rows */
+    int32_t *order;  /* the usable rows */
+    int32_t *sides;  /* the same, with the held-out ones last */
 } Partition;
 
 static Status apply_target(Partition *partition, const Dataset *dataset, Place place,
@@ -43,34 +47,97 @@ static Status find_strata(Partition *partition, const Dataset *dataset, const En
     return fail(STATUS_DATA, "%s: no row has all of its targets", dataset->main.name);
 }
 
-static double default_share(int32_t rows) {
+static void keep_a_sample(Partition *partition, int32_t sample) {
+    const Subset all = {NULL, partition->usable};
+    int32_t *chosen = partition->sides;
+    for (int32_t i = 0; i < sample; i++) chosen[sampled_row(all, i, sample)] = true;
+    partition->usable = 0;
+    for (int32_t i = 0; i < all.count; i++)
+        if (chosen[i]) partition->order[partition->usable++] = partition->order[i];
+}
+
+/* Rows that a refit will learn from cost little to hold out. */
+static double default_share(int32_t rows, bool refit) {
     if (rows < MIN_SPLIT_ROWS) return 0;
-    return rows < SMALL_ROWS ? 0.2 : fmin(0.1, (double)ENOUGH_VALIDATION / rows);
+    const double usual = rows < SMALL_ROWS ? 0.2 : fmin(0.1, (double)ENOUGH_VALIDATION / rows);
+    return refit ? fmax(usual, fmin(0.2, (double)ENOUGH_BEFORE_REFIT / rows)) : usual;
+}
+
+static void hold_unit(Partition *partition, const Units *units, int32_t unit) {
+    for (int32_t i = units->start[unit]; i < units->start[unit + 1]; i++)
+        partition->held_out[units->rows[i]] = true;
+    partition->held += unit_size(units, unit);
+}
+
+static void hold_out_latest(Partition *partition, const Units *units, double share) {
+    const double due = share * partition->usable;
+    int32_t unit = units->count - 1;
+    do hold_unit(partition, units, unit--);
+    while (unit > 0 && partition->held + unit_size(units, unit) / 2.0 < due);
 }
 
 /* Holds out `share` of each class, but leaves it a row to train on. What rounding takes from one
- * class is made up by the next. */
-static Status hold_out(Partition *partition, int strata, double share, uint64_t seed) {
+ * class is made up by the next. A unit counts as its first row's class. */
+static Status hold_out_any(Partition *partition, const Units *units, int strata, double share,
+                           uint64_t seed) {
     int32_t *quota = NULL;
     TRY(NEW(quota, strata));
-    for (int32_t i = 0; i < partition->usable; i++) quota[partition->strata[partition->order[i]]]++;
-    int32_t seen = 0;
-    for (int i = 0; i < strata; i++) {
+    for (int32_t u = 0; u < units->count; u++)
+        quota[partition->strata[units->rows[units->start[u]]]] += unit_size(units, u);
+    for (int32_t i = 0, seen = 0, promised = 0; i < strata; i++) {
         seen += quota[i];
-        const double due = fmax(1, round(share * seen)) - partition->held;
+        const double due = fmax(1, round(share * seen)) - promised;
         quota[i] = (int32_t)fmax(0, fmin(due, quota[i] - 1));
-        partition->held += quota[i];
+        promised += quota[i];
     }
     const uint32_t key = random_key(seed, STREAM_SPLIT);
-    for (int32_t i = 0, left = partition->held; left > 0; i++) {
-        const int32_t row = partition->order[random_permute(key, i, partition->usable)];
-        partition->held_out[row] = quota[partition->strata[row]]-- > 0;
-        left -= partition->held_out[row];
+    int32_t smallest = 0, taken = 0;
+    for (int32_t i = 0; i < units->count && taken + 1 < units->count; i++) {
+        const int32_t unit = (int32_t)random_permute(key, i, units->count),
+                      size = unit_size(units, unit);
+        int32_t *left = &quota[partition->strata[units->rows[units->start[unit]]]];
+        if (size < unit_size(units, smallest)) smallest = unit;
+        if (size >= 2 * (int64_t)*left) continue;
+        *left -= size;
+        taken++;
+        hold_unit(partition, units, unit);
     }
     free(quota);
-    for (int32_t i = 0, kept = 0; i < partition->usable; i++)
-        if (!partition->held_out[partition->order[i]])
-            partition->order[kept++] = partition->order[i];
+    if (!taken && units->kind == UNITS_GROUP) hold_unit(partition, units, smallest);
+    return STATUS_OK;
+}
+
+static void sort_sides(Partition *partition) {
+    int32_t *next[2] = {partition->sides, partition->sides + partition->usable - partition->held};
+    for (const int32_t *row = partition->order; row < partition->order + partition->usable; row++)
+        *next[partition->held_out[*row]]++ = *row;
+}
+
+/* Also settles whether there will be a refit. */
+static Status split(Training *training, Partition *partition, const Dataset *dataset,
+                    const DataOptions *options, Text *notes) {
+    const Encoding *encoding = training->encoding;
+    Units *units = &training->units;
+    const bool by_default = options->val_split < 0;
+    if (!options->folds &&
+        (by_default ? default_share(partition->usable, false) : options->val_split) == 0)
+        return STATUS_OK;
+    TRY(units_find(units, encoding, dataset, (Subset){partition->order, partition->usable}, options,
+                   notes));
+    if (units->kind == UNITS_RANDOM && !options->group)
+        TRY(note_recurring_id(dataset, encoding, notes));
+    const bool worth_it = by_default && !options->folds && partition->usable <= MOST_REFITTED_ROWS;
+    training->refit = options->refit == REFIT_AUTO ? units->kind == UNITS_TIME || worth_it
+                                                   : options->refit == REFIT_YES;
+    if (options->folds) return STATUS_OK;
+    const double share =
+        by_default ? default_share(partition->usable, training->refit) : options->val_split;
+    const int strata = encoding->task == TASK_CLASSIFY ? encoding->target->code.categories : 1;
+    if (units->kind == UNITS_TIME)
+        hold_out_latest(partition, units, share);
+    else
+        TRY(hold_out_any(partition, units, strata, share, options->seed));
+    training->refit &= partition->held > 0;
     return STATUS_OK;
 }
 
@@ -103,46 +170,6 @@ static Status copy_kept(Encoding **copy, const Encoding *kept, const Dataset *da
     return options->weight ? choose_weight(*copy, dataset, options->weight) : STATUS_OK;
 }
 
-/* Categories that differ only in case are nearly always a mistake, but only the user can tell. */
-static void note_twins(const Column *column, Text *notes) {
-    enum { MOST_COMPARED = 512 };
-    for (int i = 1; i < column->code.categories && i < MOST_COMPARED; i++) {
-        for (int k = 0; k < i; k++) {
-            if (strcasecmp_l(column->categories[k], column->categories[i], c_locale())) continue;
-            text_add(notes, "column %s has both '%.60s' and '%.60s', which are kept apart\n",
-                     column->name, column->categories[k], column->categories[i]);
-            return;
-        }
-    }
-}
-
-/* A spelling that occurs once among common ones is likely a typo, or hides an invisible character.
- */
-static void note_loner(const Dataset *dataset, const Column *column, Text *notes) {
-    enum { COMMON_USES = 10 };
-    const Place place = dataset_place(dataset, column->position);
-    if (!place.table->text || column->type != COLUMN_CATEGORY) return;
-    const Words *words = &place.table->text[place.index].words;
-    int32_t loner = -1;
-    for (int32_t i = 0; i < words->count; i++) {
-        if (words->word[i].uses >= COMMON_USES) continue;
-        if (words->word[i].uses > 1 || loner >= 0) return;
-        loner = i;
-    }
-    if (loner >= 0 && words->count > 2)
-        text_add(notes, "%s:%ld: '%.60s' occurs only here in column %s; check its spelling\n",
-                 place.table->name, (long)words->word[loner].line, words_text(words, loner),
-                 column->name);
-}
-
-static void note_slips(const Dataset *dataset, const Encoding *encoding, Text *notes) {
-    for (int i = 0; i <= encoding->features; i++) {
-        const Column *column = i < encoding->features ? &encoding->feature[i] : encoding->target;
-        note_twins(column, notes);
-        note_loner(dataset, column, notes);
-    }
-}
-
 static Status check_options(const DataOptions *options) {
     if (!(options->val_split < 1)) return fail(STATUS_USAGE, "--val-split must be below 1");
     if (options->bins > MAX_BINS) return fail(STATUS_USAGE, "--bins is at most %d", MAX_BINS);
@@ -152,6 +179,12 @@ static Status check_options(const DataOptions *options) {
         return fail(STATUS_USAGE, "--bins and --fourier need the encoding that --plain and a bare "
                                   "--init turn off");
     return STATUS_OK;
+}
+
+static Status bind_rows(Examples **examples, const Dataset *dataset, const Encoding *encoding,
+                        Subset rows, Text *notes) {
+    TRY(examples_bind(examples, dataset, encoding, WANT_TARGETS, notes));
+    return examples_select(*examples, rows.rows, rows.count);
 }
 
 static Status prepare(Training *training, Partition *partition, const Dataset *dataset,
@@ -165,30 +198,35 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
     TRY(NEW(partition->strata, partition->rows));
     TRY(NEW(partition->held_out, partition->rows));
     TRY(NEW(partition->order, partition->rows));
+    TRY(NEW(partition->sides, partition->rows));
     TRY(find_strata(partition, dataset, encoding));
-    const double share =
-        options->val_split < 0 ? default_share(partition->usable) : options->val_split;
-    const int strata = encoding->task == TASK_CLASSIFY ? encoding->target->code.categories : 1;
-    if (share > 0 && !validation) TRY(hold_out(partition, strata, share, options->seed));
+    if (options->sample && options->sample < partition->usable)
+        keep_a_sample(partition, options->sample);
+    if (!validation) TRY(split(training, partition, dataset, options, notes));
+    sort_sides(partition);
 
-    const Subset train = {partition->order, partition->usable - partition->held};
-    if (!kept) TRY(fit_encoding(encoding, dataset, train, options, notes));
-    encoding_describe(encoding, false, notes);
-    if (!kept) note_slips(dataset, encoding, notes);
-    TRY(examples_bind(&training->train, dataset, encoding, WANT_TARGETS, notes));
+    const Subset all = {partition->order, partition->usable},
+                 train = {partition->sides, all.count - partition->held},
+                 held = {partition->sides + train.count, partition->held};
+    if (!kept) {
+        const int time = training->units.kind == UNITS_TIME ? training->units.time_position : -1;
+        TRY(fit_inputs(encoding, dataset, train, time, options, &training->uniform, notes));
+        TRY(fit_categories(encoding, dataset, all, options, &training->screened, notes));
+        if (encoding->task == TASK_REGRESS && !options->unscaled)
+            TRY(fit_targets(encoding, dataset, train, notes));
+        for (int i = 0; encoding->task == TASK_REGRESS && i < encoding->targets; i++)
+            encoding->target[i].code.nonnegative = !options->unscaled;
+        TRY(encoding_count(encoding));
+        note_spellings(dataset, encoding, notes);
+    }
+    TRY(extent_widen(encoding, dataset));
+    TRY(bind_rows(&training->train, dataset, encoding, train, notes));
     if (validation)
-        return examples_bind(&training->validate, validation, encoding, WANT_TARGETS, notes);
-    if (partition->held == 0) return STATUS_OK;
-    TRY(examples_bind(&training->validate, dataset, encoding, WANT_TARGETS, NULL));
-    examples_keep(training->train, partition->held_out, false);
-    examples_keep(training->validate, partition->held_out, true);
-    return STATUS_OK;
-}
-
-/* Takes `class_weights`. Validation judges the classes alike. */
-static Status weigh(Training *training, float *class_weights) {
-    TRY(examples_weigh(training->train, class_weights));
-    return training->validate ? examples_weigh(training->validate, NULL) : STATUS_OK;
+        TRY(examples_bind(&training->validate, validation, encoding, WANT_TARGETS, notes));
+    if (held.count) TRY(bind_rows(&training->validate, dataset, encoding, held, NULL));
+    if (held.count && training->refit) TRY(bind_rows(&training->all, dataset, encoding, all, NULL));
+    if (!kept && encoding->task == TASK_REGRESS) TRY(note_outliers(encoding, dataset, all, notes));
+    return training_weigh(training, options->class_weights);
 }
 
 Status training_prepare(Training *training, const Dataset *dataset, const Dataset *validation,
@@ -196,11 +234,11 @@ Status training_prepare(Training *training, const Dataset *dataset, const Datase
     *training = (Training){0};
     Partition partition = {.rows = dataset_rows(dataset)};
     Status status = prepare(training, &partition, dataset, validation, kept, options, notes);
-    if (!status && training->encoding->weight) status = weigh(training, NULL);
     status = dataset_check(dataset, status);
     free(partition.strata);
     free(partition.held_out);
     free(partition.order);
+    free(partition.sides);
     if (status) training_free(training);
     return status;
 }
@@ -212,67 +250,8 @@ Status training_check(const Training *training, Status status) {
 void training_free(Training *training) {
     examples_free(training->train);
     examples_free(training->validate);
+    examples_free(training->all);
+    units_free(&training->units);
     encoding_free(training->encoding);
     *training = (Training){0};
-}
-
-/* A class's name may hold an equals sign, as <=50K does, so the last one divides an item. */
-static Status parse_weights(const Encoding *encoding, const char *spec, float *weights) {
-    int listed = 0;
-    for (const char *item = spec; *item; item += *item == ',') {
-        const size_t length = strcspn(item, ",");
-        const char *equals = memrchr(item, '=', length);
-        int output = equals ? encoding->outputs : listed++;
-        for (int i = 0; equals && i < encoding->outputs; i++) {
-            const char *name = encoding_output_name(encoding, i);
-            if (strlen(name) == (size_t)(equals - item) && strncmp(name, item, strlen(name)) == 0)
-                output = i;
-        }
-        double weight = 0;
-        if (scan_number(equals ? equals + 1 : item, '.', &weight) != item + length || weight < 0 ||
-            weight > 1e30)
-            return fail(STATUS_USAGE, "--class-weights: '%.*s' has no weight from 0 to 1e30",
-                        (int)length, item);
-        if (equals && output == encoding->outputs)
-            return fail(STATUS_USAGE, "--class-weights: there is no class '%.*s'",
-                        (int)(equals - item), item);
-        if (output < encoding->outputs) weights[output] = (float)weight;
-        item += length;
-    }
-    if (listed == 0 || listed == encoding->outputs) return STATUS_OK;
-    return fail(STATUS_USAGE, "--class-weights lists %d weights for %d classes", listed,
-                encoding->outputs);
-}
-
-static Status find_class_weights(const Training *training, const char *spec, float *weights) {
-    const int classes = training->encoding->outputs;
-    const bool balanced = strcmp(spec, "balanced") == 0;
-    for (int i = 0; i < classes; i++) weights[i] = 1;
-    if (!balanced) TRY(parse_weights(training->encoding, spec, weights));
-    const int32_t rows = examples_rows(training->train).count;
-    double *counts = NULL, all = 0, total = 0;
-    TRY(NEW(counts, classes));
-    for (int32_t row = 0; row < rows; row++)
-        counts[examples_label(training->train, row)] += examples_weight(training->train, row);
-    for (int i = 0; i < classes; i++) all += counts[i];
-    for (int i = 0; i < classes; i++) {
-        const double count = counts[i] / (all / rows);
-        if (balanced) weights[i] = count >= FLT_MIN ? 1.0F / (float)count : 0;
-        total += (double)weights[i] * count;
-    }
-    free(counts);
-    if (total == 0) return fail(STATUS_USAGE, "--class-weights leaves no row any weight");
-    for (int i = 0; i < classes; i++) weights[i] = (float)(weights[i] / total * rows);
-    return STATUS_OK;
-}
-
-Status training_weigh_classes(Training *training, const char *spec) {
-    if (training->encoding->task != TASK_CLASSIFY)
-        return fail(STATUS_USAGE, "--class-weights needs --task classify");
-    float *weights = NULL;
-    TRY(NEW(weights, training->encoding->outputs));
-    const Status status = find_class_weights(training, spec, weights);
-    if (!status) return weigh(training, weights);
-    free(weights);
-    return status;
 }

@@ -3,11 +3,18 @@
 #define MLPC_DATA_ENCODE_TRAINING_H
 
 #include "data/encode/examples.h"
+#include "data/encode/units.h"
 
 typedef struct {
     Encoding *encoding; /* set it to NULL to keep it past training_free */
     Examples *train;
     Examples *validate; /* NULL when there are no such rows */
+    Examples *all;      /* both together, if the held-out rows are to be refitted on; or NULL */
+    Units units;        /* empty unless the rows were split, or are to be dealt into folds */
+    bool refit;
+    /* What learning a new encoding showed. */
+    bool uniform;  /* the inputs are pixels, or too many or too sparse to be a table's */
+    bool screened; /* some column lost its rare categories */
 } Training;
 
 /* Types the columns, holds out a seeded and stratified share of the rows unless `validation` is
@@ -21,9 +28,9 @@ void training_free(Training *training);
 /* dataset_check, for the training and the validation rows. */
 Status training_check(const Training *training, Status status);
 
-/* `spec` is "balanced", a weight for each class in order, or NAME=WEIGHT pairs, separated by
- * commas. Each training row's weight is multiplied by its class's, and these products are scaled to
- * average 1. Both splits' target records then hold weights. */
-Status training_weigh_classes(Training *training, const char *spec);
+/* `class_weights` is "balanced", a weight for each class in order, or NAME=WEIGHT pairs, separated
+ * by commas. Each row's weight is multiplied by its class's, and these products are scaled to
+ * average 1 in each split. It may be NULL, for the rows' own weights alone, if they have any. */
+Status training_weigh(Training *training, const char *class_weights);
 
 #endif

@@ -32,8 +32,7 @@ bool has_fractions(Place place) {
     return false;
 }
 
-/* Such as id, SK_ID_CURR, PassengerId or userid, but not paid. */
-static bool is_id_name(const char *name) {
+bool is_id_name(const char *name) {
     static const char *const NAMES[] = {"index",   "rownames",  "userid", "customerid", "clientid",
                                         "orderid", "productid", "itemid", "patientid"};
     for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++)

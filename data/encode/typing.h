@@ -23,6 +23,9 @@ Status judge_column(ColumnGuess *guess, Place place, const char *name, const Pro
 
 bool has_fractions(Place place);
 
+/* Such as id, SK_ID_CURR, PassengerId or userid, but not paid. */
+bool is_id_name(const char *name);
+
 /* Whether all but a few of the column's filled cells are times of day. */
 bool holds_times(Place place);
 

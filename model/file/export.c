@@ -106,8 +106,8 @@ static void add_codes(Text *text, const char *name, int number, const Column *co
     text_add(text, "static const Code %s%d[] = {\n", name, number);
     for (int i = 0; i < count; i++) {
         const Code *code = &columns[i].code;
-        text_add(text, "    {%d, %d, %d, %d, %d, %.16e, %.16e", code->categories, code->bins,
-                 code->waves, code->clip, code->flag, code->center, code->scale);
+        text_add(text, "    {%d, %d, %d, %d, %d, %d, %.16e, %.16e", code->categories, code->bins,
+                 code->waves, code->clip, code->flag, code->nonnegative, code->center, code->scale);
         add_doubles(text, code->edges, code->bins ? 2 * code->bins + 1 : 0);
         add_doubles(text, code->turns, code->waves);
         text_add(text, "},\n");

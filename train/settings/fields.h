@@ -30,7 +30,7 @@ typedef struct mlpc_settings {
     const char *data, *labels, *val, *val_labels, *out, *resume, *init;
     Dialect dialect;
     DataOptions columns;
-    const char *class_weights, *with;
+    const char *with;
     Widths hidden;
     Activation activation;
     int batch, micro_batch, epochs, patience;
@@ -38,6 +38,7 @@ typedef struct mlpc_settings {
     double dropout, smoothing;
     Keep keep;
     bool plain, shuffle, scale, overwrite;
+    bool squash, screen, race, ensemble, refit, calibrate;
     int members, folds;
     const char *sweep;
     int64_t seed, split_seed, log_every, checkpoint_every;

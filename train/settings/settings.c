@@ -54,6 +54,11 @@ Status settings_fill(Settings *settings) {
     return STATUS_OK;
 }
 
+int64_t settings_steps(const Settings *settings, int64_t steps_per_epoch) {
+    const int64_t steps = settings->optim.steps ? settings->optim.steps : INT64_MAX;
+    return settings->epochs ? min_int64(steps, settings->epochs * steps_per_epoch) : steps;
+}
+
 static Status copy_into(Settings *copy, const Settings *from) {
     if (!(copy->text = json_object())) return no_memory();
     copy->log = from->log;

@@ -22,6 +22,9 @@ Status settings_default_number(Settings *settings, const char *name, double valu
 /* What --plain implies if it is set, then the defaults that do not depend on the data. */
 Status settings_fill(Settings *settings);
 
+/* The sooner of "steps" and "epochs", of which one must be set. */
+int64_t settings_steps(const Settings *settings, int64_t steps_per_epoch);
+
 /* What a resumed run needs, with paths made absolute. */
 Status settings_store(const Settings *settings, json_t **stored);
 /* Adds what was stored, and refuses settings that would make it another run. */

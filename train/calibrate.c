@@ -1,0 +1,155 @@
+#include "train/calibrate.h"
+
+#include "base/floats.h"
+#include "base/grow.h"
+#include "train/outputs.h"
+
+/* Both fits are drawn towards no change by the weight of a few rows. Without that, rows that are
+ * all predicted right would have the net grow ever surer. */
+static const double PRIOR_ROWS = 4;
+
+/* ---- Temperature ---- */
+
+static double loss_at(const Outputs *held_out, double log_factor) {
+    const double factor = exp(log_factor);
+    double loss = PRIOR_ROWS * log_factor * log_factor;
+    for (int32_t row = 0; row < held_out->rows; row++) loss += outputs_loss(held_out, row, factor);
+    return loss;
+}
+
+/* By golden section. */
+static double best_factor(const Outputs *held_out) {
+    const double cut = (3 - sqrt(5)) / 2;
+    double near = -2, far = 1.2, best = 0, least = loss_at(held_out, best);
+    while (fabs(far - near) > 0.02) {
+        if (fabs(far - best) < fabs(near - best)) {
+            const double swapped = far;
+            far = near;
+            near = swapped;
+        }
+        const double tried = best + cut * (far - best), loss = loss_at(held_out, tried);
+        if (loss < least) {
+            near = best;
+            best = tried;
+            least = loss;
+        } else {
+            far = tried;
+        }
+    }
+    return exp(best);
+}
+
+/* A fold that is its own validation is left alone, unless it chooses the epochs anyway. */
+static bool may_learn_from_validation(const Member *member) {
+    const Candidate *candidate = member->candidate;
+    return member_validation_rows(member) > 0 &&
+           (!member->fold || candidate->rows->folds.set_aside ||
+            candidate->settings->keep != KEEP_LAST);
+}
+
+/* A refitted net has no validation rows, and takes its trial's factor. */
+static Status scale_logits(Member *member, float *params) {
+    if (may_learn_from_validation(member)) {
+        Outputs held_out = {0};
+        const Status status = outputs_find(&held_out, member, params, SPLIT_VALIDATE);
+        if (!status) member->at.logit_factor = best_factor(&held_out);
+        outputs_free(&held_out);
+        TRY(status);
+    }
+    const float factor = member->at.logit_factor > 0 ? (float)member->at.logit_factor : 1;
+    const Layer *last = &member->net.layer[member->net.layers - 1];
+    for (size_t i = 0; i < (size_t)last->out * last->in_pad; i++)
+        params[last->weight + i] *= factor;
+    for (int i = 0; i < last->out; i++) params[last->bias + i] *= factor;
+    return STATUS_OK;
+}
+
+/* ---- Totals ---- */
+
+/* One output's sums over the rows, each term times its row's weight. */
+typedef struct {
+    double shift;
+    double gap;   /* of targets over predictions */
+    double slope; /* of the predictions, by the shift */
+    double noise; /* the squares of the gap's terms */
+    double trust; /* the share of the shift that is not the sample's noise */
+} Total;
+
+static void add_row(Total *totals, double *predicted, const Outputs *rows, int32_t row,
+                    const Encoding *encoding) {
+    const LinkFunction link = loss_link(encoding->loss);
+    const double weight = outputs_weight(rows, row);
+    for (int i = 0; i < encoding->outputs; i++)
+        predicted[i] = outputs_row(rows, row)[i] + totals[i].shift;
+    link_invert(link, predicted, encoding->outputs);
+    for (int i = 0; i < encoding->outputs && weight > 0; i++) {
+        double value = predicted[i], slope = link == LINK_LOG ? value : value * (1 - value);
+        if (link == LINK_IDENTITY) {
+            const Code *code = &encoding->target[i].code;
+            const double zero = code_scaled(0, code->center, code->scale);
+            slope = !code->nonnegative || value > zero;
+            if (slope == 0) value = zero;
+        }
+        const double gap = weight * (outputs_target(rows, row, i) - value);
+        totals[i].gap += gap;
+        totals[i].slope += weight * slope;
+        totals[i].noise += gap * gap;
+    }
+}
+
+/* By Newton's method. Under softmax each class also moves the others, so its steps are halved. */
+static void find_shifts(Total *totals, double *scratch, const Outputs *rows,
+                        const Encoding *encoding) {
+    enum { MOST_ROUNDS = 8 };
+    const double damping = loss_link(encoding->loss) == LINK_SOFTMAX ? 0.5 : 1;
+    const double unsampled = 1 - (double)rows->rows / rows->all;
+    double largest_step = 1;
+    for (int round = 0; round < MOST_ROUNDS && largest_step > 2e-3; round++) {
+        for (int32_t row = 0; row < rows->rows; row++)
+            add_row(totals, scratch, rows, row, encoding);
+        largest_step = 0;
+        for (Total *total = totals; total < totals + encoding->outputs; total++) {
+            if (round == 0)
+                total->trust = fmax(0, 1 - unsampled * total->noise / (total->gap * total->gap));
+            const double step =
+                damping * (total->gap - PRIOR_ROWS * total->shift) / (total->slope + PRIOR_ROWS);
+            largest_step = fmax(largest_step, fabs(step));
+            *total = (Total){total->shift + fmax(-1, fmin(step, 1)), .trust = total->trust};
+        }
+    }
+}
+
+static Status shift_biases(const Member *member, float *params) {
+    const Encoding *encoding = member_training(member)->encoding;
+    Outputs rows = {0};
+    Total *totals = NULL;
+    double *scratch = NULL;
+    Status status = outputs_find(&rows, member, params, SPLIT_TRAIN);
+    if (!status) status = NEW(totals, encoding->outputs);
+    if (!status) status = NEW(scratch, encoding->outputs);
+    if (!status && all_finite(rows.outputs, (size_t)rows.rows * encoding->outputs)) {
+        find_shifts(totals, scratch, &rows, encoding);
+        float *biases = params + member->net.layer[member->net.layers - 1].bias;
+        for (int i = 0; i < encoding->outputs; i++)
+            biases[i] += (float)(totals[i].trust * totals[i].shift);
+    }
+    outputs_free(&rows);
+    free(totals);
+    free(scratch);
+    return status;
+}
+
+Status calibrate(Member *member) {
+    const Encoding *encoding = member_training(member)->encoding;
+    float *kept = member_model(member, encoding).params, *params = NULL;
+    /* A median or a quantile has no total to match. */
+    if (loss_scaling(encoding->loss) == SCALING_ROBUST) return STATUS_OK;
+    TRY(NEW(params, member->net.size)); /* so that a failure changes nothing */
+    memcpy(params, kept, member->net.size * sizeof *params);
+    Status status = encoding->task == TASK_REGRESS ? STATUS_OK : scale_logits(member, params);
+    if (!status) status = shift_biases(member, params);
+    if (!status && all_finite(params, member->net.size))
+        memcpy(kept, params, member->net.size * sizeof *params);
+    free(params);
+    return status;
+}
