@@ -79,7 +79,7 @@ class Tables(unittest.TestCase):
             library.model_2_net_predict(inputs, outputs)
             yield list(outputs)
 
-    def check_ways_out(self, targets, flags, outputs, panels=1):
+    def check_ways_out(self, targets, flags, outputs, panels=2):
         rows = list(make_rows(900))
         self.write("train.csv", [HEADER, *rows[:800]])
         rows[-1][2] = "never seen"
@@ -98,28 +98,29 @@ class Tables(unittest.TestCase):
             np.testing.assert_array_less(error, 1e-5 * np.ptp(expected, axis=0))
         page = (self.work / "run/report.html").read_text()
         self.assertNotIn("<script", page)
-        self.assertEqual(page.count("<svg") + page.count("<table"), 3 + panels)
+        raced = "--folds" not in flags and "--fourier" not in flags
+        self.assertEqual(page.count("<svg") + page.count("<table"), 3 + panels + raced)
 
     def test_a_classifier(self):
-        self.check_ways_out("kind", "", 4)
+        self.check_ways_out("kind", "", 4, panels=4)
 
     def test_a_regression(self):
-        self.check_ways_out("price,tiny", "--activation gelu-tanh", 2, panels=2)
+        self.check_ways_out("price,tiny", "--activation gelu-tanh", 2, panels=4)
 
     def test_quantiles(self):
-        self.check_ways_out("price,tiny", "--quantiles 0.5,0.1,0.51 --activation silu", 6, panels=2)
+        self.check_ways_out("price,tiny", "--quantiles 0.5,0.1,0.51 --activation silu", 6, panels=4)
 
     def test_weighted_counts(self):
         self.check_ways_out("far", "--loss poisson --weight price --activation tanh", 1)
 
     def test_folds_and_members(self):
-        self.check_ways_out("price,tiny", "--folds 2 --members 2 --hidden 20", 2, panels=2)
+        self.check_ways_out("price,tiny", "--folds 2 --members 2 --hidden 20", 2, panels=4)
 
     def test_several_labels(self):
         self.check_ways_out("up,far", "", 2)
 
     def test_fourier_features(self):
-        self.check_ways_out("kind", "--fourier 3 --activation relu --hidden 33", 4)
+        self.check_ways_out("kind", "--fourier 3 --activation relu --hidden 33", 4, panels=4)
 
     def test_categories_as_pandas_writes_them(self):
         self.write("t.csv", [["doors", "y"], *([f"{2 + i % 3}.0", i % 3 / 7] for i in range(30))])

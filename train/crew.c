@@ -157,7 +157,7 @@ void worker_free_seat(Worker *worker, int seat) {
 
 static Status attach_rows(Worker *worker) {
     const Member *member = worker->group->example;
-    const int splits = member_validation_rows(member) ? SPLITS : 1;
+    const int splits = member->fold || member_validation_rows(member) ? SPLITS : 1;
     for (int split = 0; split < splits; split++) {
         const Rows rows = examples_rows(member_examples(member, split));
         TRY(worker->backend->ops.attach(worker->backend, split, &rows));
