@@ -36,7 +36,7 @@ import mlpc
 from mlpc._library import check, ffi, lib
 
 Work = Callable[[], object]
-ONE_NET: dict[str, Any] = {"device": "cpu"}
+ONE_NET: dict[str, Any] = {"device": "cpu", "race": "no", "refit": "no"}
 
 
 def compare(title: str, ours: Work, theirs: Work, trials: int = 5, calls: int = 1) -> None:

@@ -8,7 +8,7 @@ import pytest
 import mlpc
 
 COMMAND = Path(mlpc.__file__).parents[1] / "bin/mlpc"
-SMALL = {"hidden": 16, "steps": 40, "threads": 1, "device": "cpu"}
+SMALL = {"hidden": 16, "steps": 40, "threads": 1, "device": "cpu", "race": "no", "refit": "no"}
 
 
 def small(kind, **options):

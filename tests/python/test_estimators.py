@@ -29,8 +29,6 @@ EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": (
         "repeating a row changes the batches and the split, and a weight does not"
     ),
-    "check_regressor_data_not_an_array": "a frame gets a table's encoding, and an array does not",
-    "check_classifier_data_not_an_array": "the same",
 }
 
 
@@ -63,6 +61,24 @@ def test_pipelines_and_searches():
     search = GridSearchCV(small(mlpc.Regressor), {"lr": [1e-9, 0.03]}, cv=2, n_jobs=2)
     assert search.fit(X, X[:, 0]).best_params_ == {"lr": 0.03}
     assert_same_weights(search.best_estimator_, small(mlpc.Regressor, lr=0.03).fit(X, X[:, 0]))
+
+
+def test_groups_stay_on_one_side():
+    groups = np.repeat([f"shop {i}" for i in range(4)], 30)
+    model = small(mlpc.Regressor).fit(X, X[:, 0], groups=groups)
+    assert model.summary_["split"] == "group" and model.summary_["score"]["rows"] == 30
+    frame = pd.DataFrame(X).add_prefix("x").assign(shop=groups)
+    assert_same_weights(model, small(mlpc.Regressor, group="shop").fit(frame, X[:, 0]))
+
+
+def test_a_default_fit_is_the_commands(houses, capfd):
+    frame, _, kind = (part[:100] for part in houses)
+    frame.assign(kind=kind).to_csv("t.csv", index=False)
+    command("train", "t.csv", out="run", threads=1)
+    model = mlpc.Classifier(threads=1, verbose=True).fit(frame, kind)
+    assert_same_weights(model, mlpc.load("run"))
+    shown = capfd.readouterr().err
+    assert len(model.candidates_) > 1 and "race: " in shown and "train: " in shown
 
 
 def test_metadata_routing():

@@ -1,7 +1,5 @@
 """to_torch against the library, and through ONNX. tests/tables.py covers the other losses."""
 
-import json
-
 import numpy as np
 import pytest
 from conftest import small
@@ -41,12 +39,14 @@ def test_a_model_passes_through_torch_and_onnx(houses, task):
     assert_close(runtime.InferenceSession("m.onnx").run(None, {"rows": rows})[0], expected)
 
 
-def test_a_nonnegative_target_is_raised_to_zero(monkeypatch):
-    x = np.random.default_rng(0).normal(size=(100, 2))
-    model = small(mlpc.Regressor, lr=0.03, quantiles=(0.2, 0.8)).fit(x, x).model_
-    encoding, expected = model.encoding(), model.predict(x)
-    assert "nonnegative" not in json.dumps(encoding) and expected.min(axis=0).max() < 0
-    encoding["targets"][1]["nonnegative"] = True
-    expected[:, 2:] = expected[:, 2:].clip(0)
-    monkeypatch.setattr(model, "encoding", lambda member: encoding)
-    assert_close(model.to_torch()(torch.from_numpy(x)).detach().numpy(), expected)
+def test_an_ensemble_of_a_nonnegative_target(houses):
+    frame, price, _ = (part[:200] for part in houses)
+    model = mlpc.Regressor(ensemble=True, hidden=16, steps=60, threads=1)
+    model.fit(frame, (price - 250).clip(0))
+    frame["area"] -= 30
+    members = range(model.model_.shape["members"])
+    assert len({model.model_.net(member)["share"] for member in members}) > 1
+    assert model.model_.encoding()["targets"][0]["nonnegative"]
+    got = model.to_torch()(torch.from_numpy(model.rows(frame))).detach().numpy()
+    assert got.min() == 0
+    assert_close(got, model.model_.predict(frame))
