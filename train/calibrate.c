@@ -4,30 +4,46 @@
 #include "base/grow.h"
 #include "train/outputs.h"
 
-/* Both fits are drawn towards no change by the weight of a few rows. Without that, rows that are
- * all predicted right would have the net grow ever surer. */
+/* Both fits are drawn towards no change by the weight of a few rows. */
 static const double PRIOR_ROWS = 4;
 
 /* ---- Temperature ---- */
 
-static double loss_at(const Outputs *held_out, double log_factor) {
+/* About the loss of a typical row if its label were drawn at random. */
+static double cost_of_a_surprise(const Outputs *held_out) {
+    const int count = held_out->objective.outputs;
+    double sum = 0;
+    for (int32_t row = 0; row < held_out->rows; row++) {
+        const float *logits = outputs_row(held_out, row);
+        double largest = logits[0];
+        for (int i = 1; i < count; i++) largest = fmax(largest, logits[i]);
+        for (int i = 0; i < count; i++)
+            sum +=
+                target_is_label(&held_out->objective) ? largest - logits[i] : fabsf(logits[i]) / 2;
+    }
+    return sum / count / held_out->rows;
+}
+
+/* It allows for one surprise more than the rows hold, since a few rows that are all predicted right
+ * are no ground for certainty. */
+static double loss_at(const Outputs *held_out, double surprise, double log_factor) {
     const double factor = exp(log_factor);
-    double loss = PRIOR_ROWS * log_factor * log_factor;
+    double loss = PRIOR_ROWS * log_factor * log_factor + factor * surprise;
     for (int32_t row = 0; row < held_out->rows; row++) loss += outputs_loss(held_out, row, factor);
     return loss;
 }
 
 /* By golden section. */
 static double best_factor(const Outputs *held_out) {
-    const double cut = (3 - sqrt(5)) / 2;
-    double near = -2, far = 1.2, best = 0, least = loss_at(held_out, best);
+    const double cut = (3 - sqrt(5)) / 2, surprise = cost_of_a_surprise(held_out);
+    double near = -2, far = 1.2, best = 0, least = loss_at(held_out, surprise, best);
     while (fabs(far - near) > 0.02) {
         if (fabs(far - best) < fabs(near - best)) {
             const double swapped = far;
             far = near;
             near = swapped;
         }
-        const double tried = best + cut * (far - best), loss = loss_at(held_out, tried);
+        const double tried = best + cut * (far - best), loss = loss_at(held_out, surprise, tried);
         if (loss < least) {
             near = best;
             best = tried;

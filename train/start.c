@@ -137,15 +137,16 @@ static void describe_nets(const Run *run, Text *notes) {
 }
 
 static Status announce(const Run *run, Text *notes) {
-    if (run->folder.cannot_lock)
+    const bool first = !run->race.count; /* and not again after a race */
+    if (first && run->folder.cannot_lock)
         text_add(notes, "%s is on a file system with no locks: keep other runs out of it\n",
                  run->folder.path);
-    folder_describe_pending(&run->folder, notes);
+    if (first) folder_describe_pending(&run->folder, notes);
     if (run_is_racing(run) || run->settings->ensemble)
         describe_work(run, notes);
     else
         describe_nets(run, notes);
-    if (run->settings->resume && !run->race.count)
+    if (first && run->settings->resume)
         text_add(notes, "resuming after step %lld\n", (long long)run_progress(run).step);
     return settings_say(run->settings, notes, STATUS_OK);
 }
