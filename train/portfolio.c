@@ -151,11 +151,16 @@ static int add_recipe(json_t *recipes, const Recipe *recipe, const Sizes *sizes)
     return failed | add_if_new(recipes, flags);
 }
 
-/* The screen sees only what a column tells on its own, so the first recipe is tried without it. */
+/* The screen misses a small effect beside large ones. So the first two recipes, one for noisy data
+ * and one for exact, are tried without it too. */
 static int add_unscreened(json_t *recipes) {
-    json_t *flags = json_copy(json_array_get(recipes, 0));
-    const int failed = json_object_set_new(flags, "screen", json_string("no"));
-    return failed | add_if_new(recipes, flags);
+    int failed = 0;
+    for (size_t i = 0; i < 2 && i < json_array_size(recipes); i++) {
+        json_t *flags = json_copy(json_array_get(recipes, i));
+        failed |= json_object_set_new(flags, "screen", json_string("no"));
+        failed |= add_if_new(recipes, flags);
+    }
+    return failed;
 }
 
 Status portfolio_make(json_t **recipes, const Training *probe, int32_t rows,
