@@ -115,7 +115,8 @@ static Status predict_or_score(const mlpc_model *model, const mlpc_data *data,
                            .dialect = settings->dialect,
                            .threads = threads_wanted(settings)};
     Text notes = {0};
-    const Status status = score_data(model, DATASET(data), &source, score, receiver, &notes);
+    Text *wanted = settings->log ? &notes : NULL; /* they take a pass over the rows */
+    const Status status = score_data(model, DATASET(data), &source, score, receiver, wanted);
     return settings_say(settings, &notes, status);
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/floats.h"
 #include "model/gradient.h"
-#include "predict/tile.h"
 
 /* With categories numbered as the group knows them. */
 static const double *row_values(const ArrayCall *call, const Tile *tile, int group, size_t row) {
@@ -31,7 +30,7 @@ WIDE static bool scale_row(float *x, const float *values, const Scaling *scaling
     return all_finite(x, (size_t)count);
 }
 
-static void fill_tile(const Tile *tile, int group, const void *context) {
+void arrays_fill_tile(const Tile *tile, int group, const void *context) {
     const ArrayCall *call = context;
     const Encoding *encoding = call->model->blend.group[group].encoding;
     const Scaling *scaling = &call->model->scalings[group];
@@ -46,10 +45,19 @@ static void fill_tile(const Tile *tile, int group, const void *context) {
     }
 }
 
+ArrayCall arrays_of(const LoadedModel *model, const Table *table) {
+    const Encoding *encoding = model->encoding;
+    bool plain = !table->text && !table->row_ends && table->columns == encoding->features &&
+                 (table->type == CELL_F32 || table->type == CELL_F64);
+    for (int i = 0; plain && i < encoding->features; i++)
+        plain = encoding->feature[i].type != COLUMN_CATEGORY && encoding->feature[i].position == i;
+    return (ArrayCall){model, plain ? table->cells : NULL, .wide = table->type == CELL_F64};
+}
+
 static Status predict_tile(const Tile *tile, const void *context) {
     const ArrayCall *call = context;
     const int outputs = call->model->encoding->outputs;
-    TRY(tile_predict(call->model, tile, fill_tile, call));
+    TRY(tile_predict(call->model, tile, arrays_fill_tile, call));
     for (size_t r = 0; r < tile->rows; r++) {
         const size_t at = (tile->first + r) * (size_t)outputs;
         double *decoded = call->wide ? (double *)call->y + at : tile->decoded;
@@ -82,7 +90,7 @@ static Status gradient_tile(const Tile *tile, const void *context) {
     const size_t count = tile->rows * blend->features;
     memset(tile->sums, 0, count * sizeof *tile->sums);
     for (int i = 0; i < blend->terms; i++) {
-        TRY(tile_forward(call->model, tile, i, fill_tile, call));
+        TRY(tile_forward(call->model, tile, i, arrays_fill_tile, call));
         TRY(add_gradient(call, tile, &blend->term[i]));
     }
     float *dx = (float *)call->y + tile->first * blend->features;

@@ -6,7 +6,7 @@
 #include "base/grow.h"
 #include "base/threads.h"
 #include "data/encode/measure.h"
-#include "predict/tile.h"
+#include "predict/arrays.h"
 
 enum { BATCH_VALUES = 1 << 22, OVERFLOWED = -2 /* in place of a class */ };
 
@@ -20,6 +20,7 @@ typedef struct {
     /* The batch in hand: `first` on, of `count` that are evenly spaced among `all` examples. */
     const Examples *examples;
     Examples **recoded; /* [groups]; NULL where `examples` has that group's inputs */
+    ArrayCall array;    /* the same rows, if it has an `x` */
     size_t all, count, first, capacity;
     double *outputs, *truth, *weights, *losses;
     int *classes;
@@ -39,7 +40,12 @@ static bool any_infinite(const double *values, int count) {
 static void fill_tile(const Tile *tile, int group, const void *context) {
     const Scan *scan = context;
     const Examples *examples = scan->recoded[group] ? scan->recoded[group] : scan->examples;
-    tile_fill_spaced(tile, examples, scan->first, scan->count);
+    Tile in_array = *tile;
+    in_array.first += scan->first;
+    if (scan->array.x)
+        arrays_fill_tile(&in_array, group, &scan->array);
+    else
+        tile_fill_spaced(tile, examples, scan->first, scan->count);
 }
 
 static Status scan_tile(const Tile *tile, const void *context) {
@@ -202,6 +208,7 @@ static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text 
     }
     Examples *examples = NULL;
     TRY(examples_bind(&examples, dataset, encoding, scan->want, notes));
+    if (scan->want == WANT_INPUTS) scan->array = arrays_of(scan->model, &dataset->main);
     const Status status = scan_all(examples, scan);
     examples_free(examples);
     return status;

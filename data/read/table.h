@@ -118,6 +118,8 @@ static inline double table_cell(const Table *table, int32_t row, int column) {
     double cell = 0;
     if (table->type == CELL_F32 && !table->row_ends)
         cell = ((const float *)table->cells)[at];
+    else if (table->type == CELL_F64 && !table->row_ends)
+        cell = ((const double *)table->cells)[at];
     else
         table_read(table, row, column, 1, &cell);
     return isnan(cell) ? NAN : cell; /* a rewritten file's NaN must not pass for a word */

@@ -105,6 +105,12 @@ def test_an_array_of_any_type_and_layout(dtype):
         np.testing.assert_array_equal(expected.predict(array), expected.predict(x))
 
 
+def test_an_array_and_a_frame_agree_over_several_batches():
+    x = np.random.default_rng(0).normal(size=(5000, 2)).astype(np.float32)
+    model = small(mlpc.Regressor, steps=1, folds=2).fit(x[:200], np.tile(x[:200], 500))
+    np.testing.assert_array_equal(model.predict(x), model.predict(pd.DataFrame(x)))
+
+
 def test_gaps_in_an_array():
     x = np.random.default_rng(0).normal(size=(60, 3))
     y = x.sum(axis=1)
