@@ -275,7 +275,7 @@ static Status validate_some(const Shift *shift) {
 
 static bool loss_blew_up(const Member *member) {
     const Position *at = &member->at;
-    const double untrained = fmax(at->first_loss, member->candidate->untrained_loss);
+    const double untrained = fmax(at->first_loss, member->untrained_loss);
     return at->epoch_loss > 100 * untrained * (double)at->epoch_rows;
 }
 

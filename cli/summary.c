@@ -106,11 +106,7 @@ static void write_split(FILE *out, const mlpc_summary *summary) {
         fputs("the saved model was then refitted on all rows, the held-out ones too\n", out);
 }
 
-static void write_members_notes(FILE *out, const mlpc_summary *summary,
-                                const mlpc_progress *progress, const mlpc_shape *shape) {
-    if (summary->folds > 1 && !isnan(summary->spread))
-        fprintf(out, "spread %.3g: the standard deviation of the %s over %d folds\n",
-                summary->spread, summary->score.measure, summary->folds);
+static void write_caveat(FILE *out, const mlpc_summary *summary, const mlpc_progress *progress) {
     const char *chosen = contest_is(progress, "ensemble") ? "blend"
                          : progress->candidates > 1       ? "flags"
                                                           : "";
@@ -118,6 +114,13 @@ static void write_members_notes(FILE *out, const mlpc_summary *summary,
         fprintf(out, "these rows also chose the %s%s%s, so new rows may score worse\n", chosen,
                 *chosen && summary->chose_epochs ? " and the " : "",
                 summary->chose_epochs ? "epochs" : "");
+}
+
+static void write_members_notes(FILE *out, const mlpc_summary *summary,
+                                const mlpc_progress *progress, const mlpc_shape *shape) {
+    if (summary->folds > 1 && !isnan(summary->spread))
+        fprintf(out, "spread %.3g: the standard deviation of the %s over %d folds\n",
+                summary->spread, summary->score.measure, summary->folds);
     fprintf(out, "kept %d of %d members", shape->members, progress->members);
     if (progress->dropped) fprintf(out, "; dropped %d that diverged", progress->dropped);
     fputc('\n', out);
@@ -134,6 +137,7 @@ void summary_write(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
     if (shape->classify || shape->multilabel) write_probabilities(out, card, shape);
     write_targets(out, card, shape, most_rows);
     write_split(out, summary);
+    write_caveat(out, summary, &progress);
     if (progress.members > 1)
         write_members_notes(out, summary, &progress, shape);
     else

@@ -22,6 +22,7 @@ static void the_winners_flags_train_it_again(void **state) {
     const char *said =
         expect(0, "the race: how its 4 recipes", SIDE "--dropout 0.05 --out race | tee out");
     assert_non_null(strstr(said, "refitted on all rows"));
+    assert_non_null(strstr(said, "these rows also chose the flags and the epochs"));
     assert_non_null(strstr(said, "  40%  ")); /* a loser stopped early */
     succeed("grep -c -e --dropout out | grep -qx 0 && ! grep -q member race/metrics.jsonl");
     expect(0, "--dropout 0.05", SIDE "--dropout 0.05 $(sed -n 's/^best: //p' out) --out again");
@@ -50,7 +51,8 @@ static const char *train_in_pieces(const char *words) {
     static char stages[256];
     char first[256];
     *stages = 0;
-    snprintf(first, sizeof first, "data t.csv out run checkpoint-every 7 %s", words);
+    snprintf(first, sizeof first, "data t.csv out run checkpoint-every 7 device %s %s",
+             getenv("DEVICE"), words);
     for (bool finished = false; !finished;) {
         mlpc_settings *settings = NULL;
         if (*stages) OK(mlpc_settings_new(&settings));
@@ -79,6 +81,7 @@ static const char *train_in_pieces(const char *words) {
 
 static void a_stop_in_any_stage_changes_no_bit(void **state) {
     (void)state;
+    need_device();
     succeed(LEVEL "--hidden 19,8 --epochs 10 --out whole");
     assert_string_equal(train_in_pieces("target level ignore side epochs 10 race yes refit yes"),
                         "race refit train ");
@@ -223,6 +226,15 @@ static void dated_rows_all_reach_the_model(void **state) {
     succeed("cmp whole/model.safetensors run/model.safetensors");
 }
 
+static void a_wild_held_out_target_ends_no_refit(void **state) {
+    (void)state;
+    write_function("y.csv", 400, 0, "x + u");
+    succeed("echo 11,9999 >> y.csv");
+    const char *train = "mlpc train y.csv --time x --hidden 16 --epochs 20 --out run --overwrite";
+    expect(0, "y.csv:402: the target y is 9999", "%s", train);
+    expect(0, "refitted", "%s --folds 3", train);
+}
+
 /* ---- Fine-tuning ---- */
 
 static void a_few_rows_do_no_harm(void **state) {
@@ -233,6 +245,8 @@ static void a_few_rows_do_no_harm(void **state) {
     succeed("mlpc train many.csv --hidden 32,32 --race no --dropout 0 --weight-decay 0.1 --lr 0.01 "
             "--out base");
     expect(1, "too few to tell", "head -16 few.csv | mlpc train - --init base --out run");
+    expect(1, "too few to tell",
+           "head -7 few.csv | mlpc train - --init base --val-split 0.2 --out run");
     expect(0, "no sure gain", "mlpc train few.csv --init base --out run");
     succeed("mlpc predict base few.csv > before && mlpc predict run few.csv | cmp - before");
     succeed("mlpc train moved.csv --init base --out moved");
@@ -244,7 +258,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cpu_test(the_winners_flags_train_it_again),
         device_tests(threads_and_ranks_change_no_bit),
-        cpu_test(a_stop_in_any_stage_changes_no_bit),
+        device_tests(a_stop_in_any_stage_changes_no_bit),
         cpu_test(text_and_arrays_give_one_model),
         cpu_test(long_work_races_on_a_sample_or_not_at_all),
         device_tests(a_line_goes_on),
@@ -253,6 +267,7 @@ int main(int argc, char **argv) {
         cpu_test(class_weights_weigh_the_validation),
         device_tests(an_ensemble_blends_recipes),
         cpu_test(dated_rows_all_reach_the_model),
+        cpu_test(a_wild_held_out_target_ends_no_refit),
         cpu_test(a_few_rows_do_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,6 +20,7 @@
  * no letters, the driver is too old. */
 static const char *gpus = "";
 static int gpus_closed, lock_error;
+static _Atomic int opened_in[PRECISION_BF16 + 1];
 enum { CORES = 12 };
 
 static void (*close_cpu)(Backend *);
@@ -56,10 +57,12 @@ static Status start_gpu(int gpu) {
 Status cuda_open(Backend **backend, const Plan *plan) {
     *backend = NULL;
     TRY(start_gpu(plan->gpu));
+    opened_in[plan->precision]++;
     Plan on_cpu = *plan;
     on_cpu.precision = PRECISION_FP32;
     TRY(cpu_open(backend, &on_cpu));
     snprintf((*backend)->device, sizeof(*backend)->device, "GPU %d", plan->gpu);
+    (*backend)->plan.precision = plan->precision;
     (*backend)->stream = *backend;
     close_cpu = (*backend)->ops.close;
     (*backend)->ops.close = close_backend;
@@ -127,6 +130,20 @@ static void test_auto_takes_the_best_device_that_works(void **state) {
     for (size_t i = 0; i < sizeof machines / sizeof *machines; i++) {
         gpus = machines[i][0];
         expect_run("device auto", MLPC_OK, machines[i][1]);
+    }
+}
+
+static void test_every_stage_opens_the_gpu_in_bf16(void **state) {
+    (void)state;
+    gpus = "g";
+    static const char *const stages[] = {"race yes", "refit yes"};
+    for (int i = 0; i < 2; i++) {
+        char words[64];
+        snprintf(words, sizeof words, "data t.csv device cuda epochs 5 %s", stages[i]);
+        opened_in[PRECISION_FP32] = opened_in[PRECISION_BF16] = 0;
+        mlpc_model_free(trained(NULL, words, NULL, NULL));
+        assert_true(opened_in[PRECISION_BF16] >= 2);
+        assert_int_equal(opened_in[PRECISION_FP32], 0);
     }
 }
 
@@ -241,6 +258,7 @@ static void test_trains_where_there_are_no_locks(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         machine_test(test_auto_takes_the_best_device_that_works),
+        machine_test(test_every_stage_opens_the_gpu_in_bf16),
         machine_test(test_a_gpu_that_was_asked_for_is_not_swapped),
         machine_test(test_ranks_take_the_usable_gpus_in_turn),
         machine_test(test_a_forked_child_leaves_its_parents_gpu_alone),

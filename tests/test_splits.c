@@ -91,6 +91,17 @@ TEST(rows_that_recur_by_chance_are_no_copies) {
     sample_free(&sample);
 }
 
+TEST(copies_are_found_across_groups_and_among_few_inputs) {
+    Text text = {0};
+    text_add(&text, "site,x,y\n");
+    for (uint32_t i = 0; i < ROWS; i++)
+        text_add(&text, "s%u,%u,%.6f\n", i / 5, i % PERIOD % 10, random_unit(2, i % PERIOD));
+    Sample sample = prepared(text, (DataOptions){.val_split = 0.2, .group = "site"});
+    assert_int_equal(examples_rows(sample.training.validate).count, 120);
+    assert_int_equal(count_shared(&sample.training), 0);
+    sample_free(&sample);
+}
+
 TEST(a_recurring_id_is_named_and_a_group_keeps_it_together) {
     Sample sample = prepared(visits(false), (DataOptions){.val_split = 0.2});
     assert_mentions(sample.notes.chars, "150 values that recur on both sides");
@@ -135,6 +146,12 @@ TEST(dated_rows_are_scored_on_the_latest) {
     options.time = "none";
     sample = prepared(diary(rising), options);
     assert_int_equal(sample.training.units.kind, UNITS_RANDOM);
+    sample_free(&sample);
+
+    sample = (Sample){.options = {.val_split = 0.2}};
+    assert_ok(
+        sample_text(&sample, "d,y\n20240131,.5\n20240229,1\n20240331,4\n20240430,2\n20240531,9\n"));
+    assert_true(examples_target(sample.training.validate, 0, 0) == 9);
     sample_free(&sample);
 
     sample = (Sample){.options = {.val_split = 0.5, .time = "g"}};
@@ -247,6 +264,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(copies_stay_on_one_side),
         cmocka_unit_test(rows_that_recur_by_chance_are_no_copies),
+        cmocka_unit_test(copies_are_found_across_groups_and_among_few_inputs),
         cmocka_unit_test(a_recurring_id_is_named_and_a_group_keeps_it_together),
         cmocka_unit_test(dated_rows_are_scored_on_the_latest),
         cmocka_unit_test(a_fold_is_predicted_only_from_its_past),

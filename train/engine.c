@@ -148,7 +148,9 @@ static Status open_on_gpu(int gpu, void *context) {
 
 static Status open_device(BackendRequest request, Device device, Settings *settings, Text *notes) {
     const bool gpu = device == DEVICE_CUDA;
-    if (gpu && !settings_has(settings, "precision")) request.plan.precision = PRECISION_BF16;
+    /* A plan may be older than the choice of the device, when a later stage opens it again. */
+    request.plan.precision =
+        gpu && !settings_has(settings, "precision") ? PRECISION_BF16 : settings->precision;
     if (gpu) request.plan.threads = threads_wanted(settings);
     TRY(gpu ? gpu_open(settings, open_on_gpu, &request, notes)
             : cpu_open(request.backend, &request.plan));

@@ -52,8 +52,7 @@ Status final_check(const Member *member) {
     FinalCheck check = {.model = model,
                         .examples = training->train,
                         .count = (size_t)fmin(ROWS, examples_rows(training->train).count),
-                        .bound = GROWTH *
-                                 fmax(fmax(at->first_loss, member->candidate->untrained_loss), 1),
+                        .bound = GROWTH * fmax(fmax(at->first_loss, member->untrained_loss), 1),
                         .wild = &wild};
     Status status = NEW(check.truth, model->encoding->targets);
     if (!status) status = each_tile(model, check.count, 1, false, try_tile, &check);

@@ -7,9 +7,9 @@ enum { FEWEST_ROWS = 10, ENOUGH_ROWS = 1000 };
 Status fine_tune_check_rows(const Candidate *candidate) {
     const Settings *settings = candidate->settings;
     const int32_t *rows = candidate->rows->rows;
-    if (rows[SPLIT_VALIDATE] >= FEWEST_ROWS || settings_has(settings, "val-split") ||
-        settings_has(settings, "keep"))
-        return STATUS_OK;
+    const bool on_trust = settings->keep == KEEP_LAST ||
+                          (settings_has(settings, "val-split") && settings->columns.val_split == 0);
+    if (rows[SPLIT_VALIDATE] >= FEWEST_ROWS || on_trust) return STATUS_OK;
     return fail(STATUS_DATA,
                 "--init: %d rows to train on and %d to validate on are too few to tell whether %s "
                 "gets better or worse; bring more, or insist with --val-split 0 or --keep last",
@@ -28,7 +28,8 @@ static bool is_better(const Outputs *after, const Outputs *before) {
         mean += off / (row + 1);
         squares += off * (gain - mean);
     }
-    return mean > (rows >= ENOUGH_ROWS ? 0 : 2 * sqrt(squares / fmax(rows - 1, 1) / rows));
+    return rows >= FEWEST_ROWS &&
+           mean > (rows >= ENOUGH_ROWS ? 0 : 2 * sqrt(squares / fmax(rows - 1, 1) / rows));
 }
 
 Status fine_tune_judge(Member *member) {

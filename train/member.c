@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/grow.h"
+#include "data/encode/baseline.h"
 #include "train/engine.h"
 
 double member_loss(const Member *member) {
@@ -32,19 +33,22 @@ int32_t member_validation_rows(const Member *member) {
 }
 
 /* Folds that differ by one row take the same steps, so that they validate together. */
-void member_plan_steps(Member *member) {
+Status member_plan(Member *member) {
     const Settings *settings = member->candidate->settings;
     const int32_t own = member_training_rows(member),
                   fewest = member->candidate->rows->rows[SPLIT_TRAIN];
     Position *at = &member->at;
     at->steps_per_epoch = ceil_div(own == fewest + 1 ? fewest : own, settings->batch);
     at->steps = settings_steps(settings, at->steps_per_epoch);
-    if (!member_is_refit(member)) return;
+    member->untrained_loss = member->candidate->untrained_loss;
+    if (!member_is_refit(member)) return STATUS_OK;
     /* A whole schedule, so that it ends at a low rate. Its rates add up to a little less than the
      * trial's did until the kept step, since it has more rows to go through. */
     const double kept = (double)member_kept_step(member) / (double)at->trial_steps;
     const double share = fmin(1, kept + 0.5 * sin(M_PI * kept) / M_PI);
     at->steps = (int64_t)ceil(share * (double)at->steps);
+    return untrained_loss(member_examples(member, SPLIT_TRAIN), settings->batch,
+                          &member->untrained_loss);
 }
 
 Optim member_optim(const Member *member, bool refit) {
@@ -131,7 +135,7 @@ Status member_begin_refit(Member *member) {
     at->trial_step = at->step;
     at->trial_steps = at->steps;
     at->step = at->stale_epochs = at->skipped_in_a_row = at->polished = member->saved_step = 0;
-    member_plan_steps(member);
+    TRY(member_plan(member));
     return member_draw_weights(member);
 }
 

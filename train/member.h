@@ -26,7 +26,7 @@ typedef struct {
     Text flags;         /* what sets it apart in a sweep, a race or an ensemble */
     RowSet *rows;
     Plan plan;
-    double untrained_loss; /* with the first step's loss, what divergence is measured against */
+    double untrained_loss; /* on its training rows */
     Member *members;
     int count;
 
@@ -74,7 +74,8 @@ struct Member {
     const Candidate *candidate;
     const Fold *fold; /* or NULL */
     int64_t seed;
-    int64_t pause; /* the step after which it waits for a race's verdict; 0 if none */
+    double untrained_loss; /* with the first step's loss, what divergence is measured against */
+    int64_t pause;         /* the step after which it waits for a race's verdict; 0 if none */
     int group, rank;
     bool waiting;  /* for a seat on this rank */
     bool moved;    /* the other ranks lack its latest position */
@@ -100,8 +101,8 @@ Stretch member_gap(const Member *member);
 int32_t member_training_rows(const Member *member);
 int32_t member_validation_rows(const Member *member);
 
-/* Sets its steps from its rows and its candidate's settings. */
-void member_plan_steps(Member *member);
+/* Sets its steps and its untrained loss, from its rows and its candidate. */
+Status member_plan(Member *member);
 /* Its candidate's, over the length of its trial's schedule or of its refit's. */
 Optim member_optim(const Member *member, bool refit);
 /* The step after which it stops, at least for now. */

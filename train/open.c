@@ -47,9 +47,13 @@ static Status check_call(const Run *run) {
                                      : "plain");
     if (settings->init && settings->refit)
         return fail(STATUS_USAGE, "--refit starts from new weights: drop it, or drop --init");
-    if (settings->race &&
-        (settings->ensemble || settings->folds || settings->sweep || settings->init))
-        return fail(STATUS_USAGE, "--race does not go with --ensemble, --folds, --sweep or --init");
+    if (settings->race && !race_allowed(settings))
+        return fail(STATUS_USAGE, "--race does not go with --ensemble, --folds, --sweep, --init, "
+                                  "--fourier, --scale no or --plain");
+    const bool unsplit = settings_has(settings, "val-split") && settings->columns.val_split == 0;
+    if ((settings->race || settings->refit) && unsplit && !validated && !settings->folds &&
+        !settings->ensemble)
+        return fail(STATUS_USAGE, "--race and --refit need held-out rows: drop --val-split 0");
     if (!settings->resume) TRY(sweep_check_given(settings));
     if (settings->gpus > 1 && !settings->ranks)
         return fail(STATUS_USAGE,

@@ -255,7 +255,7 @@ static Status plan_member(const Run *run, Member *member, const Candidate *candi
     member->seed = (int64_t)(((uint64_t)candidate->settings->seed + index) & INT64_MAX);
     member->net = candidate->plan.net;
     if (member_is_refit(member) && !candidate->rows->training.refit) return mismatch(run);
-    member_plan_steps(member);
+    TRY(member_plan(member));
     member->pause = run->state.at.race == RACE_HEATS ? race_pause(member) : 0;
     member->saved_step = member->at.step;
     if (!start->params) return STATUS_OK;

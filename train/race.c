@@ -10,8 +10,9 @@
 /* Choosing a recipe on rows of every fold would flatter the folds' scores. */
 bool race_allowed(const Settings *settings) {
     const bool wanted = settings->race || !settings_has(settings, "race");
+    const bool scaled = settings_has(settings, "scale") ? settings->scale : !settings->plain;
     return wanted && !settings->ensemble && !settings->folds && !settings->sweep &&
-           !settings->init && settings->scale && !settings->columns.fourier;
+           !settings->init && scaled && !settings->columns.fourier;
 }
 
 bool race_is_short(const Run *run) {
@@ -96,12 +97,13 @@ static Status replan(Run *run, Member *trained) {
 }
 
 /* The lone net that the winner's flags ask for has been trained already, unless the race took a
- * sample. */
+ * sample, or stopped it before the finalists diverged. */
 static Status end_race(Run *run) {
     TRY(run_judge(run));
     TRY(keep_results(run));
     TRY(take_flags(run->settings, run->chosen->settings));
-    const bool trained = !run_races_a_sample(run) && run->settings->members <= 1;
+    const bool trained = !run_races_a_sample(run) && run->settings->members <= 1 &&
+                         !run->chosen->members->at.retired;
     const int kept = trained ? run->race.winner : -1;
     TRY(metrics_keep_only(&run->folder, &run->history, kept));
     Text notes = {0};

@@ -124,8 +124,7 @@ static Status split(Training *training, Partition *partition, const Dataset *dat
         return STATUS_OK;
     TRY(units_find(units, encoding, dataset, (Subset){partition->order, partition->usable}, options,
                    notes));
-    if (units->kind == UNITS_RANDOM && !options->group)
-        TRY(note_recurring_id(dataset, encoding, notes));
+    if (!options->group) TRY(note_recurring_id(dataset, encoding, notes));
     const bool worth_it = by_default && !options->folds && partition->usable <= MOST_REFITTED_ROWS;
     training->refit = options->refit == REFIT_AUTO ? units->kind == UNITS_TIME || worth_it
                                                    : options->refit == REFIT_YES;

@@ -85,41 +85,54 @@ static uint64_t inputs_key(const Finder *finder, const Place *inputs, int32_t ro
     return key;
 }
 
-/* Where the inputs take few values, rows recur by chance, and new rows will repeat old ones too.
- * This is how many twins a row would have if the columns were independent. */
-static double twins_by_chance(const Finder *finder, const Place *inputs) {
+/* How many of `twins` would still be a row's twins in these columns too, if all were independent.
+ * With `apart`, the twins that have been found do not count towards that chance. */
+static double twins_by_chance(const Finder *finder, const Place *places, int count, bool apart,
+                              double twins) {
     enum { PAIRS = 2048 };
     const Subset rows = finder->rows;
     const uint32_t key = random_key(0, STREAM_DATA);
-    double twins = rows.count;
-    for (int i = 0; i < finder->encoding->features && twins > 1e-3; i++) {
+    for (int i = 0; i < count && twins > 1e-3; i++) {
         int equal = 0;
         for (uint32_t pair = 0; pair < PAIRS; pair++) {
             const uint32_t a = random_bits(key, 2 * pair) % (uint32_t)rows.count,
                            b = random_bits(key, 2 * pair + 1) % (uint32_t)rows.count;
-            equal += a != b && cell_key_at(inputs[i], subset_row(rows, (int32_t)a)) ==
-                                   cell_key_at(inputs[i], subset_row(rows, (int32_t)b));
+            equal += (apart ? finder->unit[a] != finder->unit[b] : a != b) &&
+                     cell_key_at(places[i], subset_row(rows, (int32_t)a)) ==
+                         cell_key_at(places[i], subset_row(rows, (int32_t)b));
         }
         twins *= (double)equal / PAIRS;
     }
     return twins;
 }
 
+static Status join_equal_rows(Finder *finder, const Place *inputs, const Place *targets,
+                              int target_count) {
+    const size_t cells = (size_t)finder->rows.count * finder->encoding->features;
+#pragma omp parallel for num_threads(useful_threads(0, cells, THREAD_CELLS))
+    for (int32_t i = 0; i < finder->rows.count; i++) {
+        const int32_t row = subset_row(finder->rows, i);
+        uint64_t key = inputs_key(finder, inputs, row);
+        for (int t = 0; t < target_count; t++) key = stir(key, cell_key_at(targets[t], row));
+        finder->keys[i] = key;
+    }
+    return number_keys(finder);
+}
+
+/* Where the columns take few values, rows recur by chance, and new rows will repeat old ones too.
+ * Targets that follow from the inputs make that no less likely. */
 static Status join_copies(Finder *finder, const Place *inputs, const Place *targets, Text *notes) {
     enum { FEWEST_UNITS = 20 };
     const Encoding *encoding = finder->encoding;
     const int32_t count = finder->rows.count;
-#pragma omp parallel for num_threads(                                                              \
-    useful_threads(0, (size_t)count * encoding->features, THREAD_CELLS))
-    for (int32_t i = 0; i < count; i++) {
-        const int32_t row = subset_row(finder->rows, i);
-        uint64_t key = inputs_key(finder, inputs, row);
-        for (int t = 0; t < encoding->targets; t++) key = stir(key, cell_key_at(targets[t], row));
-        finder->keys[i] = key;
-    }
-    TRY(number_keys(finder));
+    TRY(join_equal_rows(finder, inputs, targets, 0));
+    const int32_t different_inputs = finder->units;
+    if (different_inputs < count) TRY(join_equal_rows(finder, inputs, targets, encoding->targets));
     if (finder->units == count) return STATUS_OK;
-    if (finder->units < FEWEST_UNITS || twins_by_chance(finder, inputs) > 0.1)
+    double twins = twins_by_chance(finder, inputs, encoding->features, false, count);
+    if (finder->units > 1.02 * different_inputs)
+        twins = twins_by_chance(finder, targets, encoding->targets, true, twins);
+    if (finder->units < FEWEST_UNITS || twins > 0.1)
         part_all(finder);
     else
         text_add(notes,
@@ -140,8 +153,37 @@ static Status find_copies(Finder *finder, Text *notes) {
 
 /* ---- Groups ---- */
 
-/* A row with no group is a group of its own. */
-static Status find_groups(Finder *finder, const char *name) {
+static int32_t root_of(int32_t *parent, int32_t group) {
+    while (parent[group] != group) group = parent[group] = parent[parent[group]];
+    return group;
+}
+
+/* Joins the groups that hold copies of one row, unless that would join most of them. `copy` has
+ * each row's unit of copies. */
+static Status join_by_copies(Finder *finder, const int32_t *copy, Text *notes) {
+    const int32_t groups = finder->units, rows = finder->rows.count;
+    int32_t *parent = NULL;
+    TRY(NEW(parent, 2 * (size_t)groups + rows));
+    int32_t *size = parent + groups, *first = size + groups; /* 1 + a copy's first group */
+    for (int32_t group = 0; group < groups; group++) parent[group] = group;
+    for (int32_t i = 0; i < rows; i++) {
+        if (!first[copy[i]]) first[copy[i]] = 1 + finder->unit[i];
+        const int32_t root = root_of(parent, finder->unit[i]);
+        parent[root] = root_of(parent, first[copy[i]] - 1);
+    }
+    int32_t largest = 1;
+    for (int32_t group = 0; group < groups; group++)
+        largest = max_int(largest, ++size[root_of(parent, group)]);
+    for (int32_t i = 0; i < rows; i++) finder->keys[i] = (uint64_t)root_of(parent, finder->unit[i]);
+    free(parent);
+    if (largest <= max_int(1, groups / 2)) return number_keys(finder);
+    text_add(notes, "but those copies link most of the groups, so some do cross the split, and "
+                    "flatter the score; remove them\n");
+    return STATUS_OK;
+}
+
+/* A row with no group is a group of its own. It starts from the units of copies. */
+static Status find_groups(Finder *finder, const char *name, Text *notes) {
     Place place;
     TRY(find_named_column(&place, finder->dataset, "--group", name));
     const uint64_t missing = cell_key(cell_of_word(-1)), unused = cell_key(-NAN);
@@ -149,7 +191,12 @@ static Status find_groups(Finder *finder, const char *name) {
         const uint64_t key = cell_key_at(place, subset_row(finder->rows, i));
         finder->keys[i] = key == missing ? unused + (uint32_t)i : key;
     }
-    return number_keys(finder);
+    int32_t *copy = finder->unit;
+    Status status = NEW(finder->unit, finder->rows.count);
+    if (!status) status = number_keys(finder);
+    if (!status) status = join_by_copies(finder, copy, notes);
+    free(copy);
+    return status;
 }
 
 /* ---- Time ---- */
@@ -165,7 +212,7 @@ static Status read_times(const Finder *finder, double *times, Place place, const
 
 /* Either way round. A few steps may go back, as where one shop's days follow another's. */
 static bool are_sorted(const double *times, int32_t count) {
-    enum { FEWEST_STEPS = 10 };
+    enum { FEWEST_STEPS = 4 };
     int64_t later = 0, earlier = 0;
     for (int32_t i = 1; i < count; i++) {
         later += times[i] > times[i - 1];
@@ -174,13 +221,24 @@ static bool are_sorted(const double *times, int32_t count) {
     return later + earlier >= FEWEST_STEPS && (later >= 6 * earlier || earlier >= 6 * later);
 }
 
+/* Such as 20240131. */
+static bool is_packed_date(double number) {
+    if (!(number > 19000000 && number < 21000000) || number != floor(number)) return false;
+    const int month = (int)number / 100 % 100, day = (int)number % 100;
+    return month >= 1 && month <= 12 && day >= 1 && day <= 31;
+}
+
 static Status find_sorting_date(const Finder *finder, double *times, int *position, Text *notes) {
     const Encoding *encoding = finder->encoding;
     Place *places = NULL;
     Status status = match_features(&places, finder->dataset, encoding);
     for (int i = 0; i < encoding->features && !status && *position < 0; i++) {
         const Column *column = &encoding->feature[i];
-        if (column->type != COLUMN_DATE) continue;
+        const double first =
+            table_cell(places[i].table, subset_row(finder->rows, 0), places[i].index);
+        if (column->type != COLUMN_DATE &&
+            !(column->type == COLUMN_NUMBER && is_packed_date(first)))
+            continue;
         status = read_times(finder, times, places[i], column);
         if (status || !are_sorted(times, finder->rows.count)) continue;
         *position = column->position;
@@ -260,8 +318,9 @@ static Status find(Units *units, Finder *finder, double *times, const DataOption
         TRY(find_sorting_date(finder, times, &units->time_position, notes));
     units->kind = units->time_position >= 0 ? UNITS_TIME : grouped ? UNITS_GROUP : UNITS_RANDOM;
     part_all(finder);
-    if (grouped) TRY(find_groups(finder, options->group));
-    if (units->kind == UNITS_RANDOM && !options->group) TRY(find_copies(finder, notes));
+    if (grouped || (!options->group && units->kind == UNITS_RANDOM))
+        TRY(find_copies(finder, notes));
+    if (grouped) TRY(find_groups(finder, options->group, notes));
     if (units->kind == UNITS_TIME) TRY(order_by_time(finder, times));
     if (units->kind != UNITS_RANDOM && finder->units < 2)
         return fail(STATUS_DATA, "%s: --%s %s leaves nothing to split: all rows share one value",
