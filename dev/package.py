@@ -10,12 +10,14 @@ million  predict on a million rows, against mlpc_predict
 fit      fit on a million rows, against `mlpc train` on the same rows in a file
 sklearn  fit against scikit-learn's MLP, with the same inputs, net, batch and epochs
 
-Each figure is the least of several trials, taken in turn with the other's.
+Each figure is the least of several trials, taken in turn with the other's. Under
+OMP_NUM_THREADS=1 it is processor time, which other programs disturb less, and otherwise wall time.
 """
 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -39,13 +41,20 @@ Work = Callable[[], object]
 ONE_NET: dict[str, Any] = {"device": "cpu", "race": "no", "refit": "no"}
 
 
+def clock() -> float:
+    if os.environ.get("OMP_NUM_THREADS") != "1":
+        return time.perf_counter()
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def compare(title: str, ours: Work, theirs: Work, trials: int = 5, calls: int = 1) -> None:
     best = [np.inf, np.inf]
     for side, work in list(enumerate((ours, theirs))) * trials:
-        start = time.perf_counter()
+        start = clock()
         for _ in range(calls):
             work()
-        best[side] = min(best[side], 1e3 * (time.perf_counter() - start) / calls)
+        best[side] = min(best[side], 1e3 * (clock() - start) / calls)
     print(f"{title:58} {best[0]:9.3f} ms, against {best[1]:9.3f}: {best[0] / best[1]:.3f}")
 
 
