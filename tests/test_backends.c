@@ -45,12 +45,20 @@ static bool note(const char *word, Kind kind, const char *name) {
     return true;
 }
 
+/* Enough so for an emulator. */
+static bool is_small(const Case *spec) {
+    double weights = 0;
+    for (const int *width = spec->widths; width[1]; width++) weights += (double)width[0] * width[1];
+    return weights * spec->batch < 2e6;
+}
+
 static bool note_word(const char *word) {
     const char *path_word = strncmp(word, "path:", 5) == 0 ? word + 5 : "";
     bool known = false;
     for (const Case *spec = problem_cases; spec->name; spec++) {
-        const bool quick = strcmp(word, "quick") == 0 && (spec->flags & QUICK);
-        known |= note(quick ? spec->name : word, KIND_CASE, spec->name);
+        const bool among = (strcmp(word, "quick") == 0 && (spec->flags & QUICK)) ||
+                           (strcmp(word, "small") == 0 && is_small(spec));
+        known |= note(among ? spec->name : word, KIND_CASE, spec->name);
     }
     for (const TrialCheck *check = trial_checks; check->name; check++)
         known |= note(word, KIND_CHECK, check->name);

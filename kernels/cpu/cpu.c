@@ -122,7 +122,7 @@ static Status choose_path(Cpu *cpu, bool *fused) {
         return fail(STATUS_USAGE, "the CPU has no path \"%s\": use fused or general", forced);
     if (!forced && !*fused)
         (void)snprintf(backend->declined, sizeof backend->declined,
-                       "fused: without AVX2 its products are slower than OpenBLAS's");
+                       "fused: without AVX2 or NEON its products are slower than OpenBLAS's");
     return STATUS_OK;
 }
 

@@ -1,5 +1,5 @@
 /* The CPU's inner loops. They are written once, in product.inc and elementwise.inc, and compiled
- * for each kind of vector by avx512.c, avx2.c and portable.c. */
+ * for each kind of vector by avx512.c, avx2.c, neon.c and portable.c. */
 #ifndef MLPC_KERNELS_CPU_KERNELS_H
 #define MLPC_KERNELS_CPU_KERNELS_H
 
@@ -60,7 +60,7 @@ typedef struct {
                    float clip, Rule, Coefs, float decay);
 } Kernels;
 
-extern const Kernels avx512_kernels, avx2_kernels, portable_kernels;
+extern const Kernels avx512_kernels, avx2_kernels, neon_kernels, portable_kernels;
 
 /* The widest that this processor runs, unless MLPC_VECTORS is "avx2" or "portable". */
 const Kernels *choose_kernels(void);
