@@ -370,7 +370,8 @@ typedef struct {
 mlpc_status mlpc_run_score(const mlpc_run *run, const mlpc_model *model, mlpc_summary *summary,
                            mlpc_sink sink, void *context);
 
-/* One of the nets that "members", "folds" and "sweep" ask for. Texts last as long as the run. */
+/* One of the nets that "members", "folds" and "sweep" ask for. Texts last as long as the run,
+ * or in a race until that ends. */
 typedef struct {
     int candidate, fold; /* from 0; the fold is -1 where there are none */
     int64_t seed, step, kept_step;
@@ -383,7 +384,7 @@ mlpc_status mlpc_run_member(const mlpc_run *run, int index, mlpc_member *member)
 
 /* One point of a finished sweep, or one recipe of a race or an ensemble. */
 typedef struct {
-    const char *flags; /* with the run's own, and in place of any sweep, these train it again */
+    const char *flags; /* with the run's own, less any sweep or race, these train it again */
     int place;         /* from 0, which is the one that was kept */
     bool by_loss;      /* whether places go by score.loss, and not by score.value */
     int members, dropped;
@@ -396,7 +397,8 @@ typedef struct {
 mlpc_status mlpc_run_candidate(const mlpc_run *run, int index, mlpc_candidate *candidate);
 
 /* A setting as the run has it, whether given or chosen; NULL if it has none. A sweep gives its best
- * point's, and an ensemble those of the recipe with the largest share. */
+ * point's, and an ensemble those of the recipe with the largest share. It lasts until the next
+ * mlpc_train. */
 const char *mlpc_run_get(const mlpc_run *run, const char *name);
 
 /* One line of metrics.jsonl: a training step, or a validation after it. */

@@ -208,7 +208,7 @@ def compare_streaming(mlpc: Mlpc, name: str, dtype: torch.dtype, bins: int = 0) 
     x = 4 * torch.rand((1 << 27) // widths[0], widths[0] // (1 + bins), device="cuda")
     np.save("x.npy", x.to(dtype).cpu().numpy())
     np.save("y.npy", made_up_targets(name, len(x)).numpy())
-    recipe |= {"bins": bins, "val-split": 0} if bins else {"plain": "yes"}
+    recipe |= {"bins": bins, "val-split": 0, "calibrate": "no"} if bins else {"plain": "yes"}
     resident, streamed = (step_seconds(mlpc, recipe, mib) for mib in (99999, 0))
     assert Path("0").read_bytes() == Path("99999").read_bytes()
 

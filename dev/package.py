@@ -2,13 +2,16 @@
 """Time the installed Python package on the CPU, beside the command, the C call and its peers.
 
     dev/package.py start row million fit
-    dev/package.py sklearn --tables tables.json    # a list as for tests/quality.py
+    dev/package.py sklearn --tables tables.json
 
 start    a process that imports, and one that also loads and predicts a row, against CatBoost
 row      predict on one row, against CatBoost
 million  predict on a million rows, against mlpc_predict
 fit      fit on a million rows, against `mlpc train` on the same rows in a file
 sklearn  fit against scikit-learn's MLP, with the same inputs, net, batch and epochs
+
+tables.json lies beside the files that it lists, and counts their columns from 1:
+    {"wine.csv": {"target": 12, "task": "regress", "header": true, "sep": ";"}}
 
 Each figure is the least of several trials, taken in turn with the other's. Under
 OMP_NUM_THREADS=1 it is processor time, which other programs disturb less, and otherwise wall time.

@@ -3,7 +3,8 @@
 
     tables.py build/mlpc
 
-Needs a C compiler, NumPy, Pillow, PyTorch and safetensors.
+Run it through `make parity`, which builds the Python package that it needs. It also needs a C
+compiler, NumPy, Pillow, PyTorch and safetensors.
 """
 
 import csv

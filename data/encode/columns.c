@@ -213,9 +213,7 @@ static void note_guess(Chooser *chooser, int position, const ColumnGuess *guess)
                  words_text(words, guess->odd_word));
     if (guess->codes && !guess->unusable)
         text_add(chooser->notes,
-                 "column %s is read as codes, since numbers would merge some of its spellings "
-                 "(--number changes that)\n",
-                 name);
+                 "column %s is read as codes, not numbers (--number changes that)\n", name);
     if (guess->unusable)
         text_add(chooser->notes, "left out column %s: it is %s (--%s keeps it)\n", name,
                  guess->unusable, COLUMN_TYPE_NAMES[guess->type]);
