@@ -22,6 +22,10 @@
     fail(STATUS_MEMORY, "out of memory for %zu values of %zu bytes", (size_t)(count),              \
          (size_t)(size))
 
+/* Asks at once for the pages of memory that is about to be filled, which costs less than a fault
+ * for each. It changes no byte, and a system that cannot do it does nothing. */
+void touch_pages(void *memory, size_t bytes);
+
 /* A NULL `text` gives a NULL copy. */
 Status copy_string(char **copy, const char *text);
 

@@ -48,6 +48,7 @@ Status model_read_weights(Model *model, TensorFile *file, Activation activation,
                           const char *prefix) {
     TRY(tensors_net(file, &model->net, activation, prefix));
     TRY(NEW(model->params, model->net.size));
+    touch_pages(model->params, model->net.size * sizeof *model->params);
     return tensors_read(file, &model->net, prefix ? prefix : "", model->params);
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/grow.h"
 #include "kernels/cpu/layer.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/thread_pool.h"
@@ -24,7 +25,8 @@ struct Predictor {
     Net net;
     const Kernels *kernels;
     Memory memory;
-    float *params, *packed;
+    const float *params;
+    float *packed;
     size_t stride;   /* suits every hidden layer */
     OwnThreads *own; /* or NULL */
 };
@@ -35,13 +37,13 @@ Status predictor_open(Predictor **predictor, const Net *net, const float *params
     if (!self) return fail(STATUS_MEMORY, "out of memory");
     self->net = *net;
     self->kernels = choose_kernels();
-    self->params = memory_scratch(&self->memory, net->size, sizeof(float));
+    self->params = params;
     self->packed = memory_scratch(&self->memory, net->size, sizeof(float));
-    if (!self->params || !self->packed) {
+    if (!self->packed) {
         predictor_close(self);
         return fail(STATUS_MEMORY, "out of memory for a model of %zu parameters", net->size);
     }
-    memcpy(self->params, params, net->size * sizeof *params);
+    touch_pages(self->packed, net->size * sizeof *params);
     int widest = 0;
     for (int l = 0; l < net->layers; l++) {
         const Layer *layer = &net->layer[l];

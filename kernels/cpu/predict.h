@@ -4,10 +4,11 @@
 
 #include "kernels/backend.h"
 
-/* A copy of a net and its parameters, in the order that the kernels read them. Any number of
+/* A net, and a copy of its parameters in the order that the kernels read them. Any number of
  * threads may use it at once. */
 typedef struct Predictor Predictor;
 
+/* Borrows the parameters. */
 Status predictor_open(Predictor **predictor, const Net *net, const float *params /* [net.size] */);
 /* Before any use. Starts threads that share the large layers of a call on a few rows, for one
  * caller at a time; the others work alone. */
