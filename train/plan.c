@@ -223,6 +223,7 @@ static Status find_untrained_loss(const Run *run, Candidate *candidate) {
 static Status plan_candidate(Run *run, Candidate *candidate, const Net *given, bool fine_tuning) {
     Settings *settings = candidate->settings;
     const RowSet *set = candidate->rows;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): plan_rows gives each candidate its rows
     const Encoding *encoding = set->training.encoding;
     const int32_t rows = set->rows[SPLIT_TRAIN];
     const Defaults defaults = defaults_choose(&set->training, settings, rows, fine_tuning);

@@ -5,10 +5,10 @@ enum { CLASSES = 1, AMOUNTS = 2, ANY = CLASSES | AMOUNTS };
 typedef enum { RACE, LONG_RACE, BLEND, CONTESTS } Contest;
 
 typedef struct {
-    unsigned tasks[CONTESTS];
+    uint8_t tasks[CONTESTS];
     const char *hidden, *activation;
     int bins, fourier, batch;
-    double epochs; /* for USUAL_ROWS */
+    int epochs; /* for USUAL_ROWS */
     double lr, weight_decay, dropout;
     double smoothing; /* for classes */
     bool log_link;    /* for amounts that suit it */

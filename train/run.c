@@ -13,7 +13,7 @@ static Member *leader_of(const Run *run) {
     for (Member *member = leader; member < run->state.members + run->state.count; member++) {
         const Position *at = &member->at, *best = &leader->at;
         if (member_dropped(member) || !at->step) continue;
-        if (member->candidate && best->step && !member_dropped(leader) &&
+        if (member->candidate && leader->candidate && best->step && !member_dropped(leader) &&
             member->candidate->plan.objective.loss != leader->candidate->plan.objective.loss)
             continue;
         if (member_dropped(leader) || !best->step ||
@@ -216,7 +216,8 @@ static void add_members(mlpc_progress *progress, const Run *run) {
         steps += (double)at.steps;
         progress->dropped += member_dropped(member);
         progress->training += !over && member->at.step > 0;
-        if (member_dropped(member) || (run->chosen && member->candidate->share == 0)) continue;
+        const bool unused = run->chosen && member->candidate && member->candidate->share == 0;
+        if (member_dropped(member) || unused) continue;
         kept_step += (double)member_kept_step(member);
         kept++;
     }

@@ -59,24 +59,23 @@ static Status line_up(int32_t *line, const Training *all, const Dataset *dataset
 }
 
 /* Deals the line out like cards, each unit to the fold with the fewest rows. Each fold is shuffled
- * too, so that either end of it is a fair sample. `scratch` has two zeros for each unit, and for
- * each fold. */
+ * too, so that either end of it is a fair sample. `scratch` has two zeros for each unit, two for
+ * each fold, and one more. */
 static void deal_line(const Dealer *dealer, const int32_t *line, int32_t *scratch, uint32_t key) {
     const int32_t units = dealer->units->count, count = dealer->folds->count;
     Fold *fold = dealer->folds->fold;
-    int32_t *home = scratch, *shuffled = home + units, *first = shuffled + units + 1,
-            *dealt = first + count;
+    int32_t *home = scratch, *shuffled = home + units; /* each unit's fold; the units in order */
+    int32_t *dealt = shuffled + units, *first = dealt + count; /* a fold's place in `shuffled` */
     for (int32_t i = 0; i < units; i++) {
         for (int k = 1; k < count; k++)
             if (fold[k].rows.count < fold[home[i]].rows.count) home[i] = k;
         fold[home[i]].rows.count += unit_size(dealer->units, line[i]);
-        first[home[i]]++;
+        first[home[i] + 1]++;
     }
     for (int k = 1; k < count; k++) {
         fold[k].rows.first = fold[k - 1].rows.first + fold[k - 1].rows.count;
-        first[k] += first[k - 1];
+        first[k + 1] += first[k];
     }
-    first--; /* it held each fold's end */
     for (int32_t i = 0; i < units; i++) {
         const int k = home[i];
         shuffled[first[k] + random_permute(random_bits(key, fold[k].rows.first), dealt[k]++,

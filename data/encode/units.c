@@ -108,8 +108,10 @@ static double twins_by_chance(const Finder *finder, const Place *places, int cou
 
 static Status join_equal_rows(Finder *finder, const Place *inputs, const Place *targets,
                               int target_count) {
-    const size_t cells = (size_t)finder->rows.count * finder->encoding->features;
-#pragma omp parallel for num_threads(useful_threads(0, cells, THREAD_CELLS))
+    const int features = finder->encoding->features;
+    // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): the analyzer does not read the pragma
+    const int threads = useful_threads(0, (size_t)finder->rows.count * features, THREAD_CELLS);
+#pragma omp parallel for num_threads(threads)
     for (int32_t i = 0; i < finder->rows.count; i++) {
         const int32_t row = subset_row(finder->rows, i);
         uint64_t key = inputs_key(finder, inputs, row);
