@@ -6,12 +6,12 @@ typedef enum { RACE, LONG_RACE, BLEND, CONTESTS } Contest;
 
 typedef struct {
     uint8_t tasks[CONTESTS];
+    bool log_link; /* for amounts that suit it */
     const char *hidden, *activation;
     int bins, fourier, batch;
     int epochs; /* for USUAL_ROWS */
     double lr, weight_decay, dropout;
     double smoothing; /* for classes */
-    bool log_link;    /* for amounts that suit it */
 } Recipe;
 
 enum { USUAL_ROWS = 8000, MOST_EPOCHS = 1000 };
@@ -19,31 +19,30 @@ enum { USUAL_ROWS = 8000, MOST_EPOCHS = 1000 };
 /* The first that is tried judges the others, so it keeps the plain loss. The encoding matters most:
  * bins suit noisy columns with steps in them, waves suit bumps, and neither suits smooth data. */
 /* clang-format off */
-static const Recipe TABLE_RECIPES[] = {
-    /* race     long  blend       hidden    activation  bins    batch epochs  lr   decay dropout */
-    {{CLASSES, 0,   ANY},     "128,128,128", "relu", 32, 0, 256,  50, 0.002, 2,   0.25, 0,    false},
-    {{AMOUNTS, 0,   ANY},     "128,128,128", "relu", 32, 0,  64,  40, 0.002, 1,   0.1,  0,    false},
-    {{0,       ANY, 0},       "256,256,256", "gelu", 48, 0, 512,  80, 0.002, 0.2, 0.1,  0,    false},
-    {{ANY,     ANY, ANY},     "128,128,128", "gelu",  0, 0, 256, 120, 0.01,  0.1, 0,    0,    false},
-    {{CLASSES, 0,   CLASSES}, "256,256",     "relu", 32, 0, 256,  30, 0.002, 1,   0.3,  0,    false},
-    {{CLASSES, ANY, CLASSES}, "256,256,256", "gelu",  0, 0, 256,  60, 0.003, 0.2, 0.1,  0.05, true},
-    {{AMOUNTS, 0,   ANY},     "256,256,256", "relu", 32, 0, 256,  40, 0.001, 1,   0.3,  0,    true},
-    {{AMOUNTS, 0,   ANY},     "192,192,192", "relu",  0, 3, 256,  60, 0.002, 1,   0.1,  0,    false},
-    {{0,       0,   ANY},     "256,256,256", "relu",  0, 5, 256,  50, 0.002, 0.5, 0.25, 0,    true},
-    {{0,       0,   ANY},     "128,128,128", "relu", 96, 0, 256,  60, 0.001, 1,   0.25, 0,    false},
-    {{0,       0,   ANY},     "256,256,256", "relu",  4, 0, 256,  80, 0.003, 0.5, 0.2,  0,    false},
-    {{0,       0,   ANY},     "256,256,256", "relu",  0, 0, 256, 100, 0.005, 0.3, 0.15, 0,    false},
-    {{0,       0,   ANY},     "192,192,192", "relu", 16, 2, 256,  50, 0.002, 1,   0.15, 0,    false},
-    {{0,       0,   AMOUNTS}, "128,128,128", "gelu", 32, 0, 256,  50, 0.003, 0.3, 0.1,  0,    true},
-    {{0,       0,   AMOUNTS}, "128,128,128", "gelu",  0, 4, 256,  80, 0.005, 0.5, 0.1,  0,    false},
+static const Recipe TABLE_RECIPES[] = { /* the columns are the fields above */
+    {{CLASSES, 0,   ANY},     false, "128,128,128", "relu", 32, 0, 256,  50, 0.002, 2,   0.25, 0},
+    {{AMOUNTS, 0,   ANY},     false, "128,128,128", "relu", 32, 0,  64,  40, 0.002, 1,   0.1,  0},
+    {{0,       ANY, 0},       false, "256,256,256", "gelu", 48, 0, 512,  80, 0.002, 0.2, 0.1,  0},
+    {{ANY,     ANY, ANY},     false, "128,128,128", "gelu",  0, 0, 256, 120, 0.01,  0.1, 0,    0},
+    {{CLASSES, 0,   CLASSES}, false, "256,256",     "relu", 32, 0, 256,  30, 0.002, 1,   0.3,  0},
+    {{CLASSES, ANY, CLASSES}, true,  "256,256,256", "gelu",  0, 0, 256,  60, 0.003, 0.2, 0.1,  0.05},
+    {{AMOUNTS, 0,   ANY},     true,  "256,256,256", "relu", 32, 0, 256,  40, 0.001, 1,   0.3,  0},
+    {{AMOUNTS, 0,   ANY},     false, "192,192,192", "relu",  0, 3, 256,  60, 0.002, 1,   0.1,  0},
+    {{0,       0,   ANY},     true,  "256,256,256", "relu",  0, 5, 256,  50, 0.002, 0.5, 0.25, 0},
+    {{0,       0,   ANY},     false, "128,128,128", "relu", 96, 0, 256,  60, 0.001, 1,   0.25, 0},
+    {{0,       0,   ANY},     false, "256,256,256", "relu",  4, 0, 256,  80, 0.003, 0.5, 0.2,  0},
+    {{0,       0,   ANY},     false, "256,256,256", "relu",  0, 0, 256, 100, 0.005, 0.3, 0.15, 0},
+    {{0,       0,   ANY},     false, "192,192,192", "relu", 16, 2, 256,  50, 0.002, 1,   0.15, 0},
+    {{0,       0,   AMOUNTS}, true,  "128,128,128", "gelu", 32, 0, 256,  50, 0.003, 0.3, 0.1,  0},
+    {{0,       0,   AMOUNTS}, false, "128,128,128", "gelu",  0, 4, 256,  80, 0.005, 0.5, 0.1,  0},
     {.hidden = NULL},
 };
 
 /* For pixels, and other columns that keep their own encoding. Long data of this kind has no race. */
 static const Recipe ARRAY_RECIPES[] = {
-    {{ANY, 0, ANY}, "256,128",     "gelu", 0, 0, 256, 40, 0.002, 0.05, 0.1, 0.05, false},
-    {{ANY, 0, ANY}, "256,256",     "relu", 0, 0, 256, 40, 0.002, 1,    0.4, 0,    false},
-    {{ANY, 0, ANY}, "128,128,128", "gelu", 0, 0, 256, 60, 0.005, 0.05, 0,   0,    false},
+    {{ANY, 0, ANY}, false, "256,128",     "gelu", 0, 0, 256, 40, 0.002, 0.05, 0.1, 0.05},
+    {{ANY, 0, ANY}, false, "256,256",     "relu", 0, 0, 256, 40, 0.002, 1,    0.4, 0},
+    {{ANY, 0, ANY}, false, "128,128,128", "gelu", 0, 0, 256, 60, 0.005, 0.05, 0,   0},
     {.hidden = NULL},
 };
 /* clang-format on */
