@@ -233,6 +233,7 @@ static void a_wild_held_out_target_ends_no_refit(void **state) {
     const char *train = "mlpc train y.csv --time x --hidden 16 --epochs 20 --out run --overwrite";
     expect(0, "y.csv:402: the target y is 9999", "%s", train);
     expect(0, "refitted", "%s --folds 3", train);
+    expect(0, "--keep last", "%s --race no", train);
 }
 
 /* ---- Fine-tuning ---- */

@@ -42,10 +42,13 @@ Status member_plan(Member *member) {
     at->steps = settings_steps(settings, at->steps_per_epoch);
     member->untrained_loss = member->candidate->untrained_loss;
     if (!member_is_refit(member)) return STATUS_OK;
-    /* A whole schedule, so that it ends at a low rate. Its rates add up to a little less than the
-     * trial's did until the kept step, since it has more rows to go through. */
+    /* A whole schedule, so that it ends at a low rate. For amounts, its rates add up to a little
+     * less than the trial's did until the kept step. A classifier that peaked early loses far more
+     * by going on too long than by stopping short, and has no validation to stop it. */
     const double kept = (double)member_kept_step(member) / (double)at->trial_steps;
-    const double share = fmin(1, kept + 0.5 * sin(M_PI * kept) / M_PI);
+    const double share = member_training(member)->encoding->task == TASK_REGRESS
+                             ? fmin(1, kept + 0.5 * sin(M_PI * kept) / M_PI)
+                             : kept;
     at->steps = (int64_t)ceil(share * (double)at->steps);
     return untrained_loss(member_examples(member, SPLIT_TRAIN), settings->batch,
                           &member->untrained_loss);

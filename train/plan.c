@@ -195,7 +195,11 @@ static Status plan_stopping(Settings *settings, const RowSet *set) {
         /* An epoch that was chosen on a fold would flatter that fold's score. */
         const bool may_choose =
             !settings->folds || set->folds.set_aside || settings->patience || settings->ensemble;
-        TRY(settings_default(settings, "keep", may_choose ? "loss" : "last"));
+        /* Over later rows a forecast drifts as one, so some epoch always fits them by luck. */
+        const bool forecast = set->training.units.kind == UNITS_TIME && !set->folds.set_aside &&
+                              set->training.encoding->task == TASK_REGRESS && !settings->init &&
+                              !settings->patience;
+        TRY(settings_default(settings, "keep", may_choose && !forecast ? "loss" : "last"));
         return settings_default(settings, "patience", "0");
     }
     TRY(settings_default(settings, "keep", "last"));
