@@ -134,6 +134,11 @@ void gradient_block(const Work *work, int layer, Block block) {
                        .a = {deltas.at, 1, deltas.stride},
                        .b = {inputs.at, 1, inputs.stride}};
     if (work->accumulate) product.start = product.c;
+    /* The padding's gradient is zero, and most of an output layer may be padding. OpenBLAS would
+     * round fewer rows differently. */
+    if (cpu->packed) product.rows = min_int(block.rows, shape->out - block.row);
+    for (int r = product.rows; r < block.rows && !work->accumulate; r++)
+        memset(matrix_from(product.c, r, 0).at, 0, (size_t)block.columns * sizeof(float));
     cpu->multiply(&product);
     if (block.column > 0) return;
 
