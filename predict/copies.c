@@ -4,7 +4,6 @@
 
 #include "base/grow.h"
 #include "base/integers.h"
-#include "base/suggest.h"
 #include "data/encode/lookup.h"
 #include "data/read/spelled.h"
 
@@ -55,32 +54,14 @@ void copier_free(Copier *copier) {
     free(copier);
 }
 
-static Status find_wanted(const Table *table, const char *text, int *index) {
-    if ((*index = table_find(table, text, 0)) >= 0) return STATUS_OK;
-    char *end = NULL;
-    /* LIBSVM rows go by their own indices, and are 0 at any that they lack. */
-    const long number = strtol(text, &end, 10) - !table->row_ends;
-    *index = (int)number;
-    if (!*end && number >= 0 && number < (table->row_ends ? MAX_COLUMNS : table->columns))
-        return STATUS_OK;
-    Suggestion meant = {.typed = text};
-    for (int32_t i = 0; *end && i < table->names.count; i++)
-        suggest(&meant, words_text(&table->names, i));
-    if (meant.nearest)
-        return fail(STATUS_USAGE, "--with: %s has no column '%s': did you mean %s?", table->name,
-                    text, meant.nearest);
-    return fail(STATUS_USAGE, "--with: %s has no column '%s'; it has %d%s", table->name, text,
-                table->columns - table->first_column, table->names.count ? "" : ", and no header");
-}
-
 static Status start_piece(const Examples *piece, void *context) {
     Copier *copier = context;
     const Table *table = &examples_dataset(piece)->main;
     copier->row = 0;
     for (int i = 0; i < copier->wanted.count; i++) {
         const char *text = words_text(&copier->wanted, i);
-        int index = 0;
-        TRY(find_wanted(table, text, &index));
+        const int index = table_find_given(table, text, true);
+        if (index < 0) return table_refuse_column(table, "--with", text);
         copier->names[i] = index < table->names.count ? words_text(&table->names, index) : text;
         copier->places[i] = (Place){table, index};
         if (!needs_spelling(table, index)) continue;

@@ -42,34 +42,13 @@ static Status judge(const Chooser *chooser, int position, ColumnGuess *guess) {
     return judge_column(guess, place, name_at(chooser, position, &buffer), &profiles[place.index]);
 }
 
-/* The column's index in the table, or -1. */
-static int find_column(const Table *table, const char *text) {
-    const int named = table_find(table, text, 0);
-    if (named >= 0 || text[strspn(text, "0123456789")] != 0) return named;
-    const long index = strtol(text, NULL, 10) - !table->row_ends;
-    return index >= table->first_column && index < table->columns ? (int)index : -1;
-}
-
-static Status no_such_column(const Table *table, const char *flag, const char *text) {
-    enum { MOST = 30 };
-    Text names = {0};
-    if (table->names.count == 0) text_add(&names, "%s", table->text ? ", and no header" : "");
-    for (int32_t i = 0; i < table->names.count && i <= MOST; i++)
-        text_add(&names, "%s%.40s", i ? ", " : ": ",
-                 i < MOST ? words_text(&table->names, i) : "...");
-    error_set("%s: %s has no column '%s'; it has %d%s", flag, table->name, text,
-              table->columns - table->first_column, names.failed ? "" : names.chars);
-    text_free(&names);
-    return STATUS_USAGE;
-}
-
 static Status assign_one(Chooser *chooser, const Table *table, const char *flag, const char *text,
                          int role) {
     const bool labels = table == &chooser->dataset->labels;
     /* Labels without a header go by label_name, which ends in their number if they are several. */
     const bool by_label = labels && !table->names.count && strncmp(text, "label", 5) == 0;
-    const int index = find_column(table, !by_label ? text : text[5] ? text + 5 : "1");
-    if (index < 0) return no_such_column(table, flag, text);
+    const int index = table_find_given(table, !by_label ? text : text[5] ? text + 5 : "1", false);
+    if (index < 0) return table_refuse_column(table, flag, text);
     const int position = index + (labels ? chooser->encoding->file_columns : -table->first_column);
     if (chooser->roles[position] != ROLE_GUESS)
         return fail(STATUS_USAGE, "%s: column '%s' is listed twice, or by another flag too%s", flag,
@@ -122,15 +101,15 @@ static Status default_targets(Chooser *chooser) {
 
 /* A labels file may hold the weights, groups or times, under a name. */
 static const Table *table_of(const Dataset *dataset, const char *text) {
-    const bool apart =
-        find_column(&dataset->main, text) < 0 && table_find(&dataset->labels, text, 0) >= 0;
+    const bool apart = table_find_given(&dataset->main, text, false) < 0 &&
+                       table_find(&dataset->labels, text, 0) >= 0;
     return apart ? &dataset->labels : &dataset->main;
 }
 
 Status find_named_column(Place *place, const Dataset *dataset, const char *flag, const char *text) {
     place->table = table_of(dataset, text);
-    place->index = find_column(place->table, text);
-    return place->index < 0 ? no_such_column(place->table, flag, text) : STATUS_OK;
+    place->index = table_find_given(place->table, text, false);
+    return place->index < 0 ? table_refuse_column(place->table, flag, text) : STATUS_OK;
 }
 
 static int position_of(const Dataset *dataset, Place place) {

@@ -7,6 +7,7 @@
 
 #include "base/floats.h"
 #include "base/grow.h"
+#include "base/suggest.h"
 #include "data/read/mapping.h"
 #include "data/read/spelling.h"
 
@@ -115,6 +116,34 @@ int table_find(const Table *table, const char *name, int likely) {
     const bool same = column < table->names.count &&
                       strcasecmp_l(words_text(&table->names, column), name, c_locale()) == 0;
     return same ? column : -1;
+}
+
+int table_find_given(const Table *table, const char *text, bool any_index) {
+    const int named = table_find(table, text, 0);
+    if (named >= 0 || text[strspn(text, "0123456789")] != 0) return named;
+    const long index = strtol(text, NULL, 10) - !table->row_ends;
+    if (any_index && table->row_ends) return index < MAX_COLUMNS ? (int)index : -1;
+    return index >= table->first_column && index < table->columns ? (int)index : -1;
+}
+
+Status table_refuse_column(const Table *table, const char *flag, const char *text) {
+    enum { MOST = 30 };
+    Suggestion meant = {.typed = text};
+    const bool number = !text[strspn(text, "0123456789")];
+    for (int32_t i = 0; !number && i < table->names.count; i++)
+        suggest(&meant, words_text(&table->names, i));
+    if (meant.nearest)
+        return fail(STATUS_USAGE, "%s: %s has no column '%s': did you mean %s?", flag, table->name,
+                    text, meant.nearest);
+    Text names = {0};
+    if (table->names.count == 0) text_add(&names, "%s", table->text ? ", and no header" : "");
+    for (int32_t i = 0; i < table->names.count && i <= MOST; i++)
+        text_add(&names, "%s%.40s", i ? ", " : ": ",
+                 i < MOST ? words_text(&table->names, i) : "...");
+    error_set("%s: %s has no column '%s'; it has %d%s", flag, table->name, text,
+              table->columns - table->first_column, names.failed ? "" : names.chars);
+    text_free(&names);
+    return STATUS_USAGE;
 }
 
 int useful_threads(int threads, size_t work, size_t least) {

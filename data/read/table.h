@@ -101,6 +101,13 @@ Status table_fold_names(Table *table);
  * only in case, just the one in column `likely` can match inexactly. */
 int table_find(const Table *table, const char *name, int likely);
 
+/* A column as the user gives it, by name or by number from 1; -1 when there is none. Sparse rows go
+ * by their own indices, and `any_index` takes those too that no row has. */
+int table_find_given(const Table *table, const char *text, bool any_index);
+
+/* The failure for such a column that is not there. */
+Status table_refuse_column(const Table *table, const char *flag, const char *text);
+
 /* Refuses an array with a NaN or an infinity. `rows_before` the table's count in the message. */
 Status table_check_finite(const Table *table, int64_t rows_before, int threads);
 
