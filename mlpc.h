@@ -220,6 +220,10 @@ typedef mlpc_status (*mlpc_sink)(const mlpc_predictions *predictions, void *cont
 mlpc_status mlpc_predict_data(const mlpc_model *model, const mlpc_data *data,
                               const mlpc_settings *settings, mlpc_sink sink, void *context);
 
+/* The same for a table in memory, which it reads as mlpc_data_from_tables would, but in pieces. */
+mlpc_status mlpc_predict_table(const mlpc_model *model, const mlpc_table *table,
+                               const mlpc_settings *settings, mlpc_sink sink, void *context);
+
 /* Columns of the data beside some rows' predictions, valid until the sink returns. */
 typedef struct {
     int columns;

@@ -1,7 +1,7 @@
 /* Errors, versions, data sets and whole-file writes. */
 #include "api/api.h"
 #include "base/file.h"
-#include "predict/loaded.h"
+#include "predict/pieces.h"
 #include "train/engine.h"
 
 const char *mlpc_error(void) { return error_message(); }
@@ -52,6 +52,21 @@ mlpc_status mlpc_data_from_tables(mlpc_data **data, const mlpc_table *inputs,
     if (!status) status = dataset_from_tables(&dataset, &x, targets ? &y : NULL, &source);
     *data = (mlpc_data *)dataset;
     return (mlpc_status)status;
+}
+
+mlpc_status mlpc_predict_table(const mlpc_model *model, const mlpc_table *table,
+                               const Settings *settings, mlpc_sink sink, void *context) {
+    REQUIRE(model);
+    REQUIRE(table);
+    settings = settings_or_none(settings);
+    const Schema schema = {.missing = model->encoding->missing};
+    const Source source = {NULL, NULL, settings->dialect, &schema, threads_wanted(settings)};
+    MemoryTable rows;
+    Text notes = {0};
+    Status status = to_table(&rows, table);
+    if (!status)
+        status = predict_table(model, &rows, &source, sink, context, settings->log ? &notes : NULL);
+    return (mlpc_status)settings_say(settings, &notes, status);
 }
 
 mlpc_status mlpc_data_load(mlpc_data **data, const char *path, const char *labels,

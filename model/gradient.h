@@ -9,7 +9,7 @@
 void decode_backward(const Encoding *encoding, float *outputs, const float *d_decoded,
                      double *scratch /* [2, outputs] */);
 
-/* From the gradient by the net's inputs to the gradient by what encoding_apply was given.
+/* From the gradient by the net's inputs to the gradient by the values that code_apply was given.
  * Adds `share` of that to `d_values`. A category and a missing value get 0. */
 void encode_backward(const Encoding *encoding, double *d_values /* [features] */, double share,
                      const float *d_inputs, const float *inputs, const double *values);

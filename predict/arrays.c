@@ -6,43 +6,42 @@
 #include "model/gradient.h"
 
 /* With categories numbered as the group knows them. */
-static const double *row_values(const ArrayCall *call, const Tile *tile, int group, size_t row) {
+static inline double value_at(const ArrayCall *call, int group, size_t row, int column) {
     const Blend *blend = &call->model->blend;
-    const size_t features = (size_t)blend->features;
     int *const *recode = blend->group[group].recode;
-    const double *values = tile->values;
-    if (call->wide) {
-        values = (const double *)call->x + row * features;
-    } else {
-        const float *x = (const float *)call->x + row * features;
-#pragma omp simd
-        for (size_t i = 0; i < features; i++) tile->values[i] = x[i];
-    }
-    if (!recode) return values;
-    for (size_t i = 0; i < features; i++)
-        tile->values[i] = code_recode(values[i], recode[i], blend->columns[i].code.categories);
-    return tile->values;
+    const size_t at = row * blend->features + column;
+    const double value = call->wide ? ((const double *)call->x)[at] : ((const float *)call->x)[at];
+    return recode ? code_recode(value, recode[column], blend->columns[column].code.categories)
+                  : value;
 }
 
-/* Returns false if a value is missing, which only encoding_apply handles. */
-WIDE static bool scale_row(float *x, const float *values, const Scaling *scaling, int count) {
-    SCALE_VALUES(x, values, scaling, 0, count);
-    return all_finite(x, (size_t)count);
-}
-
-void arrays_fill_tile(const Tile *tile, int group, const void *context) {
-    const ArrayCall *call = context;
-    const Encoding *encoding = call->model->blend.group[group].encoding;
+WIDE static void encode_rows(const Tile *tile, int group, const ArrayCall *call) {
+    const Blend *blend = &call->model->blend;
+    const Encoding *encoding = blend->group[group].encoding;
     const Scaling *scaling = &call->model->scalings[group];
     const int count = encoding->features, in_pad = round_up(encoding->inputs, PAD);
-    /* Another group's rows may lie where this one has its padding. */
-    if (call->model->blend.groups > 1) memset(tile->x, 0, tile->rows * in_pad * sizeof *tile->x);
-    for (size_t r = 0, row = tile->first; r < tile->rows; r++, row++) {
+    for (size_t r = 0; r < tile->rows; r++) {
         float *x = tile->x + r * in_pad;
-        if (!scaling->scale || call->wide ||
-            !scale_row(x, (const float *)call->x + row * count, scaling, count))
-            encoding_apply(encoding, x, row_values(call, tile, group, row));
+        for (int i = 0; i < count;) {
+            const size_t at = (tile->first + r) * count + i;
+            const Code *code = &encoding->feature[i].code;
+            const int run = scaling->run[i];
+            if (run && call->wide)
+                SCALE_RUN(x, (const double *)call->x + at, scaling, i, code->clip);
+            else if (run)
+                SCALE_RUN(x, (const float *)call->x + at, scaling, i, code->clip);
+            else
+                code_apply(x, value_at(call, group, tile->first + r, i), code);
+            x += run ? run : code_width(code);
+            i += run ? run : 1;
+        }
+        /* Another group's rows may lie where this one has its padding. */
+        while (blend->groups > 1 && x < tile->x + (r + 1) * in_pad) *x++ = 0;
     }
+}
+
+void arrays_fill_tile(const Tile *tile, int group, const void *call) {
+    encode_rows(tile, group, call);
 }
 
 ArrayCall arrays_of(const LoadedModel *model, const Table *table) {
@@ -77,10 +76,12 @@ static Status add_gradient(const ArrayCall *call, const Tile *tile, const BlendT
                         call->dy + (tile->first + r) * encoding->outputs, tile->decoded);
     TRY(predictor_input_gradient(call->model->predictors[term->member], tile->dx, tile->x, tile->y,
                                  tile->rows));
-    for (size_t r = 0; r < tile->rows; r++)
+    for (size_t r = 0; r < tile->rows; r++) {
+        for (int i = 0; i < encoding->features; i++)
+            tile->values[i] = value_at(call, term->group, tile->first + r, i);
         encode_backward(encoding, tile->sums + r * encoding->features, term->share,
-                        tile->dx + r * in_pad, tile->x + r * in_pad,
-                        row_values(call, tile, term->group, tile->first + r));
+                        tile->dx + r * in_pad, tile->x + r * in_pad, tile->values);
+    }
     return STATUS_OK;
 }
 

@@ -19,19 +19,15 @@ void loaded_free(LoadedModel *loaded) {
     free(loaded);
 }
 
-static Status gather_scaling(Scaling *scaling, const Encoding *encoding) {
-    for (int i = 0; i < encoding->features; i++)
-        if (!only_scales(&encoding->feature[i].code)) return STATUS_OK;
-    return scaling_gather(scaling, encoding->feature, encoding->features);
-}
-
 static Status prepare(LoadedModel *loaded) {
     const Ensemble *ensemble = &loaded->ensemble;
     loaded->encoding = ensemble->members->encoding;
     TRY(blend_open(&loaded->blend, ensemble));
     TRY(NEW(loaded->scalings, loaded->blend.groups));
-    for (int i = 0; i < loaded->blend.groups; i++)
-        TRY(gather_scaling(&loaded->scalings[i], loaded->blend.group[i].encoding));
+    for (int i = 0; i < loaded->blend.groups; i++) {
+        const Encoding *encoding = loaded->blend.group[i].encoding;
+        TRY(scaling_gather(&loaded->scalings[i], encoding->feature, encoding->features, NULL));
+    }
     TRY(NEW(loaded->predictors, ensemble->count));
     for (int i = 0; i < ensemble->count; i++) {
         const Model *member = &ensemble->members[i];

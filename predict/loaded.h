@@ -16,8 +16,7 @@ typedef struct mlpc_model {
     GpuPredictor *gpu;      /* or NULL; it serves all but gradients */
     int threads;            /* the most that share the caller's arrays */
     size_t most_in_pad;     /* of any member */
-    /* [groups]; each is empty unless every column only scales. It speeds up images by a third. */
-    Scaling *scalings;
+    Scaling *scalings;      /* [groups] */
 } LoadedModel;
 
 /* Moves what `ensemble` owns into a new model on the CPU. Free `ensemble` even if this succeeds. */

@@ -31,9 +31,10 @@ typedef struct {
     TargetErrors *targets;
 } Scan;
 
-static bool any_infinite(const double *values, int count) {
+static bool overflowed(const float *raw, const double *decoded, int count) {
     bool any = false;
-    for (int i = 0; i < count; i++) any |= fabs(values[i]) > DBL_MAX;
+    for (int i = 0; i < count; i++)
+        any |= !(fabsf(raw[i]) <= FLT_MAX) | (fabs(decoded[i]) > DBL_MAX);
     return any;
 }
 
@@ -57,8 +58,7 @@ static Status scan_tile(const Tile *tile, const void *context) {
         const float *raw = tile->y + r * tile->out_pad;
         double *outputs = scan->outputs + at * encoding->outputs;
         scan->classes[at] = tile_decode(scan->model, tile, r, outputs);
-        if (!all_finite(raw, (size_t)encoding->outputs) || any_infinite(outputs, encoding->outputs))
-            scan->classes[at] = OVERFLOWED;
+        if (overflowed(raw, outputs, encoding->outputs)) scan->classes[at] = OVERFLOWED;
         if (scan->want != WANT_TARGETS || scan->classes[at] == OVERFLOWED) continue;
         double *truth = scan->truth + at * encoding->targets;
         const int32_t row = spaced_row(scan->first + at, scan->count, scan->all);
@@ -162,6 +162,11 @@ static Status scan_close(Scan *scan, mlpc_score *score, Status status) {
     return status;
 }
 
+Status send_predictions(const mlpc_predictions *batch, mlpc_sink sink, void *context) {
+    const Status status = sink ? (Status)sink(batch, context) : STATUS_OK;
+    return status ? fail(status, "the receiver of the predictions ended the call") : STATUS_OK;
+}
+
 static Status scan_batches(Scan *scan) {
     for (scan->first = 0; scan->first < scan->count; scan->first += scan->capacity) {
         const size_t left = scan->count - scan->first;
@@ -172,8 +177,7 @@ static Status scan_batches(Scan *scan) {
         TRY(examples_check(scan->examples, refuse_overflow(scan, batch.rows)));
         if (scan->want == WANT_TARGETS) tally(scan, batch.rows);
         scan->rows += (int64_t)batch.rows;
-        const Status status = scan->sink ? (Status)scan->sink(&batch, scan->context) : STATUS_OK;
-        if (status) return fail(status, "the receiver of the predictions ended the call");
+        TRY(send_predictions(&batch, scan->sink, scan->context));
     }
     return STATUS_OK;
 }
@@ -208,6 +212,7 @@ static Status scan_rows(Scan *scan, const Dataset *dataset, Source source, Text 
     }
     Examples *examples = NULL;
     TRY(examples_bind(&examples, dataset, encoding, scan->want, notes));
+    scan->rows = dataset->main.rows_before; /* for messages about a slice, which is not scored */
     if (scan->want == WANT_INPUTS) scan->array = arrays_of(scan->model, &dataset->main);
     const Status status = scan_all(examples, scan);
     examples_free(examples);

@@ -12,6 +12,8 @@ typedef struct {
     void *context;
 } Receiver;
 
+Status send_predictions(const mlpc_predictions *batch, mlpc_sink sink, void *context);
+
 /* Goes through `dataset`, or the source's file if that is NULL, on the source's threads. With no
  * `score` it only predicts, and the rows need no targets. */
 Status score_data(const LoadedModel *model, const Dataset *dataset, const Source *source,

@@ -28,7 +28,7 @@ typedef void (*TileFill)(const Tile *tile, int group, const void *context);
 
 /* Number `at` of `count` rows that are evenly spaced among `all`. */
 static inline int32_t spaced_row(size_t at, size_t count, size_t all) {
-    return (int32_t)(at * all / count);
+    return (int32_t)(count == all ? at : at * all / count);
 }
 
 /* Writes x from `count` evenly spaced examples. The tiles start at number `first` of those. */

@@ -75,6 +75,13 @@ static Status print_rows(const Examples *piece, void *context) {
     return STATUS_OK;
 }
 
+void sample_encode_row(const Encoding *encoding, float *x, const double *values) {
+    for (int i = 0; i < encoding->features; i++) {
+        code_apply(x, values[i], &encoding->feature[i].code);
+        x += code_width(&encoding->feature[i].code);
+    }
+}
+
 Status sample_encode(Text *rows, const Encoding *encoding, const void *bytes, size_t size,
                      Want want, Text *notes) {
     const MemoryFile file = memory_file(bytes, size);

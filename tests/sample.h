@@ -30,6 +30,9 @@ Status sample_prepare(Sample *sample, const void *bytes, size_t size, const char
 Status sample_text(Sample *sample, const char *text);
 void sample_free(Sample *sample);
 
+/* One row by data/encode/formula.h alone, with no padding. */
+void sample_encode_row(const Encoding *encoding, float *x, const double *values);
+
 /* Streams the bytes through an encoding, and writes each row's inputs as a line of `rows`. */
 Status sample_encode(Text *rows, const Encoding *encoding, const void *bytes, size_t size,
                      Want want, Text *notes);

@@ -272,7 +272,7 @@ TEST(a_nearly_constant_pixel_stays_faint) {
     Sample sample = prepare_arrays(pixels, CELL_U8, labels, (DataOptions){0});
     double bright[COLUMNS] = {255, 255, 255};
     float x[COLUMNS];
-    encoding_apply(sample.training.encoding, x, bright);
+    sample_encode_row(sample.training.encoding, x, bright);
     assert_true(x[0] > 1 && x[0] < 4);
     assert_true(x[1] == 0);
     assert_float_equal(x[2], 1.73, 0.15);

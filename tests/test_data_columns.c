@@ -258,7 +258,7 @@ TEST(fourier_waves_double_in_frequency) {
     assert_ok(sample_text(&sample, "x,y\n0,0.1\n4,0.2\n8,0.3\n"));
     assert_int_equal(sample.training.encoding->inputs, 7);
     float x[7];
-    encoding_apply(sample.training.encoding, x, &(double){5});
+    sample_encode_row(sample.training.encoding, x, &(double){5});
     for (int i = 0; i < 3; i++) {
         assert_float_equal(x[1 + 2 * i], sin(M_PI / 8 * (1 << i)), 1e-6);
         assert_float_equal(x[2 + 2 * i], cos(M_PI / 8 * (1 << i)), 1e-6);

@@ -106,23 +106,34 @@ static void test_a_stream_gives_what_its_csv_does(void **state) {
     assert_same_weights(model, trained(NULL, "steps 20 data t.csv", NULL, NULL));
 }
 
+static void export_faulty(Exporter *own, int fault) {
+    export_rows(own);
+    if (fault == 0) own->arrays[2].length--;
+    if (fault == 1) own->buffers[1][1] = NULL;
+    if (fault == 2) own->schemas[0].format = "+l";
+    if (fault == 3) own->failure = EIO;
+    if (fault == 4) own->stream.release = NULL;
+}
+
 static void test_a_faulty_stream_is_refused(void **state) {
     (void)state;
+    mlpc_model *model = model_of_stream("steps 2");
     const char *const MESSAGES[] = {"does not fit", "does not fit", "'+l'", "stream failed",
                                     "was released"};
     for (int fault = 0; fault < 5; fault++) {
         Exporter own;
         mlpc_data *data = NULL;
-        export_rows(&own);
-        if (fault == 0) own.arrays[2].length--;
-        if (fault == 1) own.buffers[1][1] = NULL;
-        if (fault == 2) own.schemas[0].format = "+l";
-        if (fault == 3) own.failure = EIO;
-        if (fault == 4) own.stream.release = NULL;
+        export_faulty(&own, fault);
         assert_int_not_equal(read_exporter(&data, &own), MLPC_OK);
         assert_null(data);
         assert_non_null(strstr(mlpc_error(), MESSAGES[fault]));
+        export_faulty(&own, fault);
+        const mlpc_table table = {.stream = &own.stream};
+        assert_int_not_equal(mlpc_predict_table(model, &table, NULL, NULL, NULL), MLPC_OK);
+        assert_non_null(strstr(mlpc_error(), MESSAGES[fault]));
+        assert_int_equal(own.lent, 0);
     }
+    mlpc_model_free(model);
 }
 
 static void test_rows_come_in_numbers(void **state) {

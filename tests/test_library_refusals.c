@@ -72,6 +72,8 @@ static void test_null_and_negative_counts_are_refused(void **state) {
         mlpc_input_gradient(model, y, *x, *x, minus),
         mlpc_predict_data(NULL, data, NULL, NULL, NULL),
         mlpc_predict_data(model, NULL, NULL, NULL, NULL),
+        mlpc_predict_table(model, NULL, NULL, NULL, NULL),
+        mlpc_predict_table(model, &(mlpc_table){0}, NULL, NULL, NULL),
         mlpc_evaluate(NULL, data, NULL, &summary.score), mlpc_evaluate(model, data, NULL, NULL));
     ASSERT_ALL_REFUSED(mlpc_run_open(NULL, data, NULL, NULL),
                        mlpc_run_open(&no_run, NULL, NULL, NULL), mlpc_train(NULL, NULL, NULL),

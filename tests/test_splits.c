@@ -248,7 +248,7 @@ TEST(far_rows_are_counted_and_a_nearly_constant_column_stays_small) {
     Sample sample = prepared(line_with(""), (DataOptions){.bins = -1, .unsquashed = true});
     const Encoding *encoding = sample.training.encoding;
     float x[2];
-    encoding_apply(encoding, x, (double[]){1e4, 1e4});
+    sample_encode_row(encoding, x, (double[]){1e4, 1e4});
     assert_true(x[0] > 300 && x[1] <= 3);
     const char *file = "x,rare\n190,0\n5000,0\n-300,1\n50,0\n50,1\n";
     Text rows = {0}, notes = {0};

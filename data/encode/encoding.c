@@ -262,13 +262,6 @@ void encoding_free(Encoding *encoding) {
     free(encoding);
 }
 
-void encoding_apply(const Encoding *encoding, float *x, const double *values) {
-    for (int i = 0; i < encoding->features; i++) {
-        code_apply(x, values[i], &encoding->feature[i].code);
-        x += code_width(&encoding->feature[i].code);
-    }
-}
-
 int encoding_decode(const Encoding *encoding, double *decoded, const float *outputs) {
     const int count = encoding->outputs, each = encoding->quantiles.count;
     for (int i = 0; i < count; i++) decoded[i] = outputs[i];

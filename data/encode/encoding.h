@@ -121,11 +121,6 @@ json_t *encoding_to_json_borrowing(const Encoding *encoding, int number);
 Status encoding_from_json_borrowing(Encoding **encoding, const json_t *json,
                                     const Encoding *lender);
 
-/* Encodes one row, given as data/encode/formula.h describes. Allocates nothing and writes no
- * padding. */
-void encoding_apply(const Encoding *encoding, float *x /* [inputs] */,
-                    const double *values /* [features] */);
-
 /* Turns one row of the net's outputs into probabilities, or into the targets' own units with each
  * target's quantiles rising. Returns a classifier's likeliest class, and otherwise -1. */
 int encoding_decode(const Encoding *encoding, double *decoded /* [outputs] */,

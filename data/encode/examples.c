@@ -6,18 +6,15 @@
 #include "data/encode/measure.h"
 #include "data/encode/scaling.h"
 #include "data/encode/sparse.h"
-#include "data/encode/tally.h"
 #include "data/encode/typing.h"
 
-enum { MAX_RUN = 512, ROWS_AHEAD = 8, BYTES_AHEAD = 8192 };
+enum { ROWS_AHEAD = 8, BYTES_AHEAD = 8192 };
 
-/* The inputs or the targets. Plain numbers in neighbouring columns form a run, which is encoded as
- * a vector. */
+/* The inputs or the targets. */
 typedef struct {
     int count; /* a copy, so that the encoding may be freed first */
     const Column *column;
     Lookup *lookup;
-    int *run; /* the length of the run that starts at a column; 0 if the column is not plain */
     Scaling scaling;
 } Side;
 
@@ -58,18 +55,17 @@ FORMULA int prefetch_rows(const Examples *examples, const Table *table, const in
 FORMULA void encode_run(const Side *side, int first, int32_t row, float *x) {
     const Place place = side->lookup[first].place;
     const Table *table = place.table;
-    const int length = side->run[first];
+    const size_t at = (size_t)row * table->columns + place.index;
+    const bool clip = side->column[first].code.clip;
     if (table->type == CELL_F32) {
-        const float *cells =
-            (const float *)table->cells + (size_t)row * table->columns + place.index;
-        SCALE_VALUES(x, cells, &side->scaling, first, length);
+        SCALE_RUN(x, (const float *)table->cells + at, &side->scaling, first, clip);
         return;
     }
-    double cells[MAX_RUN];
-    table_read(table, row, place.index, length, cells);
-    for (int i = 0; table->text && i < length; i++)
-        if (isnan(cells[i])) cells[i] = side->scaling.center[first + i];
-    SCALE_VALUES(x, cells, &side->scaling, first, length);
+    double widened[MAX_RUN];
+    const bool in_place = table->type == CELL_F64 && !table->row_ends;
+    if (!in_place) table_read(table, row, place.index, side->scaling.run[first], widened);
+    const double *cells = in_place ? (const double *)table->cells + at : widened;
+    SCALE_RUN(x, cells, &side->scaling, first, clip);
 }
 
 WIDE static void encode_side(const Examples *examples, const Side *side, const int32_t *rows, int n,
@@ -77,12 +73,14 @@ WIDE static void encode_side(const Examples *examples, const Side *side, const i
     const bool targets = side == &examples->targets;
     const bool apart = targets && examples->dataset->labels.columns > 0;
     const Table *table = apart ? &examples->dataset->labels : &examples->dataset->main;
+    const bool in_order =
+        n > 1 && source_row(examples, rows[n - 1]) - source_row(examples, rows[0]) == n - 1;
     for (int at = 0, fetched = 0; at < n; at++) {
-        fetched = prefetch_rows(examples, table, rows, n, at, fetched);
+        if (!in_order) fetched = prefetch_rows(examples, table, rows, n, at, fetched);
         const int32_t row = source_row(examples, rows[at]);
         const float *end = x + stride;
         for (int i = 0; i < side->count;) {
-            const int run = side->run[i];
+            const int run = side->scaling.run[i];
             const Code *code = &side->column[i].code;
             if (run)
                 encode_run(side, i, row, x);
@@ -246,21 +244,12 @@ static Status bind_side(Side *side, const Examples *examples, const Column *colu
         status = lookup_open(&side->lookup[i], examples->dataset, places[i], &columns[i]);
     free(places);
     TRY(status);
-    TRY(scaling_gather(&side->scaling, columns, count));
-    TRY(NEW(side->run, count));
-    for (int i = count - 1; i >= 0; i--) {
-        if (columns[i].type != COLUMN_NUMBER || !only_scales(&columns[i].code)) continue;
-        const bool joins = i + 1 < count && side->run[i + 1] < MAX_RUN &&
-                           side->lookup[i + 1].place.index == side->lookup[i].place.index + 1;
-        side->run[i] = 1 + (joins ? side->run[i + 1] : 0);
-    }
-    return STATUS_OK;
+    return scaling_gather(&side->scaling, columns, count, side->lookup);
 }
 
 static void side_free(Side *side) {
     for (int i = 0; i < side->count; i++) lookup_free(&side->lookup[i]);
     free(side->lookup);
-    free(side->run);
     scaling_free(&side->scaling);
 }
 
@@ -327,7 +316,7 @@ static Status bind_targets(Examples *examples) {
     return STATUS_OK;
 }
 
-static Status tally_add(Tally *tally, const Examples *examples) {
+Status examples_tally(Tally *tally, const Examples *examples) {
     const Table *table = &examples->dataset->main;
     tally->no_weights =
         examples->encoding->weight && examples->targets.count && !examples->weights.place.table;
@@ -356,7 +345,7 @@ Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding
     Tally tally = {0};
     Status status = make_examples(examples, dataset, encoding, want);
     if (!status && (*examples)->count == 0) status = no_targets(dataset->main.name);
-    if (!status && notes) status = tally_add(&tally, *examples);
+    if (!status && notes) status = examples_tally(&tally, *examples);
     status = dataset_check(dataset, status);
     if (status) {
         examples_free(*examples);
@@ -419,7 +408,7 @@ static Status visit_piece(const Dataset *piece, void *context) {
     Streaming *stream = context;
     Examples *examples = NULL;
     Status status = make_examples(&examples, piece, stream->encoding, stream->want);
-    if (!status) status = tally_add(&stream->tally, examples);
+    if (!status) status = examples_tally(&stream->tally, examples);
     if (!status && examples->count > 0) {
         stream->visited = true;
         status = stream->visit(examples, stream->context);

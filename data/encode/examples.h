@@ -3,7 +3,7 @@
 #ifndef MLPC_DATA_ENCODE_EXAMPLES_H
 #define MLPC_DATA_ENCODE_EXAMPLES_H
 
-#include "data/encode/encoding.h"
+#include "data/encode/tally.h"
 #include "kernels/backend.h"
 
 typedef struct Examples Examples;
@@ -20,6 +20,9 @@ Status examples_bind(Examples **examples, const Dataset *dataset, const Encoding
  * be the same as those of `examples`. */
 Status examples_recode(Examples **recoded, const Examples *examples, const Encoding *encoding);
 void examples_free(Examples *examples);
+
+/* Counts what examples_bind would have put in its notes. */
+Status examples_tally(Tally *tally, const Examples *examples);
 
 /* Makes the examples these rows of the data set, in this order. Their weights keep their scale. */
 Status examples_select(Examples *examples, const int32_t *rows, int32_t count);

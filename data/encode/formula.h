@@ -51,6 +51,10 @@ static inline double code_scaled(double value, double center, double scale) {
     return (value - center) * scale;
 }
 
+static inline double code_clipped(double scaled) {
+    return fabs(scaled) < 1e9 ? scaled / sqrt(1 + scaled * scaled / 9) : copysign(3, scaled);
+}
+
 /* Each input climbs from -1/2 to 1/2 as the value crosses its bin. */
 static inline void code_ramps(float *x, double value, const double *edges, const double *slopes,
                               int count) {
@@ -87,10 +91,8 @@ static inline void code_apply(float *x, double value, const Code *code) {
     }
     const int missing = isnan(value);
     if (missing) value = code->center;
-    double scaled = code_scaled(value, code->center, code->scale);
-    if (code->clip)
-        scaled = fabs(scaled) < 1e9 ? scaled / sqrt(1 + scaled * scaled / 9) : copysign(3, scaled);
-    *x++ = (float)scaled;
+    const double scaled = code_scaled(value, code->center, code->scale);
+    *x++ = (float)(code->clip ? code_clipped(scaled) : scaled);
     if (code->bins) code_bins(x, value, code->edges, code->bins);
     x += code->bins;
     for (int i = 0; i < code->waves; i++) {

@@ -15,12 +15,19 @@ Status set_octaves(Code *code, int octaves, double range) {
     return STATUS_OK;
 }
 
-Status scaling_gather(Scaling *scaling, const Column *columns, int count) {
+Status scaling_gather(Scaling *scaling, const Column *columns, int count, const Lookup *lookups) {
     TRY(NEW(scaling->center, count));
     TRY(NEW(scaling->scale, count));
-    for (int i = 0; i < count; i++) {
-        scaling->center[i] = columns[i].code.center;
-        scaling->scale[i] = columns[i].code.scale;
+    TRY(NEW(scaling->run, count));
+    for (int i = count - 1; i >= 0; i--) {
+        const Code *code = &columns[i].code;
+        scaling->center[i] = code->center;
+        scaling->scale[i] = code->scale;
+        if (columns[i].type != COLUMN_NUMBER || code_width(code) > 1) continue;
+        const bool joins = i + 1 < count && scaling->run[i + 1] < MAX_RUN &&
+                           columns[i + 1].code.clip == code->clip &&
+                           (!lookups || lookups[i + 1].place.index == lookups[i].place.index + 1);
+        scaling->run[i] = 1 + (joins ? scaling->run[i + 1] : 0);
     }
     return STATUS_OK;
 }
@@ -28,4 +35,5 @@ Status scaling_gather(Scaling *scaling, const Column *columns, int count) {
 void scaling_free(Scaling *scaling) {
     free(scaling->center);
     free(scaling->scale);
+    free(scaling->run);
 }

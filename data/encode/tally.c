@@ -37,6 +37,26 @@ Status tally_inputs(Tally *tally, const Encoding *encoding, const Table *table,
     return extent_count_far(&tally->far, encoding, table, lookups);
 }
 
+void tally_merge(Tally *tally, Tally *later, const Encoding *encoding) {
+    if (!tally->feature) {
+        *tally = *later;
+        *later = (Tally){0};
+        return;
+    }
+    if (tally->far.rows)
+        tally->far.rows += later->far.rows;
+    else
+        tally->far = later->far;
+    for (int i = 0; i < encoding->features; i++) {
+        Misfits *sum = &tally->feature[i], *more = &later->feature[i];
+        sum->missing += more->missing;
+        sum->unseen += more->unseen;
+        if (sum->example) continue;
+        sum->example = more->example;
+        more->example = NULL;
+    }
+}
+
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 
 static void report_far(const Tally *tally, const Column *column, Text *notes) {
@@ -78,7 +98,7 @@ static void tally_report(const Tally *tally, const Encoding *encoding, Text *not
 }
 
 Status tally_finish(Tally *tally, const Encoding *encoding, Status status, Text *notes) {
-    if (!status && tally->feature) tally_report(tally, encoding, notes);
+    if (!status && notes && tally->feature) tally_report(tally, encoding, notes);
     for (int i = 0; tally->feature && i < encoding->features; i++) free(tally->feature[i].example);
     free(tally->feature);
     free(tally->file);

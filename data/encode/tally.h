@@ -22,6 +22,9 @@ typedef struct {
 Status tally_inputs(Tally *tally, const Encoding *encoding, const Table *table,
                     const Lookup *lookups /* [features] */);
 
+/* Adds the counts of tally_inputs over later rows. Both tallies still need finishing. */
+void tally_merge(Tally *tally, Tally *later, const Encoding *encoding);
+
 /* Writes the notes unless `status` is a failure, frees what the tally holds, and returns `status`.
  */
 Status tally_finish(Tally *tally, const Encoding *encoding, Status status, Text *notes);

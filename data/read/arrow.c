@@ -108,10 +108,14 @@ static int64_t integer_at(const ArrowArray *array, CellType type, int64_t at) {
 
 void arrow_numbers(double *values, const ArrowType *type, const ArrowArray *array, int64_t first,
                    int count) {
-    first += array->offset;
-    cells_widen(values, value_at(array, cell_bytes(type->stored), first), type->stored, count);
+    const size_t bytes = cell_bytes(type->stored);
+    const char *stored = value_at(array, bytes, array->offset + first);
+    /* The processor cannot follow as many streams as a table has columns. */
+    for (int i = count; i < 2 * count && first + i < array->length; i += 8)
+        __builtin_prefetch(stored + bytes * i, 0, 2);
+    cells_widen(values, stored, type->stored, count);
     for (int i = 0; array->null_count != 0 && i < count; i++)
-        if (is_null(array, first + i)) values[i] = NAN;
+        if (is_null(array, array->offset + first + i)) values[i] = NAN;
 }
 
 #define SPELL(cell, ...)                                                                           \
@@ -121,7 +125,7 @@ void arrow_numbers(double *values, const ArrowType *type, const ArrowArray *arra
 
 static void read_number(ArrowCell *cell, CellType type, const ArrowArray *array, int64_t at) {
     cells_widen(&cell->number, value_at(array, cell_bytes(type), at), type, 1);
-    if (!arrow_needs_digits(type, cell->number)) return;
+    if (type >= CELL_F16 || fabs(cell->number) < ARROW_LONG_INTEGER) return;
     SPELL(cell, type == CELL_U64 ? "%" PRIu64 : "%" PRId64, integer_at(array, type, at));
 }
 
@@ -151,21 +155,34 @@ static void read_view(ArrowCell *cell, const ArrowArray *array, int64_t at) {
 
 static int64_t floor_divide(int64_t value, int64_t by) { return value / by - (value % by < 0); }
 
+/* snprintf would take most of the time of reading a date. */
+static void spell_digits(ArrowCell *cell, char before, int64_t value, int digits) {
+    if (before) cell->spelling[cell->length++] = before;
+    cell->length += (size_t)digits;
+    for (int i = 1; i <= digits; i++, value /= 10)
+        cell->spelling[cell->length - i] = (char)('0' + value % 10);
+    cell->text = cell->spelling;
+}
+
 static void spell_moment(ArrowCell *cell, const ArrowType *type, int64_t value) {
     const int64_t whole = floor_divide(value, type->ticks);
     const int64_t fraction = (value % type->ticks + type->ticks) % type->ticks;
     const time_t seconds = type->kind == ARROW_DATE ? whole * SECONDS_A_DAY : whole;
     struct tm parts;
-    if (!gmtime_r(&seconds, &parts)) {
+    if (!gmtime_r(&seconds, &parts) || parts.tm_year < -1900 || parts.tm_year > 9999 - 1900) {
         SPELL(cell, "%" PRId64 " seconds", seconds); /* refused later, as no date */
         return;
     }
-    if (type->kind != ARROW_TIME)
-        SPELL(cell, "%04ld-%02d-%02d%s", parts.tm_year + 1900L, parts.tm_mon + 1, parts.tm_mday,
-              type->kind == ARROW_DATE ? "" : " ");
+    if (type->kind != ARROW_TIME) {
+        spell_digits(cell, 0, parts.tm_year + 1900, 4);
+        spell_digits(cell, '-', parts.tm_mon + 1, 2);
+        spell_digits(cell, '-', parts.tm_mday, 2);
+    }
     if (type->kind == ARROW_DATE) return;
-    SPELL(cell, "%02d:%02d:%02d", parts.tm_hour, parts.tm_min, parts.tm_sec);
-    if (fraction) SPELL(cell, ".%09" PRId64, fraction * (NANOSECONDS / type->ticks));
+    spell_digits(cell, type->kind == ARROW_TIME ? 0 : ' ', parts.tm_hour, 2);
+    spell_digits(cell, ':', parts.tm_min, 2);
+    spell_digits(cell, ':', parts.tm_sec, 2);
+    if (fraction) spell_digits(cell, '.', fraction * (NANOSECONDS / type->ticks), 9);
 }
 
 static void read_value(ArrowCell *cell, const ArrowType *type, const ArrowArray *array,

@@ -74,9 +74,7 @@ typedef struct {
 /* False if the cell's index lies outside its dictionary. */
 bool arrow_cell(ArrowCell *cell, const ArrowType *type, const ArrowArray *array, int64_t row);
 
-/* Whether a value of this type may have lost digits as a double. arrow_cell spells those. */
-static inline bool arrow_needs_digits(CellType stored, double value) {
-    return stored < CELL_F16 && fabs(value) >= 1e15;
-}
+/* An integer this large may have lost digits as a double, so arrow_cell spells it. */
+#define ARROW_LONG_INTEGER 1e15
 
 #endif

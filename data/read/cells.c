@@ -59,14 +59,11 @@ static Status read_new_text(double *value, CellForm *form, int32_t *word, const 
 Status cell_read(double *value, CellForm *form, const CellReader *reader, Table *table, int column,
                  SplitCell cell, int64_t line) {
     ColumnText *text = &table->text[column];
+    if (cell_read_known(value, form, text, cell.text, cell.length)) return STATUS_OK;
     *value = NAN;
     *form = FORM_NONE;
-    /* Most words recur, and looking one up is quicker than finding that it is no number. */
-    int32_t word = words_find_sized(&text->words, cell.text, cell.length);
-    if (word >= 0)
-        text->words.word[word].uses++;
-    else if (cell.length > 0)
-        TRY(read_new_text(value, form, &word, reader, table, column, cell, line));
+    int32_t word = -1;
+    if (cell.length > 0) TRY(read_new_text(value, form, &word, reader, table, column, cell, line));
     if (!isnan(*value)) return STATUS_OK;
     *value = cell_of_word(word);
     text->gaps += word < 0;

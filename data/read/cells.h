@@ -32,6 +32,19 @@ static inline bool is_missing_code(const CellReader *reader, double value) {
 Status cell_read(double *value, CellForm *form, const CellReader *reader, Table *table, int column,
                  SplitCell cell, int64_t line);
 
+/* The same, if the text is already one of the column's words. Most words recur, and looking one up
+ * is quicker than trimming it and finding that it is no number. */
+static inline bool cell_read_known(double *value, CellForm *form, ColumnText *column,
+                                   const char *text, size_t length) {
+    const int32_t word = words_find_sized(&column->words, text, length);
+    if (word < 0) return false;
+    column->words.word[word].uses++;
+    column->non_numbers++;
+    *value = cell_of_word(word);
+    *form = FORM_NONE;
+    return true;
+}
+
 /* Appends the text and a NUL. */
 Status keep_text(Text *kept, const char *text, size_t length);
 

@@ -3,10 +3,7 @@
 #include "base/grow.h"
 #include "data/read/foreign.h"
 #include "data/read/mapping.h"
-#include "data/read/memory.h"
 #include "data/read/reader.h"
-
-enum { PIECE_ROWS = 1 << 18, PIECE_CELLS = 1 << 22, MAPPED_PIECE_CELLS = 1 << 25 };
 
 typedef struct {
     Reader main, labels;
@@ -107,9 +104,7 @@ Status dataset_load(Dataset **dataset, const Source *source, Text *notes) {
 static int32_t piece_rows(const Readers *readers) {
     const Reader *main = &readers->main;
     if (main->whole || readers->labels.whole) return MAX_ROWS;
-    const int cells = main->mapped ? MAPPED_PIECE_CELLS : PIECE_CELLS;
-    const int32_t rows = cells / (main->columns + readers->labels.columns);
-    return rows < PIECE_ROWS ? rows : PIECE_ROWS;
+    return rows_at_once(main->columns + readers->labels.columns, main->mapped);
 }
 
 Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
@@ -127,54 +122,6 @@ Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, voi
     reader_close(&readers.main);
     reader_close(&readers.labels);
     return status;
-}
-
-/* With no `source`, the tables are arrays and may have no gaps. */
-static Status take_table(Table *table, const MemoryTable *from, bool labels, const Source *source) {
-    const char *name = labels ? "the targets" : "the inputs";
-    const Array *array = &from->array;
-    TRY(copy_string(&table->name, name));
-    if (from->stream) return memory_read_stream(table, from->stream, source, labels);
-    if (from->rows < 1 || from->rows > MAX_ROWS)
-        return fail(STATUS_USAGE, "a data set has 1 to %d rows, not %ld", MAX_ROWS,
-                    (long)from->rows);
-    if (!array->values || array->type > CELL_F64 || array->columns < 1 ||
-        array->columns > MAX_COLUMNS)
-        return fail(STATUS_USAGE, "%s need values, a known type and 1 to %d columns", name,
-                    MAX_COLUMNS);
-    table->rows = (int32_t)from->rows;
-    table->columns = array->columns;
-    table->type = array->type;
-    table->cells = array->values;
-    return source ? memory_find_gaps(table, source) : table_check_finite(table, 0, 0);
-}
-
-static Status take_tables(Dataset *dataset, const MemoryTable *inputs, const MemoryTable *targets,
-                          const Source *source) {
-    if (source) dataset->dates = source->dialect.dates;
-    if (source) TRY(copy_string(&dataset->missing, source->dialect.missing));
-    TRY(take_table(&dataset->main, inputs, false, source));
-    if (!targets) return STATUS_OK;
-    TRY(take_table(&dataset->labels, targets, true, source));
-    if (dataset->labels.rows == dataset->main.rows) return STATUS_OK;
-    return fail(STATUS_USAGE, "the inputs have %d rows, and the targets %d", dataset->main.rows,
-                dataset->labels.rows);
-}
-
-Status dataset_from_tables(Dataset **dataset, const MemoryTable *inputs, const MemoryTable *targets,
-                           const Source *source) {
-    TRY(NEW(*dataset, 1));
-    const Status status = take_tables(*dataset, inputs, targets, source);
-    if (!status) return STATUS_OK;
-    dataset_free(*dataset);
-    *dataset = NULL;
-    return status;
-}
-
-Status dataset_from_arrays(Dataset **dataset, int64_t rows, const Array *inputs,
-                           const Array *targets) {
-    const MemoryTable x = {NULL, *inputs, rows}, y = {NULL, targets ? *targets : *inputs, rows};
-    return dataset_from_tables(dataset, &x, targets ? &y : NULL, NULL);
 }
 
 void dataset_free(Dataset *dataset) {

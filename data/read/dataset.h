@@ -26,6 +26,13 @@ typedef struct {
 
 Status dataset_load(Dataset **dataset, const Source *source, Text *notes);
 
+/* The rows in a piece of a stream. Rows that need no copy come in larger pieces. */
+static inline int32_t rows_at_once(int columns, bool borrowed) {
+    enum { ROWS = 1 << 18, CELLS = 1 << 22, BORROWED_CELLS = 1 << 25 };
+    const int32_t rows = (borrowed ? BORROWED_CELLS : CELLS) / columns;
+    return rows < ROWS ? rows : ROWS;
+}
+
 /* Reads a file in pieces of some tens of MB, and calls `visit` on each. */
 Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, void *), void *context,
                       Text *notes);
@@ -53,6 +60,24 @@ typedef struct {
  * stand for. `targets` may be NULL, and the source's paths are not used. */
 Status dataset_from_tables(Dataset **dataset, const MemoryTable *inputs, const MemoryTable *targets,
                            const Source *source);
+
+/* Consecutive rows of a table in memory, not yet read. A part of a slice is a slice too. */
+typedef struct {
+    const MemoryTable *table;
+    const struct Batches *batches; /* of a stream */
+    int64_t first;
+    int32_t rows;
+    int columns;
+    bool borrowed; /* an array with no gaps, so that reading copies nothing */
+} TableSlice;
+
+/* Goes through a table in slices of some tens of MB, or less if `visit` makes that much with its
+ * `more_columns` values for each row. A slice lasts until `visit` returns. */
+Status dataset_each_slice(const MemoryTable *table, const Source *source, int more_columns,
+                          Status (*visit)(TableSlice, void *), void *context);
+
+/* Any thread may call this. */
+Status dataset_from_slice(Dataset **dataset, TableSlice slice, const Source *source);
 
 void dataset_free(Dataset *dataset);
 

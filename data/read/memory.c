@@ -1,7 +1,7 @@
 #include "data/read/memory.h"
 
 #include "base/grow.h"
-#include "data/read/arrow.h"
+#include "base/integers.h"
 #include "data/read/cells.h"
 
 /* Columns become rows in blocks, which stay in the cache until each column has had its turn. */
@@ -78,26 +78,48 @@ static Status put_cell(Builder *builder, int32_t row, int column, double number,
     SplitCell cell;
     TRY(copy_cell(&cell, &builder->copy, text, length, builder->quoted));
     return cell_read(&builder->cells[at], &table->forms[at], &builder->rules, table, column, cell,
-                     row + 1L);
+                     table->rows_before + row + 1);
+}
+
+/* Whether each is a number below the limit, and so none a gap. */
+WIDE static bool are_plain(const double *values, int count, double limit) {
+    int64_t strays = 0;
+#pragma omp simd reduction(| : strays)
+    for (int i = 0; i < count; i++) strays |= fabs(values[i]) < limit ? 0 : -1;
+    return !strays;
 }
 
 static Status copy_array(Builder *builder) {
     Table *table = builder->table;
     TRY(NEW(table->text, table->columns));
     TRY(reserve_rows(builder, (size_t)table->rows));
+    memset(table->forms, FORM_FLOAT, (size_t)table->rows * table->columns);
     for (int32_t row = 0; row < table->rows; row++) {
         double *cells = builder->cells + (size_t)row * table->columns;
         table_read(table, row, 0, table->columns, cells);
-        for (int i = 0; i < table->columns; i++) TRY(put_cell(builder, row, i, cells[i], NULL, 0));
+        if (builder->rules.code_count || !are_plain(cells, table->columns, MAX_MAGNITUDE)) {
+            for (int i = 0; i < table->columns; i++)
+                TRY(put_cell(builder, row, i, cells[i], NULL, 0));
+            continue;
+        }
+#pragma omp simd
+        for (int i = 0; i < table->columns; i++) cells[i] += 0.0;
     }
     return STATUS_OK;
 }
 
-Status memory_find_gaps(Table *table, const Source *source) {
+Status memory_find_gaps(bool *found, const Table *table, const Source *source) {
+    CellReader rules = {0};
+    const Status status = cell_reader_open(&rules, &source->dialect, source->model);
+    *found = rules.code_count || table_check_finite(table, 0, source->threads);
+    cell_reader_free(&rules);
+    return status;
+}
+
+Status memory_copy_array(Table *table, const Source *source) {
     Builder builder;
     Status status = builder_open(&builder, table, source);
-    if (!status && (builder.rules.code_count || table_check_finite(table, 0, source->threads)))
-        status = copy_array(&builder);
+    if (!status) status = copy_array(&builder);
     return builder_close(&builder, status);
 }
 
@@ -109,8 +131,11 @@ static Status read_names(Builder *builder, const ArrowSchema *schema) {
         named |= schema->children[i]->name && *schema->children[i]->name;
     for (int i = 0; named && i < table->columns; i++) {
         const char *given = schema->children[i]->name;
-        const NumberText number = number_text(i + 1);
-        if (!given || !given[strspn(given, " ")]) given = number.chars;
+        NumberText number;
+        if (!given || !given[strspn(given, " ")]) {
+            number = number_text(i + 1);
+            given = number.chars;
+        }
         SplitCell name;
         TRY(copy_cell(&name, &builder->copy, given, strlen(given), false));
         TRY(check_text(name, table->name, 0));
@@ -123,10 +148,6 @@ static Status read_names(Builder *builder, const ArrowSchema *schema) {
 
 static Status read_schema(Builder *builder, const ArrowSchema *schema) {
     Table *table = builder->table;
-    if (strcmp(schema->format, "+s") != 0 || schema->n_children < 1 ||
-        schema->n_children > MAX_COLUMNS)
-        return fail(STATUS_USAGE, "%s must be record batches of 1 to %d columns", table->name,
-                    MAX_COLUMNS);
     table->columns = (int)schema->n_children;
     TRY(NEW(table->text, table->columns));
     TRY(NEW(builder->types, table->columns));
@@ -151,7 +172,8 @@ static int block_rows(const Builder *builder, int64_t first) {
     return left < BLOCK_ROWS ? (int)left : BLOCK_ROWS;
 }
 
-/* Any thread may call this. It returns false, having done nothing, if a cell needs its text. */
+/* Any thread may call this. It returns false, having done nothing, if a cell needs its text.
+ * The forms start as FORM_FLOAT. */
 static bool put_numbers(const Builder *builder, int64_t first, int column) {
     Table *table = builder->table;
     const ArrowType *type = &builder->types[column];
@@ -160,16 +182,20 @@ static bool put_numbers(const Builder *builder, int64_t first, int column) {
     double values[BLOCK_ROWS];
     arrow_numbers(values, type, builder->batch->children[column], builder->batch->offset + first,
                   rows);
-    double largest = 0;
-#pragma omp simd reduction(max : largest)
-    for (int i = 0; i < rows; i++) largest = fabs(values[i]) > largest ? fabs(values[i]) : largest;
-    if (largest > MAX_MAGNITUDE || arrow_needs_digits(type->stored, largest)) return false;
     /* Copies, since a byte that is written could be any of these for all that the compiler knows.
      */
     const CellReader rules = builder->rules;
     const size_t columns = (size_t)table->columns, at = (table->rows + first) * columns + column;
     double *cells = builder->cells + at;
     CellForm *forms = table->forms + at;
+    const double limit = type->stored < CELL_F16 ? ARROW_LONG_INTEGER : MAX_MAGNITUDE;
+    if (!rules.code_count && are_plain(values, rows, limit)) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < (size_t)rows; i++) cells[i * columns] = values[i] + 0.0;
+        return true;
+    }
+    for (int i = 0; i < rows; i++)
+        if (fabs(values[i]) >= limit) return false;
     int32_t gaps = 0;
     for (size_t i = 0; i < (size_t)rows; i++)
         gaps += put_number(&cells[i * columns], &forms[i * columns], &rules, values[i]);
@@ -189,30 +215,25 @@ static Status put_cells(Builder *builder, int64_t first, int column) {
         if (!arrow_cell(&cell, &builder->types[column], batch->children[column],
                         batch->offset + row))
             return fail(STATUS_DATA, "%s: row %ld, column %d lies outside its dictionary",
-                        table->name, (long)(table->rows + row + 1), column + 1);
+                        table->name, (long)(table->rows_before + table->rows + row + 1),
+                        column + 1);
+        const size_t at = (size_t)(table->rows + row) * table->columns + column;
+        if (cell.text && cell_read_known(&builder->cells[at], &table->forms[at],
+                                         &table->text[column], cell.text, cell.length))
+            continue;
         TRY(put_cell(builder, (int32_t)(table->rows + row), column, cell.number, cell.text,
                      cell.length));
     }
     return STATUS_OK;
 }
 
-static Status check_batch(const Builder *builder, const ArrowArray *batch) {
-    const Table *table = builder->table;
-    bool fits = batch->length >= 0 && batch->offset >= 0 && batch->n_children == table->columns;
-    for (int i = 0; fits && i < table->columns; i++)
-        fits = arrow_fits(&builder->types[i], batch->children[i], batch->offset + batch->length);
-    if (!fits) return fail(STATUS_DATA, "%s: a batch does not fit its schema", table->name);
-    if (batch->null_count != 0 && batch->n_buffers > 0 && batch->buffers[0])
-        return fail(STATUS_DATA, "%s: cells may be null, but whole rows may not", table->name);
-    if (batch->length <= MAX_ROWS - table->rows) return STATUS_OK;
-    return fail(STATUS_DATA, "%s: more than %d rows", table->name, MAX_ROWS);
-}
-
 /* Threads share the plain numbers. Words are numbered as they come, so one thread takes the rest.
  */
 static Status read_batch(Builder *builder, const ArrowArray *batch) {
     Table *table = builder->table;
-    TRY(check_batch(builder, batch));
+    for (int i = 0; i < table->columns; i++)
+        if (!arrow_fits(&builder->types[i], batch->children[i], batch->offset + batch->length))
+            return fail(STATUS_DATA, "%s: a batch does not fit its schema", table->name);
     const size_t columns = (size_t)table->columns, rows = (size_t)batch->length;
     const size_t parts = (rows + BLOCK_ROWS - 1) / BLOCK_ROWS * columns;
     TRY(reserve_rows(builder, (size_t)table->rows + rows));
@@ -220,9 +241,13 @@ static Status read_batch(Builder *builder, const ArrowArray *batch) {
     builder->batch = batch;
 #pragma omp parallel for schedule(static)                                                          \
     num_threads(useful_threads(builder->threads, rows *columns, THREAD_BLOCK_CELLS))
-    for (size_t i = 0; i < parts; i++)
-        builder->pending[i] =
-            !put_numbers(builder, (int64_t)(i / columns) * BLOCK_ROWS, (int)(i % columns));
+    for (size_t first = 0; first < rows; first += BLOCK_ROWS) {
+        memset(table->forms + (table->rows + first) * columns, FORM_FLOAT,
+               block_rows(builder, (int64_t)first) * columns);
+        for (size_t i = 0; i < columns; i++)
+            builder->pending[first / BLOCK_ROWS * columns + i] =
+                !put_numbers(builder, (int64_t)first, (int)i);
+    }
     for (size_t i = 0; i < parts; i++)
         if (builder->pending[i])
             TRY(put_cells(builder, (int64_t)(i / columns) * BLOCK_ROWS, (int)(i % columns)));
@@ -230,35 +255,43 @@ static Status read_batch(Builder *builder, const ArrowArray *batch) {
     return STATUS_OK;
 }
 
-static Status stream_failed(const Table *table, ArrowArrayStream *stream, int code) {
-    const char *message = stream->get_last_error(stream);
-    return fail(STATUS_DATA, "%s: the stream failed: %s", table->name,
-                message ? message : strerror(code));
-}
-
-static Status read_stream(Builder *builder, ArrowArrayStream *stream) {
-    const Table *table = builder->table;
-    if (!stream->release) return fail(STATUS_USAGE, "%s: the stream was released", table->name);
-    ArrowSchema schema;
-    int code = stream->get_schema(stream, &schema);
-    if (code) return stream_failed(table, stream, code);
-    Status status = read_schema(builder, &schema);
-    schema.release(&schema);
-    ArrowArray batch;
-    while (!status && !(code = stream->get_next(stream, &batch)) && batch.release) {
-        status = read_batch(builder, &batch);
-        batch.release(&batch);
+/* Appends the rows from `first` to `end` of the stream, which must be held. */
+static Status read_held(Builder *builder, const Batches *batches, int64_t first, int64_t end) {
+    int64_t start = batches->first;
+    for (size_t i = 0; i < batches->count && start < end; start += batches->held[i++].length) {
+        ArrowArray part = batches->held[i];
+        const int64_t skipped = max_int64(first - start, 0);
+        part.offset += skipped;
+        part.length = min_int64(part.length, end - start) - skipped;
+        if (part.length > 0) TRY(read_batch(builder, &part));
     }
-    TRY(status);
-    if (code) return stream_failed(table, stream, code);
-    return table->rows ? STATUS_OK : fail(STATUS_DATA, "%s have no rows", table->name);
+    return STATUS_OK;
 }
 
-Status memory_read_stream(Table *table, ArrowArrayStream *stream, const Source *source,
-                          bool labels) {
+Status memory_read_held(Table *table, const Batches *batches, int32_t rows, const Source *source) {
+    Builder builder;
+    Status status = builder_open(&builder, table, source);
+    if (!status) status = read_schema(&builder, &batches->schema);
+    if (!status) status = reserve_rows(&builder, (size_t)rows);
+    if (!status)
+        status = read_held(&builder, batches, table->rows_before, table->rows_before + rows);
+    return builder_close(&builder, status);
+}
+
+static Status read_stream(Builder *builder, Batches *batches) {
+    const Table *table = builder->table;
+    TRY(read_schema(builder, &batches->schema));
+    while (!batches->ended) {
+        TRY(batches_hold(batches, table->rows, 1));
+        TRY(read_held(builder, batches, table->rows, batches->end));
+    }
+    return STATUS_OK;
+}
+
+Status memory_read_stream(Table *table, Batches *batches, const Source *source, bool labels) {
     Builder builder;
     Status status = builder_open(&builder, table, source);
     builder.quoted = labels;
-    if (!status) status = read_stream(&builder, stream);
+    if (!status) status = read_stream(&builder, batches);
     return builder_close(&builder, status);
 }

@@ -12,13 +12,16 @@ static uint32_t hash_of(const char *text, size_t length) {
 }
 
 /* The word's slot, or the empty one where it belongs. */
-static int32_t *slot_of(const Words *words, const char *text, size_t length, uint32_t hash) {
+static inline int32_t *slot_of(const Words *words, const char *text, size_t length, uint32_t hash) {
     for (size_t at = hash;; at++) {
         int32_t *slot = &words->slots[at & (words->slot_count - 1)];
         if (*slot == 0) return slot;
         if (words->word[*slot - 1].hash != hash) continue;
+        /* Most words are too short to repay a call. */
         const char *held = words_text(words, *slot - 1);
-        if (strncmp(held, text, length) == 0 && strlen(held) == length) return slot;
+        size_t same = 0;
+        while (same < length && held[same] && held[same] == text[same]) same++;
+        if (same == length && !held[same]) return slot;
     }
 }
 
@@ -38,7 +41,9 @@ static Status double_slots(Words *words) {
 }
 
 Status words_add(Words *words, const char *text, size_t length, int64_t line, int32_t *number) {
-    if (2 * (size_t)words->count >= words->slot_count) TRY(double_slots(words));
+    /* A few words get more room, since each collision is a branch that cannot be predicted. */
+    const size_t slots_each = words->count < 256 ? 16 : 2;
+    if (slots_each * (size_t)words->count >= words->slot_count) TRY(double_slots(words));
     const uint32_t hash = hash_of(text, length);
     int32_t *slot = slot_of(words, text, length, hash);
     if (*slot == 0) {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ._library import Call, Handle, as_dict, c_string, check, copy_array, ffi, lib, text
-from ._tables import as_table, open_data
+from ._tables import as_table, c_table, is_path, open_data
 
 if TYPE_CHECKING:
     import torch
@@ -89,16 +89,25 @@ class Model:
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
         """[rows, outputs]: probabilities, or targets in their own units."""
-        call, parts, outputs = Call(options), [], self.shape["outputs"]
+        call, table, filled = Call(options), as_table(X), 0
+        # A file or a stream does not say how many rows it has.
+        outputs = np.empty((getattr(table, "shape", [0])[0], self.shape["outputs"]))
 
         def take(batch: Handle, _: Handle) -> Any:
-            parts.append(copy_array(batch.outputs, batch.rows, outputs))
+            nonlocal filled
+            first, filled = filled, filled + batch.rows
+            if filled > len(outputs):
+                outputs.resize((filled, outputs.shape[1]), refcheck=False)
+            ffi.memmove(outputs[first:], batch.outputs, outputs[first:filled].nbytes)
             return lib.MLPC_OK
 
-        data = open_data(call, as_table(X), model=self._handle)
+        if is_path(table):
+            predict, rows = lib.mlpc_predict_data, open_data(call, table)
+        else:
+            predict, rows = lib.mlpc_predict_table, c_table(call, table)
         sink = call.callback("mlpc_sink", take, lib.MLPC_USAGE)
-        call.check(lib.mlpc_predict_data(self._handle, data, call.settings, sink, ffi.NULL))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        call.check(predict(self._handle, rows, call.settings, sink, ffi.NULL))
+        return outputs[:filled]
 
     def rows(self, X: Any, **options: Any) -> np.ndarray:
         """[rows, inputs]: the table in numbers, as `to_torch` and exported C take it."""

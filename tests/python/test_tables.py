@@ -147,6 +147,45 @@ def test_columns_are_matched_by_name(houses, caplog):
         model.predict(frame.drop(columns="area"))
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_long_table_is_predicted_in_pieces_as_its_file_is(houses, caplog, threads):
+    frame, _, kind = houses
+    frame = frame.drop(columns="sold")
+    model = small(mlpc.Classifier, threads=threads, folds=2).fit(frame, kind)
+    long = frame.sample(280_000, replace=True, random_state=0, ignore_index=True)
+    long.loc[[30_000, 270_000], "district"] = ["moon", "sun"]
+    long.loc[[50_000, 90_000], "area"] = [1e4, 1e5]
+    long.to_csv("t.csv", index=False)
+    table = pa.table(long)
+    stream = pa.RecordBatchReader.from_batches(table.schema, table.to_batches(7001))
+    with caplog.at_level(logging.INFO, "mlpc"):
+        expected = model.predict_proba("t.csv")
+        for rows in (long, stream):
+            np.testing.assert_array_equal(model.predict_proba(rows), expected)
+    of_file, *of_tables = caplog.messages
+    assert "2 rows lie far" in of_file and "2 cells of an unseen" in of_file
+    assert of_tables == 2 * [of_file.replace("t.csv", "the inputs")]
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+def test_a_long_table_names_its_first_faulty_row(form):
+    x = np.random.default_rng(0).normal(size=(300_000, 3))
+    x[::1000, 0] = np.nan
+    model = small(mlpc.Regressor, threads=2, squash=False).fit(x[:99], x[:99, 1])
+    np.testing.assert_array_equal(model.predict(form(x))[-99:], model.predict(x[-99:]))
+    for value, message in [(np.inf, "inputs:290001: 'inf'"), (1e200, "row 290001 overflows")]:
+        x[[290_000, 299_000], 2] = value
+        with pytest.raises(mlpc.DataError, match=message):
+            model.predict(form(x))
+
+
+def test_one_date_shows_the_order_for_every_piece():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=60)})
+    model = small(mlpc.Regressor).fit(days, np.arange(60.0))
+    spelled = pd.DataFrame({"day": ["13/01/2024"] + ["01/02/2024"] * 100_000})
+    assert model.predict(spelled)[-1] == model.predict(days)[31]
+
+
 def failing_stream():
     def batches():
         yield pa.record_batch({"a": [1.0]})
