@@ -21,17 +21,18 @@ void text_add(Text *text, const char *format, ...) {
     if (!text || text->failed) return;
     const locale_t host = uselocale(c_locale());
     va_list arguments;
+    const size_t room = text->capacity - text->length;
     va_start(arguments, format);
-    const int length = vsnprintf(NULL, 0, format, arguments);
+    const int length = vsnprintf(room ? text->chars + text->length : NULL, room, format, arguments);
     va_end(arguments);
     text->failed =
         length < 0 || GROW(text->chars, text->capacity, text->length + (size_t)length + 1);
-    if (!text->failed) {
+    if (!text->failed && (size_t)length >= room) {
         va_start(arguments, format);
         (void)vsnprintf(text->chars + text->length, (size_t)length + 1, format, arguments);
         va_end(arguments);
-        text->length += (size_t)length;
     }
+    if (!text->failed) text->length += (size_t)length;
     uselocale(host);
 }
 

@@ -145,12 +145,13 @@ static void add_inputs(Text *text, const Blend *blend, int group) {
     text_add(text, "%s};\n\n", recode ? "}" : "");
 }
 
-/* Writes the transpose of [rows, columns]. */
+/* Writes the transpose of [rows, columns], in hexadecimal, which is quicker to write and to
+ * compile. */
 static void add_floats(Text *text, const char *name, int member, int layer, const float *values,
                        int rows, int columns, size_t row_step) {
     text_add(text, "static const float %s%d_%d[] = {", name, member, layer);
     for (size_t i = 0; i < (size_t)rows * (size_t)columns; i++)
-        text_add(text, "%s%.8ef,", i % 5 ? " " : "\n    ", values[i % rows * row_step + i / rows]);
+        text_add(text, "%s%af,", i % 5 ? " " : "\n    ", values[i % rows * row_step + i / rows]);
     text_add(text, "\n};\n\n");
 }
 

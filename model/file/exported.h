@@ -46,12 +46,22 @@ typedef struct {
     double *decoded;
 } ExportedScratch;
 
-static inline void exported_linear(float *restrict y, const float *restrict x,
-                                   const ExportedLayer *layer) {
-    for (int o = 0; o < layer->out; o++) y[o] = layer->bias[o];
+static inline void exported_add(float *restrict y, const float *restrict weight, float x,
+                                int count) {
+    for (int o = 0; o < count; o++) y[o] += x * weight[o];
+}
+
+/* Most of a category's inputs are 0, and half of a ReLU's outputs. The sums go eight at a time,
+ * since at -O2 GCC vectorises only a loop whose length it knows. */
+static inline void exported_linear(float *y, const float *x, const ExportedLayer *layer) {
+    enum { VECTOR = 8 };
+    const int out = layer->out, whole = out - out % VECTOR;
+    for (int o = 0; o < out; o++) y[o] = layer->bias[o];
     for (int i = 0; i < layer->in; i++) {
-        const float *weight = layer->weight + (size_t)i * (size_t)layer->out;
-        for (int o = 0; o < layer->out; o++) y[o] += x[i] * weight[o];
+        const float *weight = layer->weight + (size_t)i * (size_t)out, input = x[i];
+        if (input == 0) continue;
+        for (int o = 0; o < whole; o += VECTOR) exported_add(y + o, weight + o, input, VECTOR);
+        exported_add(y + whole, weight + whole, input, out - whole);
     }
 }
 
