@@ -15,9 +15,11 @@ tables.json lies beside the files that it lists, and counts their columns from 1
 
 Each figure is the least of several trials, taken in turn with the other's. Under
 OMP_NUM_THREADS=1 it is processor time, which other programs disturb less, and otherwise wall time.
+Under PATIENCE=S, a figure starts no more trials after S seconds.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import resource
@@ -33,7 +35,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from catboost import CatBoostRegressor
+import pyarrow as pa
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import scale
 
@@ -52,12 +54,15 @@ def clock() -> float:
 
 
 def compare(title: str, ours: Work, theirs: Work, trials: int = 5, calls: int = 1) -> None:
-    best = [np.inf, np.inf]
-    for side, work in list(enumerate((ours, theirs))) * trials:
-        start = clock()
-        for _ in range(calls):
-            work()
-        best[side] = min(best[side], 1e3 * (clock() - start) / calls)
+    best, deadline = [np.inf, np.inf], clock() + float(os.environ.get("PATIENCE", "inf"))
+    for _ in range(trials):
+        for side, work in enumerate((ours, theirs)):
+            start = clock()
+            for _ in range(calls):
+                work()
+            best[side] = min(best[side], 1e3 * (clock() - start) / calls)
+        if clock() > deadline:
+            break
     print(f"{title:58} {best[0]:9.3f} ms, against {best[1]:9.3f}: {best[0] / best[1]:.3f}")
 
 
@@ -71,6 +76,8 @@ def made_up(rows: int) -> tuple[dict[str, Any], np.ndarray]:
 
 def both_models(x: Any, y: np.ndarray) -> tuple[Any, Any]:
     """With the default net, and the default trees."""
+    from catboost import CatBoostRegressor
+
     words = ["word"] if isinstance(x, pd.DataFrame) else None
     trees = CatBoostRegressor(cat_features=words, verbose=False, allow_writing_files=False)
     return mlpc.Regressor(steps=10, **ONE_NET).fit(x, y), trees.fit(x, y)
@@ -107,6 +114,9 @@ def bare_predict(model: mlpc.Model, rows: np.ndarray) -> None:
 
 def time_million() -> None:
     inputs, y = made_up(1_000_000)
+    inputs["Arrow"] = pa.table(inputs["frame"])
+    if importlib.util.find_spec("polars"):
+        inputs["Polars"] = importlib.import_module("polars").from_arrow(inputs["Arrow"])
     nets: dict[str, dict[str, Any]] = {"default net": {}, "64,64": {"hidden": (64, 64), "bins": 0}}
     for name, x in inputs.items():
         for net, options in nets.items():

@@ -135,8 +135,8 @@ class Estimator(Parameters):
         """Sets the attributes that follow from `model_`."""
         self._width = None
         self.n_features_in_ = self.model_.shape["inputs"]
-        if self.model_.encoding()["header"]:
-            self.feature_names_in_ = np.array(self.model_.input_names, dtype=object)
+        if self.model_._matched_names:
+            self.feature_names_in_ = np.array(self.model_._matched_names, dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -152,7 +152,8 @@ class Estimator(Parameters):
         return {name: value for name in READING if (value := getattr(self, name)) is not None}
 
     def _outputs(self, X: Any) -> np.ndarray:
-        model, table = self._fitted(), as_table(X)
+        model = self._fitted()
+        table = model._table(X)
         if isinstance(table, np.ndarray) and self._width not in (None, table.shape[1]):
             raise UsageError(
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting"

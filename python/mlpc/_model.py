@@ -4,12 +4,13 @@ import itertools
 import json
 import os
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ._library import Call, Handle, as_dict, c_string, check, copy_array, ffi, lib, text
-from ._tables import as_table, c_table, is_path, open_data
+from ._tables import Table, as_table, c_table, is_path, narrowed, open_data
 
 if TYPE_CHECKING:
     import torch
@@ -68,6 +69,14 @@ class Model:
         """The columns that it reads."""
         return self._names(lib.mlpc_input_name)
 
+    @cached_property
+    def _matched_names(self) -> list[str]:
+        """None at all if it takes columns by position."""
+        return self.input_names if self.encoding()["header"] else []
+
+    def _table(self, X: Any) -> Table:
+        return as_table(narrowed(X, self._matched_names))
+
     @property
     def output_names(self) -> list[str]:
         """Its classes, its labels, its targets, or each target's quantiles."""
@@ -89,7 +98,7 @@ class Model:
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
         """[rows, outputs]: probabilities, or targets in their own units."""
-        call, table, filled = Call(options), as_table(X), 0
+        call, table, filled = Call(options), self._table(X), 0
         # A file or a stream does not say how many rows it has.
         outputs = np.empty((getattr(table, "shape", [0])[0], self.shape["outputs"]))
 
@@ -112,7 +121,7 @@ class Model:
     def rows(self, X: Any, **options: Any) -> np.ndarray:
         """[rows, inputs]: the table in numbers, as `to_torch` and exported C take it."""
         call, place, count = Call(options), ffi.new("double **"), ffi.new("size_t *")
-        data = open_data(call, as_table(X), model=self._handle)
+        data = open_data(call, self._table(X), model=self._handle)
         status = lib.mlpc_input_rows(self._handle, data, call.settings, place, count)
         with ffi.gc(place[0], lib.mlpc_free) as memory:
             call.check(status)

@@ -57,7 +57,10 @@ def as_column(values: Any) -> Column:
 
 def as_array(values: Any, name: str) -> np.ndarray:
     if hasattr(values, "toarray"):
-        raise TypeError(f"{name} is sparse: pass {name}.toarray(), or the path of a LIBSVM file")
+        raise TypeError(
+            f"{name} is sparse: pass {name}.toarray(), or the path of a LIBSVM file. Words need no"
+            " one-hot encoder"
+        )
     array = np.asarray(values)
     if not array.ndim:
         raise UsageError(f"{name} must be an array or a frame, not {type(values).__name__}")
@@ -102,6 +105,17 @@ def as_table(X: Any) -> Table:
     return np.array(array, dtype, order="C")
 
 
+def narrowed(X: Any, names: list[str]) -> Any:
+    """A frame with only these columns, if it has them all and more. The rest may hold anything."""
+    arrow = hasattr(X, "column_names")
+    if not (arrow or is_pandas(X, "DataFrame") or hasattr(X, "get_columns")):  # the last is Polars
+        return X
+    own = X.column_names if arrow else X.columns
+    if not 0 < len(names) < len(own) == len(set(own)) or not set(own) >= set(names):
+        return X
+    return X.select(names) if arrow else X[names]
+
+
 def named_columns(values: Any, name: str) -> list[tuple[str, Column]]:
     """The columns of a frame, a matrix or a vector. Those with no name take `name`."""
     import pyarrow as pa
@@ -115,7 +129,7 @@ def named_columns(values: Any, name: str) -> list[tuple[str, Column]]:
         return [(name, as_column(sys.modules["pandas"].Series(values)))]
     if hasattr(values, "__arrow_c_stream__"):
         return [(name, pa.chunked_array(values))]
-    array = as_array(values, name)
+    array = as_array(values, "y" if name == "label" else name)
     if array.ndim > 2 or not array.size:
         raise UsageError(f"{name} has the shape {array.shape}, and needs a row for each row of X")
     if array.size == len(array):

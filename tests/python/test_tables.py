@@ -138,8 +138,11 @@ def test_an_array_is_borrowed():
 def test_columns_are_matched_by_name(houses, caplog):
     frame, price, _ = houses
     model = small(mlpc.Regressor).fit(frame, price)
-    shuffled = frame.iloc[:, ::-1].assign(other=1)
-    np.testing.assert_array_equal(model.predict(shuffled), model.predict(frame))
+    shuffled = frame.iloc[:, ::-1].assign(other=[[1]] * len(frame))
+    for form in (pd.DataFrame, pl.from_pandas, pa.table):
+        np.testing.assert_array_equal(model.predict(form(shuffled)), model.predict(frame))
+    shouted = shuffled.assign(other=1).rename(columns=str.upper)
+    np.testing.assert_array_equal(model.predict(shouted), model.predict(frame))
     with caplog.at_level(logging.INFO, "mlpc"):
         model.predict(frame[:1].assign(district="moon"))
     assert "column district has 1 cell of an unseen" in caplog.text
@@ -202,7 +205,7 @@ def beyond_its_dictionary():
     ("table", "message"),
     [
         (pa.table({"a": [[1], [2]]}), r"column a holds no numbers.*'\+l'"),
-        (pd.DataFrame([[1, 2]], columns=["a", "a "]), "two columns are named 'a'"),
+        (pd.DataFrame([[1, 2]], columns=[" a", "a "]), "two columns are named 'a'"),
         (pd.DataFrame({"a": []}), "have no rows"),
         (pd.DataFrame({"a": [1, np.inf]}), "inputs:2: 'inf' in column a is not a finite number"),
         (np.array([[1], [-np.inf]]), "inputs:2: '-inf' in column a is not a finite number"),
