@@ -26,10 +26,27 @@ NVCC_FLAGS = -std=c++17 -I. -MMD -MP -Xcompiler -Wall,-Wextra,-fPIC,-fvisibility
 # OpenBLAS, cuBLASLt, NCCL and MPI are missing here because each is loaded only when a run needs it.
 LIBS = $(shell pkg-config --libs jansson zlib) -lcsv -fopenmp -lm -ldl
 
-# Hopper's own instructions need sm_90a; the rest runs on sm_80 and, through PTX, on anything later.
-HOPPER_ARCH = -gencode=arch=compute_90a,code=sm_90a
-CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(HOPPER_ARCH)
-$(foreach design,gemm strips rows cluster tiles,$(BUILD)/kernels/cuda/$(design)/%): CUDA_ARCH = $(HOPPER_ARCH)
+# CARDS lists the architectures to build for, as in CARDS=86. The last also gets PTX, for later ones.
+NVCC_CARDS := $(subst sm_,,$(if $(filter 1,$(CUDA)),$(shell $(NVCC) --list-gpu-code)))
+CARDS ?= $(filter $(NVCC_CARDS),75 80 90 100 120)
+AMPERE := $(filter 8%,$(CARDS))
+HOPPER := $(filter 90,$(CARDS))
+LATER := $(filter 1%,$(CARDS))
+# $(call gencode,PTX VERSION,CARDS)
+comma := ,
+codes = $(2:%=sm_%) $(if $(filter $(lastword $(CARDS)),$(2)),compute_$(1))
+gencode = $(if $(strip $(2)),'-gencode=arch=compute_$(1),code=[$(subst $() ,$(comma),$(strip $(codes)))]')
+CUDA_ARCH = $(call gencode,75,$(filter 75,$(CARDS))) $(call gencode,80,$(AMPERE)) \
+            $(call gencode,90,$(HOPPER) $(LATER))
+# The forms of the fused kernels, from kernels/cuda/fused/form.cuh. Hopper gets all, for MLPC_CARD.
+FORMS := $(if $(AMPERE),sm80) $(if $(LATER),sm90) $(if $(HOPPER),sm90a)
+ARCH_sm80 = $(call gencode,80,$(AMPERE) $(HOPPER))
+ARCH_sm90 = $(call gencode,90,$(HOPPER) $(LATER))
+ARCH_sm90a = -gencode=arch=compute_90a,code=sm_90a
+in_folders = $(foreach design,$(1),kernels/cuda/$(design)/$(design).cu)
+FUSED := $(call in_folders,gemm strips rows)
+HOPPER_ONLY := $(call in_folders,cluster tiles)
+$(HOPPER_ONLY:%=$(BUILD)/%.o): CUDA_ARCH = $(ARCH_sm90a)
 
 SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data/read data/encode model model/file \
                                            optim predict train train/settings kernels/cpu))
@@ -37,8 +54,10 @@ ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 SOURCES := $(filter-out comm/no_cuda.c,$(SOURCES)) \
            $(wildcard $(foreach in,kernels/cuda kernels/cuda/* comm/cuda,$(in)/*.c $(in)/*.cu))
+SOURCES := $(foreach form,$(FORMS),$(FUSED:%=%.$(form))) \
+           $(filter-out $(FUSED) $(if $(HOPPER),,$(addsuffix %,$(dir $(HOPPER_ONLY)))),$(SOURCES))
 CUDA_TESTS := $(patsubst %.cu,$(BUILD)/%,$(wildcard tests/test_*.cu))
-C_FLAGS += -isystem $(CUDA_HOME)/include
+C_FLAGS += -isystem $(CUDA_HOME)/include $(FORMS:%=-DWITH_%)
 LIBS += -L$(CUDA_HOME)/lib64 -Wl,-rpath,$(CUDA_HOME)/lib64 -lcudart_static -lrt
 NCCL ?= $(shell $(CC) $(C_FLAGS:-M%=) -E -include nccl.h -xc /dev/null >/dev/null 2>&1 && echo 1)
 RANK_FLAGS := $(if $(filter 1,$(NCCL)),-DWITH_NCCL)
@@ -74,9 +93,21 @@ $(BUILD)/%.c.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) -c $< -o $@
 
-$(BUILD)/%.cu.o: %.cu
+$(BUILD)/%.cu.o: %.cu $(BUILD)/cards
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) $(CUDA_ARCH) -c $< -o $@
+
+define FORM_RULE
+$(BUILD)/%.cu.$(1).o: %.cu $(BUILD)/cards
+	@mkdir -p $$(@D)
+	$$(NVCC) $$(NVCC_FLAGS) -DFORM_$(1) $$(ARCH_$(1)) -c $$< -o $$@
+endef
+$(foreach form,$(FORMS),$(eval $(call FORM_RULE,$(form))))
+
+$(BUILD)/cards: FORCE
+	@mkdir -p $(@D)
+	@echo '$(CARDS)' | cmp -s - $@ || echo '$(CARDS)' > $@
+$(call objects,kernels/cuda/backend.c kernels/cuda/forms.c): $(BUILD)/cards
 
 # Changes when a source comes or goes, or when CUDA, NCCL or MPI is switched.
 $(BUILD)/sources: FORCE
@@ -141,6 +172,7 @@ HARNESS_TEST := $(BUILD)/tests/test_harness
 dev: $(if $(filter 1,$(CUDA)),$(EXPERIMENTS))
 	@[ $(CUDA) = 1 ] || { echo "The experiments need the CUDA toolkit: no nvcc, or CUDA=0"; exit 1; }
 
+$(BUILD)/dev/%.cu.o: CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(ARCH_sm90a)
 $(BUILD)/dev/%.cu.o $(BUILD)/tests/test_harness%.o: NVCC_FLAGS += --extended-lambda \
     -Xcompiler -fexceptions,-fopenmp
 $(EXPERIMENTS) $(HARNESS_TEST): LIBS += -Wl,--as-needed -lcublas -lcublasLt -lstdc++

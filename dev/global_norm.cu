@@ -126,7 +126,7 @@ template <class T>
 static void shipped(const Gradient<T> &g, int sms) {
     const MatrixFormat format = sizeof(T) == 2 ? FORMAT_BF16 : FORMAT_FP32;
     Queue queue = default_queue();
-    queue.sms = sms;
+    queue.card.sms = sms;
     must(launch_squares(queue, g.parts, g.values, g.n, format));
     must(launch(queue, {1, 1024}, total_kernel, g.total, g.parts, square_parts(g.n)));
 }

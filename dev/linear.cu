@@ -246,7 +246,7 @@ static void backward(const Linear<T> &layer, int) {
 // straight from shared memory, without waiting (wgmma). The trainer keeps its activations in tiles,
 // so the conversions here are made only for the check.
 static void shipped_gemm(const Linear<bf16> &layer, GemmOp op, GemmProblem problem) {
-    if (card().major != 9) decline("needs an H100 or H200");
+    if (!default_queue().card.clusters) decline("needs an H100 or H200");
     GemmArgs p = {};
     p.op = op, p.shape = BLOCK_LARGE, p.count = p.splits = 1;
     problem.work_tiles_across = ceil_div(problem.columns, BLOCK_ACROSS(p.shape) * TILE);
@@ -257,8 +257,9 @@ static void shipped_gemm(const Linear<bf16> &layer, GemmOp op, GemmProblem probl
     p.batch.step = layer.step, p.stalled = layer.stalled;
     p.units = {ACTIVATION_RELU, dropout_of(0)};
     const Layer shape = {layer.in, layer.out, layer.in, layer.out, 0, 0};
-    CUtensorMap weights;
-    must(make_tensor_map(&weights, const_cast<bf16 *>(layer.w), &shape, {}));
+    WeightsMap weights;
+    if (make_weights_map(&weights, const_cast<bf16 *>(layer.w), &shape, default_queue()))
+        decline(error_message());
     must(launch_gemm(default_queue(), &p, &weights));
 }
 

@@ -40,6 +40,7 @@ typedef struct {
     int members;
     bool own_targets; /* each seat will be given SeatPlan.rows */
     Precision precision;
+    bool or_fp32;     /* a card without that precision takes fp32, and says so in Backend.plan */
     int threads;      /* on the host; at least 1 */
     int gpu;          /* the CUDA device's number */
     const char *path; /* a path to force by name, or NULL to let the back end choose */

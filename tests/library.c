@@ -72,8 +72,18 @@ void assert_in_child(bool (*work)(void *), void *context) {
     assert_int_equal(shell_wait(child), 0);
 }
 
+static bool card_takes(const char *recipe) {
+    mlpc_settings *settings = settings_of(recipe);
+    mlpc_learner *learner = NULL;
+    const bool refused = mlpc_learner_open(&learner, 1, 1, settings) == MLPC_USAGE &&
+                         (strstr(mlpc_error(), "H100") || strstr(mlpc_error(), "need bf16"));
+    mlpc_learner_free(learner);
+    mlpc_settings_free(settings);
+    return !refused;
+}
+
+/* Those that need the most of a card come first. */
 const char *const *gpu_recipes(void) {
-    enum { HOPPER_ONLY = 4 };
     static const char *const recipes[] = {"device cuda path cluster",
                                           "device cuda path rows",
                                           "device cuda path layers",
@@ -81,10 +91,7 @@ const char *const *gpu_recipes(void) {
                                           "device cuda path general",
                                           "device cuda precision fp32 micro-batch 70",
                                           NULL};
-    mlpc_settings *settings = settings_of("device cuda path layers");
-    mlpc_learner *learner = NULL;
-    const bool hopper = mlpc_learner_open(&learner, 1, 1, settings) != MLPC_USAGE;
-    mlpc_learner_free(learner);
-    mlpc_settings_free(settings);
-    return hopper ? recipes : recipes + HOPPER_ONLY;
+    const char *const *first = recipes;
+    while (!card_takes(*first)) first++;
+    return first;
 }

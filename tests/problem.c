@@ -47,6 +47,7 @@ const Case problem_cases[] = {
     {"strips-classes", {64, 64, 1000}, 90, REGULARISED, 0},
     {"strips-16", {500, 500, 400, 100, 200, 90, 20}, 1500, REGULARISED | HEAVY, 0},
     {"strips-32", {70, 200, 150, 180, 70}, 3000, WITH_MSE | WITH_RELU | WITH_DROPOUT | HEAVY, 0},
+    {"strips-narrow", {70, 100, 50}, 4000, WITH_DROPOUT | HEAVY, 0},
     {"gathered", {1000, 20, 3}, 4300, REGULARISED | HEAVY | QUICK, 0},
     {"gathered-long", {281, 26, 50}, 16400, WITH_DROPOUT | HEAVY, 0},
     {"gathered-micro", {1030, 2}, 9000, WITH_MSE | HEAVY, 4100},
@@ -57,6 +58,7 @@ const Case problem_cases[] = {
     {"kept-gathered", {308, 6}, 33684, WITH_MSE | HEAVY, 0},
     {"many-classes", {20, 30, 4500}, 37, REGULARISED | HEAVY | QUICK, 0},
     {"long-classes", {20, 100}, 8500, REGULARISED | HEAVY, 0},
+    {"long-errors", {20, 120}, 8500, WITH_MSE | HEAVY, 0},
     {"long-outputs", {20, 290}, 3500, WITH_MSE | HEAVY, 0},
 
     {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},

@@ -1,7 +1,9 @@
 /* Takes every case in problem.c through every check in trial.c, on every device, path and
- * precision. Words, as arguments or in MLPC_TEST_ONLY, narrow that down:
+ * precision, and on each card that a Hopper card can imitate. Words, as arguments or in
+ * MLPC_TEST_ONLY, narrow that down:
  *
  *     test_backends cuda bf16 tiny mnist gradient    two cases and one check, on each GPU path
+ *     test_backends sm_86 bf16                       one imitated card
  *     test_backends path:general quick               one path, on the cases that suit a sanitizer
  */
 #include <stdlib.h>
@@ -12,19 +14,24 @@
 #include "tests/gpu.h"
 #include "tests/trial.h"
 
-enum { DEVICES = 2, PRECISIONS = 3, MOST_PATHS = 16, MOST_CASES = 128, MOST_WORDS = 128 };
+enum { DEVICES = 6, PRECISIONS = 3, MOST_PATHS = 16, MOST_CASES = 128, MOST_WORDS = 128 };
 
 typedef struct {
     const char *name;
     OpenBackend open;
     const char *const *paths;
     int precisions; /* how many of them its general path must take */
+    bool imitated;  /* its name is a value of MLPC_CARD */
     bool absent;
     bool reached[MOST_PATHS];
 } Device;
 
-static Device devices[DEVICES] = {{"cpu", cpu_open, cpu_paths, 1, false, {0}},
-                                  {"cuda", cuda_open, cuda_paths, PRECISIONS, false, {0}}};
+static Device devices[DEVICES] = {{"cpu", cpu_open, cpu_paths, 1, .imitated = false},
+                                  {"cuda", cuda_open, cuda_paths, PRECISIONS, .imitated = false},
+                                  {"sm_75", cuda_open, cuda_paths, 1, .imitated = true},
+                                  {"sm_80", cuda_open, cuda_paths, PRECISIONS, .imitated = true},
+                                  {"sm_86", cuda_open, cuda_paths, PRECISIONS, .imitated = true},
+                                  {"sm_120", cuda_open, cuda_paths, PRECISIONS, .imitated = true}};
 static const char *const precisions[PRECISIONS] = {"fp32", "tf32", "bf16"};
 
 /* A kind of name with no word given is not narrowed. */
@@ -93,6 +100,12 @@ static bool probe(const Trial *trial, bool must) {
     return status == STATUS_OK;
 }
 
+/* Whether the last refusal was for the card or the build, whatever the case. */
+static bool card_lacks_path(void) {
+    const char *why = error_message();
+    return strstr(why, "needs an H100") || strstr(why, "sm_75 card") || strstr(why, "CARDS");
+}
+
 static int trials_run;
 
 /* Returns the number of failures. */
@@ -106,7 +119,12 @@ static int try_path(Problem *problem, Device *device, int path, Precision precis
     trial.plan.path = device->paths[path];
     trial.plan.precision = precision;
     const bool general = strcmp(trial.plan.path, "general") == 0;
-    if (!probe(&trial, general && (int)precision < device->precisions)) return verdict.failures;
+    /* The general path's kernels are the same on every card, so one precision is enough. */
+    if (device->imitated && general && (int)precision != device->precisions - 1) return 0;
+    if (!probe(&trial, general && (int)precision < device->precisions)) {
+        device->reached[path] |= card_lacks_path();
+        return verdict.failures;
+    }
 
     device->reached[path] = true;
     trials_run++;
@@ -128,21 +146,44 @@ static void test_case(void **state) {
     Problem problem;
     problem_open(&problem, *state);
     int failures = 0;
-    for (Device *device = devices; device < devices + DEVICES; device++)
+    for (Device *device = devices; device < devices + DEVICES; device++) {
+        const bool imitates = device->imitated && !device->absent;
+        if (imitates) setenv("MLPC_CARD", device->name, 1);
         for (int path = 0; device->paths[path]; path++)
             for (int precision = 0; precision < PRECISIONS; precision++)
                 if (path_wanted(device, path) && wanted(KIND_PRECISION, precisions[precision]))
                     failures += try_path(&problem, device, path, precision);
+        if (imitates) unsetenv("MLPC_CARD");
+    }
     problem_close(&problem);
     assert_int_equal(failures, 0);
 }
 
+static bool gpu_takes(const char *path, Precision precision) {
+    Problem problem;
+    problem_open(&problem, problem_cases);
+    problem.plan.path = path;
+    problem.plan.precision = precision;
+    Backend *backend = NULL;
+    const bool takes = cuda_open(&backend, &problem.plan) != STATUS_USAGE;
+    if (backend) backend->ops.close(backend);
+    problem_close(&problem);
+    return takes;
+}
+
 static void test_finds_the_gpu(void **state) {
     (void)state;
-    if (!wanted(KIND_DEVICE, "cuda")) skip();
-    devices[1].absent = true; /* need_gpu does not return without one */
+    bool any = false;
+    for (Device *gpu = devices + 1; gpu < devices + DEVICES; gpu++) {
+        any |= wanted(KIND_DEVICE, gpu->name);
+        gpu->absent = true; /* need_gpu does not return without one */
+    }
+    if (!any) skip();
     need_gpu();
-    devices[1].absent = false;
+    const bool imitates = !getenv("MLPC_CARD") && gpu_takes("cluster", PRECISION_BF16);
+    for (Device *gpu = devices + 1; gpu < devices + DEVICES; gpu++)
+        gpu->absent = gpu->imitated && !imitates;
+    if (!gpu_takes("general", PRECISION_BF16)) devices[1].precisions = 1;
 }
 
 static void test_reached_every_path(void **state) {

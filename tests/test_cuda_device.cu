@@ -2,7 +2,7 @@
 #include <initializer_list>
 
 #include "kernels/cuda/common/activation.cuh"
-#include "kernels/cuda/sm90/mbarrier.cuh"
+#include "kernels/cuda/sm80/mbarrier.cuh"
 
 extern "C" {
 #include "tests/reference.h"
@@ -60,13 +60,14 @@ static void test_norm_ignores_the_number_of_sms(void **) {
         values[i] = 1e20F * (random_unit(3, i) - 0.5F);
         exact += double(values[i]) * values[i];
     }
-    assert_int_equal(launch_squares({nullptr, 132, false, {}}, parts, values, count, FORMAT_FP32),
-                     0);
+    Queue queue = {};
+    queue.card.sms = 132;
+    assert_int_equal(launch_squares(queue, parts, values, count, FORMAT_FP32), 0);
     for (int sms : {1, 7, 108}) {
         double *other = parts + MAX_SQUARE_PARTS;
         memset(other, 0xff, MAX_SQUARE_PARTS * sizeof *other);
-        assert_int_equal(
-            launch_squares({nullptr, sms, false, {}}, other, values, count, FORMAT_FP32), 0);
+        queue.card.sms = sms;
+        assert_int_equal(launch_squares(queue, other, values, count, FORMAT_FP32), 0);
         assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
         assert_memory_equal(parts, other, square_parts(count) * sizeof *parts);
     }

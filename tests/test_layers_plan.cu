@@ -1,4 +1,6 @@
 // The layers path's planner, which needs no GPU.
+#include <initializer_list>
+
 #include "kernels/cuda/layers/plan.h"
 #include "model/net.h"
 
@@ -7,12 +9,14 @@ extern "C" {
 #include "tests/unit.h"
 }
 
+static Card card;
+
 template <class Visit>
 static void each_plan(Visit visit) {
     for (const Case *spec = problem_cases; spec->name; spec++) {
         Problem problem;
         problem_open(&problem, spec);
-        visit(plan_layers(&problem.plan, 1));
+        visit(plan_layers(&problem.plan, &card, 1));
         problem_close(&problem);
     }
 }
@@ -40,7 +44,7 @@ static void test_cases_reach_every_kind_of_plan(void **) {
         from_splits += strips.splits == STRIP_MAX_SPLITS;
         above_gemms += strips.layers && strips.lowest > 0;
         refilled += strips.tiles - 2 * strips.slots > strips.layer[1].first_tile;
-        assert_true(strips.shared_bytes <= MAX_SHARED_BYTES);
+        assert_true(strips.shared_bytes <= card.shared_bytes);
     });
     assert_int_equal(heights, 2 * TILE - STRIP_MIN_ROWS);
     assert_true(without && from_inputs && from_splits && above_gemms && refilled && gathered);
@@ -61,12 +65,12 @@ static void test_cases_reach_every_split_k_and_wide_loss(void **) {
 
 // Only a block's second work tile relies on the weights that its first one left in the pipeline.
 static void test_cases_reach_kept_weights(void **) {
-    constexpr int H100_SMS = 132;
     bool reused[GEMM_GRADIENT] = {};
     each_gemm([&](const LayersPlan &, const GemmArgs &p) {
-        const int blocks = gemm_blocks(&p, H100_SMS);
+        const int blocks = gemm_blocks(&p, &card);
         if (p.work_tiles * BLOCK_CLUSTER(p.shape) <= blocks) return;
-        reused[p.op] |= gemm_keeps_weights(&p, p.op, p.shape, blocks);
+        reused[p.op] |=
+            gemm_keeps_weights(&p, p.op, p.shape, BLOCK_STAGES(p.shape, has_wgmma(&card)), blocks);
     });
     assert_true(reused[GEMM_FORWARD] && reused[GEMM_LOSS] && reused[GEMM_BACKWARD]);
 }
@@ -76,14 +80,14 @@ static void test_plans_a_net_too_large_to_run(void **) {
     Plan plan = {};
     plan.batch = plan.micro_batch = 1 << 24;
     assert_int_equal(net_layout(&plan.net, widths, 2, ACTIVATION_GELU), STATUS_OK);
-    const LayersPlan layers = plan_layers(&plan, 1);
+    const LayersPlan layers = plan_layers(&plan, &card, 1);
     assert_true(forward_gemm(&layers, 0).work_tiles > 1 << 24);
 }
 
 static bool gathers(const Case &spec) {
     Problem problem;
     problem_open(&problem, &spec);
-    const bool chosen = plan_layers(&problem.plan, 1).gathers;
+    const bool chosen = plan_layers(&problem.plan, &card, 1).gathers;
     problem_close(&problem);
     return chosen;
 }
@@ -91,8 +95,23 @@ static bool gathers(const Case &spec) {
 static void test_gathers_only_where_the_copy_would_dominate(void **) {
     assert_true((gathers({"narrow", {1000, 16, 2}, 65536, 0, 0})));
     assert_true((gathers({"large blocks", {1000, 256, 16}, 65536, 0, 0})));
-    assert_false((gathers({"wide above", {512, 256, 1024, 1024, 1024, 10}, 65536, 0, 0})));
+    assert_true(gathers({"wide above", {512, 256, 1024, 1024, 1024, 10}, 65536, 0, 0}) !=
+                card.clusters);
     assert_false((gathers({"few rows", {100000, 16, 2}, 64, 0, 0})));
+}
+
+static bool leaves_to_blas(const Case &spec) {
+    Problem problem;
+    problem_open(&problem, &spec);
+    const bool left = blas_is_faster(&problem.plan, &card);
+    problem_close(&problem);
+    return left;
+}
+
+static void test_leaves_only_large_gemms_without_wgmma_to_blas(void **) {
+    assert_true(leaves_to_blas({"wide", {256, 1024, 1024, 16}, 8192, 0, 0}) != has_wgmma(&card));
+    assert_false(leaves_to_blas({"few rows", {256, 1024, 1024, 16}, 256, 0, 0}));
+    assert_false(leaves_to_blas({"narrow", {32, 128, 128, 4}, 262144, 0, 0}));
 }
 
 int main() {
@@ -102,6 +121,12 @@ int main() {
         cmocka_unit_test(test_cases_reach_kept_weights),
         cmocka_unit_test(test_plans_a_net_too_large_to_run),
         cmocka_unit_test(test_gathers_only_where_the_copy_would_dominate),
+        cmocka_unit_test(test_leaves_only_large_gemms_without_wgmma_to_blas),
     };
-    return cmocka_run_group_tests(tests, nullptr, nullptr) != 0;
+    constexpr int H100_SMS = 132; // the cases run on that card, and its imitations
+    int failed = 0;
+    for (const char *name : {"sm_90", "sm_86"})
+        failed += card_named(&card, name, H100_SMS) ||
+                  cmocka_run_group_tests_name(name, tests, nullptr, nullptr);
+    return failed != 0;
 }

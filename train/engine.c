@@ -149,13 +149,14 @@ static Status open_on_gpu(int gpu, void *context) {
 static Status open_device(BackendRequest request, Device device, Settings *settings, Text *notes) {
     const bool gpu = device == DEVICE_CUDA;
     /* A plan may be older than the choice of the device, when a later stage opens it again. */
-    request.plan.precision =
-        gpu && !settings_has(settings, "precision") ? PRECISION_BF16 : settings->precision;
+    request.plan.or_fp32 = gpu && !settings_has(settings, "precision");
+    request.plan.precision = request.plan.or_fp32 ? PRECISION_BF16 : settings->precision;
     if (gpu) request.plan.threads = threads_wanted(settings);
     TRY(gpu ? gpu_open(settings, open_on_gpu, &request, notes)
             : cpu_open(request.backend, &request.plan));
     TRY(settings_set(settings, "device", gpu ? "cuda" : "cpu"));
-    return settings_default(settings, "precision", gpu ? "bf16" : "fp32");
+    const bool bf16 = (*request.backend)->plan.precision == PRECISION_BF16;
+    return settings_default(settings, "precision", bf16 ? "bf16" : "fp32");
 }
 
 /* `auto` falls back on the CPU whatever is wrong with the GPUs, unless a setting needs one. */

@@ -61,9 +61,9 @@ static void close_peers(Reducer *reducer) {
 
 static Status export_memory(Export *export, char *at) {
     __typeof__(cuMemGetAddressRange) *address_range = NULL;
-    TRY(cuda_status(find_in_driver("cuMemGetAddressRange", (void **)&address_range)));
+    TRY(find_in_driver("cuMemGetAddressRange", (void **)&address_range));
     CUdeviceptr base = 0;
-    if (!address_range || address_range(&base, &(size_t){0}, (CUdeviceptr)at) != CUDA_SUCCESS)
+    if (address_range(&base, &(size_t){0}, (CUdeviceptr)at) != CUDA_SUCCESS)
         return fail(STATUS_DEVICE, "the driver cannot share the gradient: use --reduce ordered");
     export->offset = (CUdeviceptr)at - base;
     return cuda_status(cudaIpcGetMemHandle(&export->handle, at - export->offset));

@@ -83,5 +83,10 @@ inline int resident_blocks(int block) {
 
 // The default stream, as the shipped launchers take it.
 inline Queue default_queue() {
-    return {nullptr, card().multiProcessorCount, card().major == 9, {}};
+    static const Queue queue = [] {
+        Queue found = {};
+        if (card_find(&found.card, 0)) decline(error_message());
+        return found;
+    }();
+    return queue;
 }

@@ -10,9 +10,15 @@
 #include "kernels/cuda/runtime/seats.h"
 #include "kernels/cuda/runtime/steps.h"
 
+#ifdef WITH_sm90a
+#define ON_HOPPER(path) &(path)
+#else
+#define ON_HOPPER(path) NULL
+#endif
+
 /* Fastest first. The choice rests on the shape and the card, never on timing. */
-static const Path *const paths[] = {&cluster_path, &rows_path, &tiles_path, &layers_path,
-                                    &general_path};
+static const Path *const paths[] = {ON_HOPPER(cluster_path), &rows_path, ON_HOPPER(tiles_path),
+                                    &layers_path, &general_path};
 const char *const cuda_paths[] = {"cluster", "rows", "tiles", "layers", "general", NULL};
 _Static_assert(sizeof cuda_paths == sizeof paths + sizeof(void *),
                "a name for each path, in order");
@@ -78,28 +84,40 @@ static void close_backend(Backend *backend) {
 }
 
 static Status find_device(Cuda *cuda) {
-    const int gpu = cuda->backend.plan.gpu;
-    TRY(cuda_start(gpu));
-    struct cudaDeviceProp card;
-    TRY(cuda_check(cuda, cudaGetDeviceProperties(&card, gpu)));
-    (void)snprintf(cuda->backend.device, sizeof cuda->backend.device, "%.127s", card.name);
-    cuda->hopper = card.major == 9 && card.minor == 0;
-    cuda->queue = (Queue){.sms = card.multiProcessorCount, .pdl = cuda->hopper};
-    return STATUS_OK;
+    Backend *backend = &cuda->backend;
+    Plan *plan = &backend->plan;
+    Card *card = &cuda->queue.card;
+    TRY(cuda_start(plan->gpu));
+    TRY(card_find(card, plan->gpu));
+    struct cudaDeviceProp properties;
+    TRY(cuda_check(cuda, cudaGetDeviceProperties(&properties, plan->gpu)));
+    const int used = snprintf(backend->device, sizeof backend->device, "%.100s", properties.name);
+    if (card->imitated)
+        (void)snprintf(backend->device + used, sizeof backend->device - used, " imitating sm_%d",
+                       card->architecture);
+    if (card->instructions > INSTRUCTIONS_SM75 || plan->precision == PRECISION_FP32)
+        return STATUS_OK;
+    plan->precision = PRECISION_FP32;
+    return plan->or_fp32
+               ? STATUS_OK
+               : fail(STATUS_USAGE, "an sm_75 card has no bf16 or tf32: use --precision fp32");
 }
 
 static Status choose_path(Cuda *cuda) {
     Backend *backend = &cuda->backend;
     const char *forced = backend->plan.path;
-    const char *for_all = !cuda->hopper                      ? "they need an H100 or H200"
-                          : cuda_format(cuda) != FORMAT_BF16 ? "they need bf16"
-                                                             : NULL;
+    const char *for_all = cuda_format(cuda) != FORMAT_BF16 ? "they need bf16"
+                          : !fused_kernels_built(&cuda->queue.card)
+                              ? "this build's CARDS leave them out"
+                              : NULL;
     if (for_all && !forced)
         (void)snprintf(backend->declined, sizeof backend->declined, "fused paths: %s", for_all);
     for (size_t i = 0; cuda_paths[i]; i++) {
         const Path *path = paths[i];
         const char *name = cuda_paths[i];
         if (forced && strcmp(forced, name) != 0) continue;
+        if (!path && forced) return fail(STATUS_USAGE, "the path %s needs an H100 or H200", name);
+        if (!path) continue;
         backend->seats = path->seats ? path->seats(cuda) : 1;
         const char *why = !path->declines ? NULL : for_all ? for_all : path->declines(cuda, forced);
         if (!why) {

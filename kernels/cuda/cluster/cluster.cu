@@ -102,7 +102,7 @@ struct ClusterWorker {
                 send_flat(args.net.size + 4 * consumer.number + threadIdx.x / WARP % 4, loss);
             if (counts_weights)
                 cluster.received().arrive_expect_tx(4 * args.net.size - 2 * args.net.first_bias);
-            cluster.received().wait(s, cluster.watchdog);
+            cluster.received().template wait<true>(s, cluster.watchdog);
             fence_async_proxy();
         }
     }
@@ -234,7 +234,7 @@ static __device__ __forceinline__ void own_params(const RowsArgs &args, const St
             cluster.received().arrive_expect_tx(expected * cluster.workers * CELL);
             cluster.squares_full(s).arrive_expect_tx(sizeof cluster.header.squares[0]);
         }
-        cluster.received().wait(s, cluster.watchdog);
+        cluster.received().template wait<true>(s, cluster.watchdog);
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
             if (pieces[i].flat < 0) continue;
@@ -248,7 +248,7 @@ static __device__ __forceinline__ void own_params(const RowsArgs &args, const St
         if (lane < CLUSTER_OWNERS)
             st_async(lane, shared_address(&squares[(owner * OWNER_THREADS + threadIdx.x) / WARP]),
                      own, cluster.squares_full(s));
-        cluster.squares_full(s).wait(s / 2, cluster.watchdog);
+        cluster.squares_full(s).template wait<true>(s / 2, cluster.watchdog);
 
         static_assert(OWNER_WARPS == 3 * WARP);
         const double norm =
@@ -337,11 +337,11 @@ cudaError_t launch_cluster(Queue queue, const RowsArgs *args, Update update, int
                   rows_instance<ClusterInstances>(*args), *args, update, steps, stalled);
 }
 
-int clusters_at_once(const RowsArgs *args, int workers) {
+int clusters_at_once(const Card *card, const RowsArgs *args, int workers) {
     const LaunchShape grid = cluster_grid(args->net, args->segment, workers);
-    if (grid.shared_bytes > MAX_SHARED_BYTES) return 0;
+    if (grid.shared_bytes > card->shared_bytes) return 0;
     const auto kernel = rows_instance<ClusterInstances>(*args);
-    const Launch attempt({}, grid, kernel);
+    const Launch attempt({nullptr, *card, {}}, grid, kernel);
     int clusters = 0;
     cudaOccupancyMaxActiveClusters(&clusters, kernel, &attempt.config);
     return clusters;

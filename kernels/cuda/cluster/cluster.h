@@ -10,6 +10,6 @@ enum { CLUSTER_OWNERS = 8, CLUSTER_WORKERS = 8, CLUSTER_STEPS = 256 };
 C_API cudaError_t launch_cluster(Queue, const RowsArgs *, Update, int workers, int steps,
                                  int *stalled);
 /* How many such clusters this card holds, which may be none. */
-C_API int clusters_at_once(const RowsArgs *, int workers);
+C_API int clusters_at_once(const Card *, const RowsArgs *, int workers);
 
 #endif

@@ -36,6 +36,7 @@ static Status open_cluster(Cuda *cuda) {
 
 static const char *cluster_declines(const Cuda *cuda, bool forced) {
     const Plan *run = &cuda->backend.plan;
+    if (!cuda->queue.card.clusters) return forced ? "it needs an H100 or H200" : "";
     RowsPlan plan;
     const char *why = rows_plan_for(&plan, cuda, CLUSTER_WORKERS);
     if (why) return why;
@@ -46,7 +47,8 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     if (!forced && rows_tiles(cuda) > plan.row_consumers * CLUSTER_WORKERS)
         return "over 512 rows, and no room for two row consumers";
     const RowsArgs args = rows_args(cuda, &plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
-    const int clusters = clusters_at_once(&args, rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS));
+    const int clusters = clusters_at_once(&cuda->queue.card, &args,
+                                          rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS));
     if (!clusters) return "shared memory or the card has no room for the cluster";
     enum { MOST_SEATS = 14 }; /* two rounds of clusters; from there the rows path is faster */
     return !forced && run->members > MOST_SEATS ? "too many nets for a cluster each" : NULL;

@@ -25,7 +25,7 @@ struct Launch {
         : config{grid.blocks,  dim3(grid.threads), size_t(grid.shared_bytes),
                  queue.stream, attributes,         0} {
         if (queue.seats.count) config.gridDim.y = queue.seats.count;
-        if (queue.pdl)
+        if (queue.card.pdl)
             add(cudaLaunchAttributeProgrammaticStreamSerialization)
                 .programmaticStreamSerializationAllowed = 1;
         if (grid.cluster > 1)
@@ -34,7 +34,7 @@ struct Launch {
             cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
         if (grid.shared_bytes) // always the most, as other threads may launch other sizes
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 MAX_SHARED_BYTES);
+                                 queue.card.shared_bytes);
     }
     cudaLaunchAttributeValue &add(cudaLaunchAttributeID id) {
         attributes[config.numAttrs].id = id;
@@ -50,7 +50,7 @@ cudaError_t launch(Queue queue, LaunchShape grid, void (*kernel)(Params...), con
 
 // Enough blocks for a grid-stride loop over `items`, and no more than the card holds at once.
 inline int striding_blocks(Queue queue, size_t items) {
-    return min_int(ceil_div(items, BLOCK), 8 * queue.sms);
+    return min_int(ceil_div(items, BLOCK), 8 * queue.card.sms);
 }
 
 // Under programmatic dependent launch (PDL), the next kernel in the stream may start once every
@@ -199,9 +199,8 @@ __device__ inline float4 operator+(float4 a, float4 b) {
 }
 
 __device__ inline uint32_t pack_bf16(float low, float high) {
-    uint32_t pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t &>(pair);
 }
 
 // Eight neighbouring values of either precision, worked on as floats.

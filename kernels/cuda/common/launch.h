@@ -5,7 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "base/integers.h"
-#include "kernels/backend.h"
+#include "kernels/cuda/common/card.h"
 
 /* The seats that a launch serves, one for each blockIdx.y. All seats' buffers are laid out alike,
  * so a kernel is given seat 0's addresses, and adds `stride` bytes for each seat. A back end of one
@@ -18,8 +18,7 @@ typedef struct {
 /* Where and how kernels are launched. */
 typedef struct {
     cudaStream_t stream;
-    int sms;
-    bool pdl; /* whether to use programmatic dependent launch (PDL), which needs sm_90 */
+    Card card; /* may be zeros for the kernels of this file that have no grid-stride loop */
     Seats seats;
 } Queue;
 
@@ -56,12 +55,13 @@ typedef struct {
     MatrixFormat format;
 } DeviceMatrix;
 
-/* FORMAT_BF16_TILES is what Hopper's tensor cores read: row-major tiles of TILE x TILE, each
- * stored as [TILE / 8 column chunks][TILE rows][8 columns]. The columns that fill up the last tile
- * may hold anything. */
+/* FORMAT_BF16_TILES is what the fused kernels' tensor cores read: row-major tiles of TILE x TILE,
+ * each stored as [TILE / 8 column chunks][TILE rows][8 columns]. The columns that fill up the last
+ * tile may hold anything. */
 enum { TILE = 64, TILE_BYTES = TILE * TILE * 2 };
 
-enum { MAX_SHARED_BYTES = 227 * 1024 }; /* for one block on Hopper */
+/* Whether this build has the fused kernels in the form for a card. */
+C_API bool fused_kernels_built(const Card *);
 
 /* A kernel that times out on an mbarrier reports its layer, counted from 1, or this. */
 enum { STALLED_IN_EXCHANGE = -1 };

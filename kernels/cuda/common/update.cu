@@ -61,7 +61,7 @@ static __global__ void __launch_bounds__(BLOCK, SEATS ? 4 : 6)
 cudaError_t launch_update(Queue queue, Update update, DeviceMatrix next_x, Batch next) {
     const int gatherers = next_x.data ? striding_blocks(queue, gather_items(next_x)) : 0;
     const int seats = queue.seats.count,
-              most = seats ? max_int(1, 8 * queue.sms / seats - 1) : 6 * queue.sms;
+              most = seats ? max_int(1, 8 * queue.card.sms / seats - 1) : 6 * queue.card.sms;
     const int updaters = min_int(ceil_div(update.size / 4, BLOCK), most);
     return launch(queue, {1 + gatherers + updaters},
                   seats ? update_kernel<true> : update_kernel<false>, update, next_x, next,

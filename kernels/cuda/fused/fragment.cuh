@@ -6,8 +6,8 @@
 
 #include "kernels/cuda/common/activation.cuh"
 #include "kernels/cuda/common/loss.cuh"
-#include "kernels/cuda/sm90/bf16x2.cuh"
-#include "kernels/cuda/sm90/wgmma.cuh"
+#include "kernels/cuda/fused/bf16x2.cuh"
+#include "kernels/cuda/fused/multiply.cuh"
 
 constexpr int GROUPS = TILE / 16; // how many groups of 16 columns a tile has
 

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "kernels/cuda/fused/fragment.cuh"
+#include "kernels/cuda/fused/load.cuh"
 #include "kernels/cuda/gemm/gemm.h"
-#include "kernels/cuda/sm90/tma.cuh"
 
 // One consumer's part of the result: a row of tiles, from tile (down, across) on.
 struct WarpgroupTile {
@@ -96,7 +96,7 @@ struct Epilogue<GEMM_OUTPUTS, COUNT, USUAL, ROOM> {
 template <int COUNT, bool USUAL, bool ROOM>
 struct Epilogue<GEMM_BACKWARD, COUNT, USUAL, ROOM> {
     // Whether there are registers to hold the first slopes during the main loop.
-    static constexpr bool ROOM_AHEAD = COUNT != 64;
+    static constexpr bool ROOM_AHEAD = COUNT != 64 || !HAS_WGMMA;
     Bf16Fragment slope[GROUPS];
 
     __device__ void load_slopes(char *tiles, int first_column, int columns) {
@@ -113,7 +113,7 @@ struct Epilogue<GEMM_BACKWARD, COUNT, USUAL, ROOM> {
         char *tiles = part.tiles_in(p.out);
         if (ROOM_AHEAD) load_slopes(tiles, 0, part.columns());
         const int bytes = min(2 * COUNT, part.columns()) * (TILE_BYTES / TILE);
-        if (COUNT > 32 && threadIdx.x % WARPGROUP == 0) tma_prefetch_to_l2(tiles, bytes);
+        if (COUNT > 32) prefetch_to_l2(tiles, bytes);
     }
     template <class Args>
     __device__ void finish(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part) {

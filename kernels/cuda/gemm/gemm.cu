@@ -1,13 +1,13 @@
 // The GEMM kernel and its consumers' main loop. gemm.h draws it.
 #include "kernels/cuda/gemm/producer.cuh"
 #include "kernels/cuda/gemm/split_k.cuh"
-#include "kernels/cuda/runtime/device.h"
 
 // Tells the producer, or both producers of a cluster, that this warp has read the stage.
 template <class Config>
 static __device__ void release_stage(const PipelineState<Config> &pipe) {
     const Mbarrier empty = pipe.empty();
     const int lane = threadIdx.x % WARP;
+    if (!HAS_WGMMA) __syncwarp();
     if (Config::MULTICAST && lane < Config::CLUSTER) empty.arrive_in_block(lane);
     if (!Config::MULTICAST && lane == 0) empty.arrive();
 }
@@ -40,9 +40,9 @@ static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, in
             pipe.full().wait(pipe.phase, {p.stalled, p.layer + 1});
             if (work.gathers()) fence_async_proxy();
             start(a, b);
-            // This stage's wgmma stays in flight, so it is the previous stage that is released.
+            // A wgmma stays in flight, so it is then the previous stage that is released.
             mma_wait<1>();
-            if (k++ > work.first_k) release_stage(previous);
+            if (k++ > work.first_k || !HAS_WGMMA) release_stage(HAS_WGMMA ? previous : pipe);
             previous = pipe;
             pipe.advance(), b_pipe.advance();
         };
@@ -70,7 +70,7 @@ static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, in
         }
         mma_finish(sum);
         if constexpr (OP == GEMM_GRADIENT) fence_operand(epilogue.bias);
-        release_stage(previous);
+        if (HAS_WGMMA) release_stage(previous);
         if constexpr (WorkTile<Config, OP>::REDUCES_SPLITS)
             if (p.splits > 1 && !reduce_split_k(sum, p, part)) continue;
         if (OP == GEMM_GRADIENT || part.rows() > 0) epilogue.finish(sum, p, part);
@@ -79,12 +79,12 @@ static __device__ void consume(const GemmArgs &p, PipelineState<Config> pipe, in
 
 template <class Config, GemmOp OP, bool USUAL = true, bool ROOM = false>
 static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
-    gemm_kernel(const __grid_constant__ GemmArgs p, const __grid_constant__ CUtensorMap weights) {
+    gemm_kernel(const __grid_constant__ GemmArgs p, const __grid_constant__ WeightsMap weights) {
     extern __shared__ __align__(1024) char shared[];
     PipelineState<Config> pipe = {uniform_shared_address(shared)};
     if (threadIdx.x < Config::STAGES) {
         const PipelineState<Config> own = {pipe.base, int(threadIdx.x)};
-        own.full().init(1);
+        own.full().init(LOADER_THREADS);
         own.empty().init(4 * Config::DOWN * Config::CLUSTER);
         fence_mbarrier_init();
     }
@@ -98,9 +98,9 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
     const int group = warpgroup_index();
     if (group == Config::DOWN) {
         if constexpr (Config::MULTICAST) set_registers<168, 40>();
-        if constexpr (Config::GATHERS)
-            produce_by_gather<Config, OP>(p, weights, pipe);
-        else if (warp_uniform(threadIdx.x % WARPGROUP / WARP) == 0 && elect_one())
+        if constexpr (Config::GATHERS || !HAS_TMA)
+            produce_in_turns<Config, OP>(p, weights, pipe);
+        else
             produce<Config, OP>(p, weights, pipe);
         // A block must not end while the other may still arrive on its mbarriers.
         if (Config::MULTICAST) cluster_sync();
@@ -112,7 +112,7 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
 }
 
 template <BlockShape SHAPE, GemmOp OP, bool GATHERS = false>
-static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const CUtensorMap &weights) {
+static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const WeightsMap &weights) {
     if constexpr (!GATHERS && SHAPE != BLOCK_LARGE && OP != GEMM_BACKWARD)
         if (p.problem[0].gathers) return launch_shape<SHAPE, OP, true>(queue, p, weights);
     using Config = GemmConfig<SHAPE, GATHERS>;
@@ -122,18 +122,19 @@ static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const CUtensorMa
             kernel = loss_is_of_error(p.objective.loss) ? gemm_kernel<Config, OP, false>
                                                         : gemm_kernel<Config, OP, false, true>;
     return launch(queue,
-                  {gemm_blocks(&p, queue.sms), Config::THREADS, Config::BYTES, Config::CLUSTER},
+                  {gemm_blocks(&p, &queue.card), Config::THREADS, Config::BYTES, Config::CLUSTER},
                   kernel, p, weights);
 }
 
 template <GemmOp OP>
-static cudaError_t launch_op(Queue queue, const GemmArgs &p, const CUtensorMap &weights) {
+static cudaError_t launch_op(Queue queue, const GemmArgs &p, const WeightsMap &weights) {
     if (p.shape == BLOCK_SMALL) return launch_shape<BLOCK_SMALL, OP>(queue, p, weights);
     if (p.shape == BLOCK_MEDIUM) return launch_shape<BLOCK_MEDIUM, OP>(queue, p, weights);
-    return launch_shape<BLOCK_LARGE, OP>(queue, p, weights);
+    if constexpr (HAS_WGMMA) return launch_shape<BLOCK_LARGE, OP>(queue, p, weights);
+    return cudaErrorNotSupported;
 }
 
-cudaError_t launch_gemm(Queue queue, const GemmArgs *p, const CUtensorMap *weights) {
+C_API cudaError_t IN_FORM(launch_gemm)(Queue queue, const GemmArgs *p, const WeightsMap *weights) {
     switch (p->op) {
     case GEMM_FORWARD: return launch_op<GEMM_FORWARD>(queue, *p, *weights);
     case GEMM_LOSS: return launch_op<GEMM_LOSS>(queue, *p, *weights);
@@ -141,20 +142,4 @@ cudaError_t launch_gemm(Queue queue, const GemmArgs *p, const CUtensorMap *weigh
     case GEMM_BACKWARD: return launch_op<GEMM_BACKWARD>(queue, *p, *weights);
     default: return launch_op<GEMM_GRADIENT>(queue, *p, *weights);
     }
-}
-
-cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer, Seats seats) {
-    void *found = nullptr;
-    const cudaError_t error = find_in_driver("cuTensorMapEncodeTiled", &found);
-    if (error != cudaSuccess) return error;
-    const cuuint64_t size[] = {cuuint64_t(layer->in_pad), cuuint64_t(layer->out_pad),
-                               cuuint64_t(max_int(seats.count, 1))};
-    const cuuint64_t row_bytes = size[0] * sizeof(bf16);
-    const cuuint64_t strides[] = {row_bytes, seats.stride ? seats.stride : row_bytes * size[1]};
-    const cuuint32_t box[] = {TILE, TILE, 1}, every[] = {1, 1, 1};
-    const CUresult result = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found)(
-        map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, weights, size, strides, box, every,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }

@@ -10,15 +10,15 @@
  *     PRODUCER: one thread,    full mbarrier -->    CONSUMERS: one or two warpgroups,
  *     through TMA              <-- empty mbarrier   each with 64 rows of the result
  *
+ * Without TMA the producer is three warps, which take the stages in turn.
+ *
  * A block loops over work tiles, which are pieces of the result. For each it goes along K, which is
  * called the depth here, 64 values to a pipeline stage. Under split-K, several blocks each take a
  * range of the depth. Below, ' transposes. */
 #ifndef MLPC_KERNELS_CUDA_GEMM_GEMM_H
 #define MLPC_KERNELS_CUDA_GEMM_GEMM_H
 
-#include <cuda.h>
-
-#include "kernels/cuda/common/launch.h"
+#include "kernels/cuda/fused/weights_map.h"
 
 typedef enum {
     GEMM_FORWARD,  /* out = activate(a weights' + bias), and delta = its slope */
@@ -40,11 +40,14 @@ typedef enum { BLOCK_SMALL, BLOCK_MEDIUM, BLOCK_LARGE } BlockShape;
 #define BLOCK_ACROSS(shape) (1 << (shape))
 #define BLOCK_CLUSTER(shape) ((shape) == BLOCK_LARGE ? 2 : 1)
 
-/* Two smaller blocks share an SM, so that one's epilogue runs beside the other's main loop. */
-#define BLOCKS_IN_SM(shape) ((shape) == BLOCK_LARGE ? 1 : 2)
-/* The pipeline has as many stages as fit in the block's share of shared memory. */
-#define BLOCK_STAGES(shape)                                                                        \
-    (224 * 1024 / BLOCKS_IN_SM(shape) / ((BLOCK_DOWN(shape) + BLOCK_ACROSS(shape)) * TILE_BYTES))
+/* Two smaller blocks share an SM, so that one's epilogue runs beside the other's main loop. The
+ * pipeline has as many stages as fit in the block's share of shared memory. The forms without wgmma
+ * serve cards with as little as 99 KB, where a medium block needs it all. */
+#define BLOCKS_IN_SM(shape, wgmma)                                                                 \
+    ((shape) == BLOCK_SMALL || ((shape) == BLOCK_MEDIUM && (wgmma)) ? 2 : 1)
+#define BLOCK_STAGES(shape, wgmma)                                                                 \
+    (((wgmma) ? 224 : 96) * 1024 / BLOCKS_IN_SM(shape, wgmma) /                                    \
+     ((BLOCK_DOWN(shape) + BLOCK_ACROSS(shape)) * TILE_BYTES))
 
 /* One result of `rows` x `columns`, each a sum of `depth` terms, a multiple of 16. */
 typedef struct {
@@ -85,18 +88,19 @@ typedef struct {
 } GemmArgs;
 
 /* The kernel is persistent: it starts no more blocks than the card holds at once. */
-FORMULA int gemm_blocks(const GemmArgs *p, int sms) {
+FORMULA int gemm_blocks(const GemmArgs *p, const Card *card) {
     const int cluster = BLOCK_CLUSTER(p->shape);
-    return cluster * min_int(p->work_tiles * p->splits, sms * BLOCKS_IN_SM(p->shape) / cluster);
+    return cluster * min_int(p->work_tiles * p->splits,
+                             card->sms * BLOCKS_IN_SM(p->shape, has_wgmma(card)) / cluster);
 }
 
 /* Whether all of a block's work tiles take the same weights, and these fit in the pipeline. They
- * are then loaded once, or all SMs would queue for the same few lines of L2. `op` and `shape` are
- * those of `p`, which a kernel knows as constants. */
-FORMULA bool gemm_keeps_weights(const GemmArgs *p, GemmOp op, BlockShape shape, unsigned blocks) {
+ * are then loaded once, or all SMs would queue for the same few lines of L2. `op`, `shape` and
+ * `stages` are those of `p`, which a kernel knows as constants. */
+FORMULA bool gemm_keeps_weights(const GemmArgs *p, GemmOp op, BlockShape shape, int stages,
+                                unsigned blocks) {
     return op != GEMM_GRADIENT && shape != BLOCK_LARGE && p->splits == 1 &&
-           p->problem[0].depth <= BLOCK_STAGES(shape) * TILE &&
-           blocks % p->problem[0].work_tiles_across == 0;
+           p->problem[0].depth <= stages * TILE && blocks % p->problem[0].work_tiles_across == 0;
 }
 
 FORMULA int gradient_square_parts(const GemmArgs *p) {
@@ -107,8 +111,6 @@ FORMULA size_t gemm_loss_parts(const GemmArgs *p) {
     return (size_t)(p->problem[0].rows / TILE) * (size_t)p->problem[0].work_tiles_across * 4;
 }
 
-/* Makes the tensor map through which TMA loads a layer's bf16 weights, in any seat. */
-C_API cudaError_t make_tensor_map(CUtensorMap *map, void *weights, const Layer *layer, Seats);
-C_API cudaError_t launch_gemm(Queue, const GemmArgs *, const CUtensorMap *weights);
+C_API cudaError_t launch_gemm(Queue, const GemmArgs *, const WeightsMap *weights);
 
 #endif

@@ -1,9 +1,9 @@
 // What the GEMM's producer and consumers share: the pipeline's stages, and a block's work tiles.
 #pragma once
 
+#include "kernels/cuda/fused/load.cuh"
+#include "kernels/cuda/fused/multiply.cuh"
 #include "kernels/cuda/gemm/gemm.h"
-#include "kernels/cuda/sm90/mbarrier.cuh"
-#include "kernels/cuda/sm90/wgmma.cuh"
 
 template <BlockShape BLOCK_SHAPE, bool MAY_GATHER>
 struct GemmConfig {
@@ -12,18 +12,19 @@ struct GemmConfig {
     static constexpr int DOWN = BLOCK_DOWN(SHAPE), ACROSS = BLOCK_ACROSS(SHAPE);
     static constexpr int CLUSTER = BLOCK_CLUSTER(SHAPE);
     static constexpr bool SMALL = SHAPE == BLOCK_SMALL, MULTICAST = CLUSTER > 1;
-    static constexpr int BLOCKS_PER_SM = BLOCKS_IN_SM(SHAPE);
+    static constexpr int BLOCKS_PER_SM = BLOCKS_IN_SM(SHAPE, HAS_WGMMA);
     // Large blocks' consumers need the producer's registers, and setmaxnreg moves registers only
     // between whole warpgroups.
-    static constexpr int PRODUCER_WARPS = MULTICAST ? 4 : GATHERS ? 2 : 1;
+    static constexpr int PRODUCER_WARPS = !HAS_TMA ? 3 : MULTICAST ? 4 : GATHERS ? 2 : 1;
     static constexpr int THREADS = DOWN * WARPGROUP + PRODUCER_WARPS * WARP;
     static constexpr int STAGE_BYTES = (DOWN + ACROSS) * TILE_BYTES;
-    static constexpr int STAGES = BLOCK_STAGES(SHAPE);
+    static constexpr int STAGES = BLOCK_STAGES(SHAPE, HAS_WGMMA);
+    static_assert(MULTICAST || PRODUCER_WARPS <= STAGES, "or a warp could miss a whole phase");
     // After the stages comes a block of ones, for the bias gradient. It takes 128 bytes, but
     // compute-sanitizer sees wgmma read twice that.
     static constexpr int ONES_AT = STAGES * STAGE_BYTES, BARRIERS_AT = ONES_AT + 256;
     static constexpr int BYTES = BARRIERS_AT + 2 * STAGES * 8;
-    static_assert((BYTES + 1024) * BLOCKS_PER_SM <= 228 * 1024);
+    static_assert((BYTES + 1024) * BLOCKS_PER_SM <= (HAS_WGMMA ? 228 : 100) * 1024);
 };
 
 // A position in the pipeline's ring of stages. `phase` counts the times around it.
@@ -74,7 +75,7 @@ struct WorkTile {
         block_index = work * Config::CLUSTER + rank;
     }
     static __device__ bool keeps_weights(const GemmArgs &p) {
-        return gemm_keeps_weights(&p, OP, Config::SHAPE, gridDim.x);
+        return gemm_keeps_weights(&p, OP, Config::SHAPE, Config::STAGES, gridDim.x);
     }
     __device__ bool gathers() const {
         return Config::GATHERS && (OP != GEMM_GRADIENT || problem.gathers);

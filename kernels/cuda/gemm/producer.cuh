@@ -1,11 +1,11 @@
 // The GEMM's producer, which fills the pipeline's stages with operands.
 #pragma once
 
+#include "kernels/cuda/fused/load.cuh"
 #include "kernels/cuda/gemm/pipeline.cuh"
 #include "kernels/cuda/gemm/tile_gather.cuh"
-#include "kernels/cuda/sm90/tma.cuh"
 
-// The TMA loads of one work tile. One thread issues them all and could become the bottleneck, so
+// The loads of one work tile. One loader issues them all and could become the bottleneck, so
 // the constructor leaves little to compute for each stage.
 template <class Config, GemmOp OP>
 struct TileLoader {
@@ -52,32 +52,32 @@ struct TileLoader {
 
     __device__ void load_a(int k, const PipelineState<Config> &pipe) const {
         if (OP == GEMM_GRADIENT) {
-            if (a_bytes) tma_load_bytes<false>(pipe.a(0), a + k * a_row, a_bytes, pipe.full());
+            if (a_bytes) load_bytes<false>(pipe.a(0), a + k * a_row, a_bytes, pipe.full());
         } else {
 #pragma unroll
             for (int i = 0; i < Config::DOWN; i++)
                 if (i * TILE_BYTES < a_bytes)
-                    tma_load_bytes<false>(pipe.a(i), a + i * a_row + size_t(k) * TILE_BYTES,
-                                          stage_bytes(TILE_BYTES, k), pipe.full());
+                    load_bytes<false>(pipe.a(i), a + i * a_row + size_t(k) * TILE_BYTES,
+                                      stage_bytes(TILE_BYTES, k), pipe.full());
         }
     }
 
     // Also tells the stage's mbarrier how many bytes of both operands to expect.
     __device__ void load_b(int k, const PipelineState<Config> &pipe,
-                           const CUtensorMap &weights) const {
+                           const WeightsMap &weights) const {
         const Mbarrier full = pipe.full();
-        full.arrive_expect_tx(stage_bytes(a_bytes, k) + b_bytes);
+        expect_loads(full, stage_bytes(a_bytes, k) + b_bytes);
         if (OP == GEMM_GRADIENT) {
             if (own_b_bytes)
-                tma_load_bytes<Config::MULTICAST>(pipe.b(own_b), b + k * b_row, own_b_bytes, full);
+                load_bytes<Config::MULTICAST>(pipe.b(own_b), b + k * b_row, own_b_bytes, full);
         } else {
 #pragma unroll
             for (int i = 0; i < B_SHARE; i++) {
                 const int column = b_column + i * TILE, term = k * TILE;
                 if (i * TILE_BYTES < own_b_bytes)
-                    tma_load_tile<Config::MULTICAST>(pipe.b(own_b + i), weights, seat,
-                                                     OP == GEMM_BACKWARD ? term : column,
-                                                     OP == GEMM_BACKWARD ? column : term, full);
+                    load_tile<Config::MULTICAST>(pipe.b(own_b + i), weights, seat,
+                                                 OP == GEMM_BACKWARD ? term : column,
+                                                 OP == GEMM_BACKWARD ? column : term, full);
             }
         }
     }
@@ -105,12 +105,14 @@ struct GemmProducer {
     }
 };
 
+// The producer as one thread, with TMA.
 template <class Config, GemmOp OP>
-__device__ void produce(const GemmArgs &p, const CUtensorMap &weights, PipelineState<Config> pipe) {
+__device__ void produce(const GemmArgs &p, const WeightsMap &weights, PipelineState<Config> pipe) {
+    if (warp_uniform(threadIdx.x % WARPGROUP / WARP) != 0 || !elect_one()) return;
     const GemmProducer<Config, OP> producer(p);
     // Only the first layer follows the update. The others can load weights before pdl_wait.
     bool starts_early = OP != GEMM_GRADIENT && p.layer > 0;
-    if (OP != GEMM_GRADIENT) tma_prefetch_map(weights);
+    if (OP != GEMM_GRADIENT) prefetch_map(weights);
     for (int index = blockIdx.x / Config::CLUSTER; index < p.work_tiles * p.splits;
          index += gridDim.x / Config::CLUSTER) {
         const WorkTile<Config, OP> work(p, index);
@@ -134,12 +136,12 @@ __device__ void produce(const GemmArgs &p, const CUtensorMap &weights, PipelineS
     }
 }
 
-// The producer when the first layer's inputs come straight from the data. TMA cannot gather rows,
-// so whole warps copy them with cp.async, taking the stages in turn. The other operand still comes
-// through TMA.
+// The producer when whole warps copy with cp.async, and take the stages in turn. They do so on a
+// card without TMA, and when the first layer's inputs come straight from the data, since TMA cannot
+// gather rows.
 template <class Config, GemmOp OP>
-__device__ void produce_by_gather(const GemmArgs &p, const CUtensorMap &weights,
-                                  PipelineState<Config> pipe) {
+__device__ void produce_in_turns(const GemmArgs &p, const WeightsMap &weights,
+                                 PipelineState<Config> pipe) {
     const GemmProducer<Config, OP> producer(p);
     const Step step = current_step(p.batch.step);
     unsigned turn = warp_uniform(threadIdx.x / WARP);
@@ -150,7 +152,7 @@ __device__ void produce_by_gather(const GemmArgs &p, const CUtensorMap &weights,
         const bool gathers = work.gathers();
         TileGather rows[Config::DOWN];
 #pragma unroll
-        for (int i = 0; OP != GEMM_GRADIENT && i < Config::DOWN; i++)
+        for (int i = 0; gathers && OP != GEMM_GRADIENT && i < Config::DOWN; i++)
             rows[i].find(p.batch, step, (work.down + i) * TILE);
         work.await_operands();
 #pragma unroll 1
@@ -162,11 +164,15 @@ __device__ void produce_by_gather(const GemmArgs &p, const CUtensorMap &weights,
                 rows[0].template copy<Config::ACROSS>(pipe.b(0), p.batch.data, width,
                                                       loader.b_column);
 #pragma unroll
-            for (int i = 0; OP != GEMM_GRADIENT && i < Config::DOWN; i++)
+            for (int i = 0; gathers && OP != GEMM_GRADIENT && i < Config::DOWN; i++)
                 rows[i].template copy<1>(pipe.a(i), p.batch.data, width, k * TILE);
-            pipe.full().track_cp_async();
-            __syncwarp();
-            if (elect_one()) loader.load_b(k, pipe, weights), loader.load_a(k, pipe);
+            if constexpr (HAS_TMA) {
+                pipe.full().track_cp_async();
+                __syncwarp();
+                if (!elect_one()) continue;
+            }
+            loader.load_b(k, pipe, weights), loader.load_a(k, pipe);
+            finish_loads(pipe.full());
         }
     }
     cp_async_wait_all();

@@ -14,7 +14,6 @@ struct TileGather {
 
     // Starts copying TILES tiles from column `first` on, with zeros past the batch and past
     // `width`. Eight neighbouring lanes must read one row, or the copies are several times slower.
-    // To avoid bank conflicts they then write it with TMA's 128-byte swizzle.
     template <int TILES>
     __device__ void copy(uint32_t to, const DeviceRows &data, int width, int first) const {
         const int chunk = threadIdx.x % 8;
@@ -27,8 +26,8 @@ struct TileGather {
                 static_cast<const bf16 *>(data.x) + size_t(max(source, 0)) * width + first;
 #pragma unroll
             for (int i = 0; i < TILES; i++)
-                cp_async<16>(to + i * TILE_BYTES + row * 128 + (chunk ^ row % 8) * 16,
-                             from + i * TILE, source >= 0 && first + i * TILE < width);
+                cp_async<16>(to + i * TILE_BYTES + swizzled_byte(row, chunk), from + i * TILE,
+                             source >= 0 && first + i * TILE < width);
         }
     }
 };

@@ -23,7 +23,7 @@ static void queue_gemm(Cuda *cuda, GemmArgs *p, Pass pass) {
     p->split_sums = own->split_sums;
     p->arrivals = own->arrivals;
     p->stalled = &cuda->pinned->stalled;
-    CUtensorMap weights;
+    WeightsMap weights;
     memcpy(&weights, own->weights[p->layer], sizeof weights);
     cuda_check(cuda, launch_gemm(cuda->queue, p, &weights));
 }
@@ -69,7 +69,7 @@ static void through_strips(Cuda *cuda, Pass pass) {
                         .objective = cuda_objective(cuda, pass.split),
                         .stalled = &cuda->pinned->stalled};
     for (int i = 0; i < plan->layers; i++) {
-        memcpy(&strips.weights[i], own->weights[plan->lowest + i], sizeof(CUtensorMap));
+        memcpy(&strips.weights[i], own->weights[plan->lowest + i], sizeof(WeightsMap));
         strips.input[i] = own->input[plan->lowest + i];
         strips.delta[i] = own->delta[plan->lowest + i];
     }
@@ -225,14 +225,15 @@ static void allocate(Cuda *cuda) {
 static Status open_layers(Cuda *cuda) {
     LayersPath *own = cuda->own;
     const Net *net = &cuda->backend.plan.net;
-    own->plan = plan_layers(&cuda->backend.plan, cuda->backend.seats * cuda_pairing(cuda));
+    own->plan = plan_layers(&cuda->backend.plan, &cuda->queue.card,
+                            cuda->backend.seats * cuda_pairing(cuda));
     allocate(cuda);
     allocate_split_k(cuda);
     TRY(cuda_allocated(cuda));
     for (int l = 0; l < net->layers; l++) {
-        CUtensorMap map;
+        WeightsMap map;
         uint16_t *weights = (uint16_t *)cuda->bf16_params + net->layer[l].weight;
-        TRY(cuda_check(cuda, make_tensor_map(&map, weights, &net->layer[l], cuda->step.seats)));
+        TRY(make_weights_map(&map, weights, &net->layer[l], cuda->queue));
         memcpy(own->weights[l], &map, sizeof map);
     }
     Backend *backend = &cuda->backend;
@@ -246,8 +247,9 @@ static Status open_layers(Cuda *cuda) {
 }
 
 static const char *declines(const Cuda *cuda, bool forced) {
-    (void)cuda, (void)forced;
-    return NULL;
+    const Backend *backend = &cuda->backend;
+    const bool slower = !forced && blas_is_faster(&backend->plan, &cuda->queue.card);
+    return slower ? "cuBLASLt is faster at GEMMs this large" : NULL;
 }
 
 const Path layers_path = {declines, open_layers, NULL, sizeof(LayersPath), cuda_seats};

@@ -8,10 +8,10 @@ typedef struct {
     LayersPlan plan;
     void *input[MAX_LAYERS]; /* in tiles, like the deltas */
     void *delta[MAX_LAYERS]; /* below the strips, holds the slope until the backward pass */
-    char weights[MAX_LAYERS][sizeof(CUtensorMap)]; /* as bytes: calloc does not align a map */
-    float *outputs;                                /* [splits, rows, units] from GEMM_OUTPUTS */
-    float *partials;                               /* [splits, net.size] of a split-K gradient */
-    float *split_sums;                             /* for reduce_split_k, like `arrivals` */
+    char weights[MAX_LAYERS][sizeof(WeightsMap)]; /* as bytes: calloc does not align a map */
+    float *outputs;                               /* [splits, rows, units] from GEMM_OUTPUTS */
+    float *partials;                              /* [splits, net.size] of a split-K gradient */
+    float *split_sums;                            /* for reduce_split_k, like `arrivals` */
     unsigned *arrivals;
     LossParts losses;
     SquareParts squares;

@@ -1,7 +1,20 @@
 #include "kernels/cuda/layers/plan.h"
 
-enum { SMS = 132, KERNEL_CYCLES = 2900, SPLIT_K_CYCLES = 12000, CYCLES_PER_SPLIT = 200 };
+enum { SPLIT_K_CYCLES = 12000, CYCLES_PER_SPLIT = 200 };
 enum { MOST_WORK_TILES = 1 << 28 }; /* a cap against overflow; such a plan would need terabytes */
+
+/* In cycles, fitted to an H100 with and without wgmma. The arrays go by BlockShape. */
+typedef struct {
+    int64_t kernel, stage[3], work_tile[3];
+    int64_t strip_layer, strip_tile, strip_load, strip_row, strip_row_tile;
+} Costs;
+
+static const Costs *costs_of(const LayersPlan *plan) {
+    static const Costs with_wgmma = {2900, {360, 720, 1080}, {700, 2000, 8000}, 1450, 210, 145, 23,
+                                     0};
+    static const Costs with_mma_sync = {4500, {480, 1550}, {900, 3600}, 1600, 350, 145, 25, 4};
+    return has_wgmma(&plan->card) ? &with_wgmma : &with_mma_sync;
+}
 
 static void add_problem(GemmArgs *p, GemmProblem problem) {
     const int down = BLOCK_DOWN(p->shape) * BLOCK_CLUSTER(p->shape) * TILE;
@@ -14,33 +27,35 @@ static void add_problem(GemmArgs *p, GemmProblem problem) {
 
 /* Small blocks are bound by L2, and large ones by the tensor cores. A block with few pipeline
  * stages, or one that gathers, also waits for memory unless another block shares its SM. */
-static int64_t gemm_cycles(const GemmArgs *p, int seats) {
-    static const int64_t per_stage[] = {360, 720, 1080};
-    static const int64_t per_work_tile[] = {700, 2000, 8000};
-    const int rounds =
-        ceil_div((int64_t)p->work_tiles * p->splits * seats * BLOCK_CLUSTER(p->shape), SMS);
+static int64_t gemm_cycles(const LayersPlan *plan, const GemmArgs *p) {
+    const Costs *costs = costs_of(plan);
+    const int rounds = ceil_div(
+        (int64_t)p->work_tiles * p->splits * plan->seats * BLOCK_CLUSTER(p->shape), plan->card.sms);
     const int stages = ceil_div(ceil_div(p->problem[0].depth, TILE), p->splits);
     const bool waits = p->shape == BLOCK_MEDIUM || p->problem[0].gathers;
     const int64_t exposed_latency = waits && rounds == 1 ? 400 : 0;
     const int64_t reduction = GEMM_REDUCES_SPLITS(p->op) && p->splits > 1
                                   ? SPLIT_K_CYCLES + p->splits * CYCLES_PER_SPLIT
                                   : 0;
-    return rounds * (stages * (per_stage[p->shape] + exposed_latency) + per_work_tile[p->shape]) +
+    return rounds *
+               (stages * (costs->stage[p->shape] + exposed_latency) + costs->work_tile[p->shape]) +
            reduction;
 }
 
-static BlockShape largest_block(bool gathers) { return gathers ? BLOCK_MEDIUM : BLOCK_LARGE; }
+static BlockShape largest_block(const LayersPlan *plan, bool gathers) {
+    return gathers || !plan->card.clusters ? BLOCK_MEDIUM : BLOCK_LARGE;
+}
 
 static int64_t result_tiles(const GemmArgs *p) {
     return (int64_t)p->problem[0].rows / TILE * ceil_div(p->problem[0].columns, TILE);
 }
 
 /* The cost of a whole kernel: its launch, its GEMM, and writing and reading back its result. */
-static int64_t kernel_cycles(const GemmArgs *p, int seats) {
+static int64_t kernel_cycles(const LayersPlan *plan, const GemmArgs *p) {
     enum { PER_TILE = 800 };
     if (!p->count) return 0;
-    return KERNEL_CYCLES + gemm_cycles(p, seats) +
-           result_tiles(p) * p->splits * seats * PER_TILE / SMS;
+    return costs_of(plan)->kernel + gemm_cycles(plan, p) +
+           result_tiles(p) * p->splits * plan->seats * PER_TILE / plan->card.sms;
 }
 
 /* Picks the block shape, and the split-K that the kernel reduces itself. Cross-entropy needs whole
@@ -49,7 +64,7 @@ static int64_t kernel_cycles(const GemmArgs *p, int seats) {
 static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem problem) {
     const bool whole_rows = launch.op == GEMM_LOSS && plan->loss == LOSS_CROSS_ENTROPY;
     const bool small_only = launch.op == GEMM_LOSS && !is_usual_loss(plan->loss);
-    const BlockShape largest = small_only ? BLOCK_SMALL : largest_block(problem.gathers);
+    const BlockShape largest = small_only ? BLOCK_SMALL : largest_block(plan, problem.gathers);
     GemmArgs best = {0};
     for (BlockShape shape = 0; shape <= largest; shape++) {
         GemmArgs p = launch;
@@ -57,12 +72,11 @@ static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem
         add_problem(&p, problem);
         if (whole_rows && p.problem[0].work_tiles_across > 1) continue;
         const bool may_split = GEMM_REDUCES_SPLITS(p.op) && shape == BLOCK_SMALL;
-        const int most =
-            may_split ? min_int(SMS / plan->seats / p.work_tiles, ceil_div(problem.depth, TILE))
-                      : 0;
+        const int most = may_split ? min_int(plan->card.sms / plan->seats / p.work_tiles,
+                                             ceil_div(problem.depth, TILE))
+                                   : 0;
         do {
-            if (!best.count || gemm_cycles(&p, plan->seats) < gemm_cycles(&best, plan->seats))
-                best = p;
+            if (!best.count || gemm_cycles(plan, &p) < gemm_cycles(plan, &best)) best = p;
         } while (++p.splits <= most);
     }
     return best;
@@ -70,10 +84,12 @@ static GemmArgs single_gemm(const LayersPlan *plan, GemmArgs launch, GemmProblem
 
 /* The cost of the last layer's GEMM and the loss, which after GEMM_OUTPUTS is a kernel of its
  * own. */
-static int64_t top_cycles(const GemmArgs *p, int seats) {
+static int64_t top_cycles(const LayersPlan *plan, const GemmArgs *p) {
     enum { PER_TILE = 2000 };
-    return kernel_cycles(p, seats) +
-           (p->op == GEMM_OUTPUTS ? KERNEL_CYCLES + result_tiles(p) * seats * PER_TILE / SMS : 0);
+    return kernel_cycles(plan, p) +
+           (p->op == GEMM_OUTPUTS
+                ? costs_of(plan)->kernel + result_tiles(p) * plan->seats * PER_TILE / plan->card.sms
+                : 0);
 }
 
 static GemmArgs top_gemm(const LayersPlan *plan, GemmProblem problem) {
@@ -81,9 +97,7 @@ static GemmArgs top_gemm(const LayersPlan *plan, GemmProblem problem) {
     const GemmArgs apart = single_gemm(plan, launch, problem);
     launch.op = GEMM_LOSS;
     const GemmArgs fused = single_gemm(plan, launch, problem);
-    return fused.count && top_cycles(&fused, plan->seats) <= top_cycles(&apart, plan->seats)
-               ? fused
-               : apart;
+    return fused.count && top_cycles(plan, &fused) <= top_cycles(plan, &apart) ? fused : apart;
 }
 
 GemmArgs forward_gemm(const LayersPlan *plan, int l) {
@@ -130,29 +144,31 @@ GemmArgs gradient_gemms(const LayersPlan *plan, int first, int most) {
 }
 
 /* Fitted to timings of random shapes. Every block loads all the weights, through the one L2. */
-static int64_t strip_cycles(const StripPlan *strips, int all_rows) {
-    enum { PER_LAYER = 1450, PER_TILE = 210, PER_LOAD = 145, PER_ROW = 23, PER_SUM = 18 };
+static int64_t strip_cycles(const LayersPlan *plan) {
+    enum { PER_SUM = 18 };
     enum { PER_RESTART = 3000 }; /* only an SM's first block starts beside the previous kernel */
-    const int blocks = all_rows / strips->rows;
-    int64_t row = (int64_t)strips->splits * strips->layer[0].down * PER_SUM;
-    for (int i = 0; i < strips->layers; i++) row += (int64_t)strips->layer[i].down * PER_ROW;
-    const int64_t block =
-        strips->layers * PER_LAYER + strips->tiles * PER_TILE + strips->rows * row;
+    const Costs *costs = costs_of(plan);
+    const StripPlan *strips = &plan->strips;
+    const int blocks = plan->rows * plan->seats / strips->rows;
+    int64_t row = (int64_t)strips->splits * strips->layer[0].down * PER_SUM +
+                  strips->tiles * costs->strip_row_tile;
+    for (int i = 0; i < strips->layers; i++) row += strips->layer[i].down * costs->strip_row;
+    const int64_t block = strips->layers * costs->strip_layer + strips->tiles * costs->strip_tile +
+                          strips->rows * row;
     const int64_t loads = (int64_t)blocks * (2 * strips->tiles - strips->slots);
-    const int rounds = ceil_div(blocks, SMS);
-    return KERNEL_CYCLES + rounds * block + (rounds - 1) * (int64_t)PER_RESTART +
-           loads * PER_LOAD / SMS;
+    const int rounds = ceil_div(blocks, plan->card.sms);
+    return costs->kernel + rounds * block + (rounds - 1) * (int64_t)PER_RESTART +
+           loads * costs->strip_load / plan->card.sms;
 }
 
 /* The cost of the forward and backward passes, without the weight gradients. */
 static int64_t chain_cycles(const LayersPlan *plan) {
     const int last = plan->net->layers - 1;
     const GemmArgs top = forward_gemm(plan, last);
-    int64_t cycles = plan->strips.layers ? strip_cycles(&plan->strips, plan->rows * plan->seats)
-                                         : top_cycles(&top, plan->seats);
+    int64_t cycles = plan->strips.layers ? strip_cycles(plan) : top_cycles(plan, &top);
     for (int l = 0; l < last; l++) {
         const GemmArgs up = forward_gemm(plan, l), back = backward_gemm(plan, l + 1);
-        cycles += kernel_cycles(&up, plan->seats) + kernel_cycles(&back, plan->seats);
+        cycles += kernel_cycles(plan, &up) + kernel_cycles(plan, &back);
     }
     return cycles;
 }
@@ -166,7 +182,7 @@ static void choose_strips(LayersPlan *best, const Plan *run) {
         const int most = min_int(STRIP_MAX_SPLITS, ceil_div(net->layer[lowest].in_pad, TILE));
         for (int rows = STRIP_MIN_ROWS; rows <= TILE; rows *= 2) {
             for (int splits = lowest > 0 || plan.gathers; splits <= most; splits++) {
-                if (!plan_strips(&plan.strips, run, lowest, rows, splits)) continue;
+                if (!plan_strips(&plan.strips, run, &plan.card, lowest, rows, splits)) continue;
                 const int64_t cycles = chain_cycles(&plan);
                 if (cycles >= fewest) continue;
                 fewest = cycles;
@@ -179,20 +195,20 @@ static void choose_strips(LayersPlan *best, const Plan *run) {
 /* The gradient's K is the batch. Split-K fills the card when the gradient has few tiles, at the
  * cost of one more kernel. */
 static void choose_gradient(LayersPlan *best) {
-    enum { MAX_SPLITS = 264, SUM_KERNEL_CYCLES = 4500, FLOATS_PER_CYCLE = 600 };
+    enum { SUM_KERNEL_CYCLES = 4500, FLOATS_PER_CYCLE = 600 };
     const Net *net = best->net;
     int64_t fewest = INT64_MAX;
     LayersPlan plan = *best;
-    for (plan.gradient_shape = 0; plan.gradient_shape <= largest_block(plan.gathers);
+    for (plan.gradient_shape = 0; plan.gradient_shape <= largest_block(&plan, plan.gathers);
          plan.gradient_shape++) {
-        for (int splits = 1; splits <= min_int(MAX_SPLITS, plan.rows / TILE); splits++) {
+        for (int splits = 1; splits <= min_int(2 * plan.card.sms, plan.rows / TILE); splits++) {
             plan.gradient_splits = splits;
             int64_t cycles = splits == 1 ? 0
                                          : SUM_KERNEL_CYCLES + (int64_t)net->size * splits *
                                                                    plan.seats / FLOATS_PER_CYCLE;
             for (int l = 0; l < net->layers; l += MAX_GEMM_PROBLEMS) {
                 const GemmArgs p = gradient_gemms(&plan, l, MAX_GEMM_PROBLEMS);
-                cycles += gemm_cycles(&p, plan.seats);
+                cycles += gemm_cycles(&plan, &p);
             }
             if (cycles >= fewest) continue;
             fewest = cycles;
@@ -201,8 +217,9 @@ static void choose_gradient(LayersPlan *best) {
     }
 }
 
-static LayersPlan best_plan(const Plan *run, int seats, bool gathers) {
+static LayersPlan best_plan(const Plan *run, const Card *card, int seats, bool gathers) {
     LayersPlan plan = {.net = &run->net,
+                       .card = *card,
                        .loss = run->objective.loss,
                        .seats = seats,
                        .rows = ceil_div(run->micro_batch, TILE) * TILE,
@@ -226,7 +243,17 @@ static bool worth_gathering(const LayersPlan *copying) {
            first->out_pad <= WIDE && first->in_pad >= max_int(WIDE, 2 * first->out_pad);
 }
 
-LayersPlan plan_layers(const Plan *run, int seats) {
-    const LayersPlan copying = best_plan(run, seats, false);
-    return worth_gathering(&copying) ? best_plan(run, seats, true) : copying;
+LayersPlan plan_layers(const Plan *run, const Card *card, int seats) {
+    const LayersPlan copying = best_plan(run, card, seats, false);
+    return worth_gathering(&copying) ? best_plan(run, card, seats, true) : copying;
+}
+
+/* cuBLASLt's larger tiles need less of shared memory's bandwidth than our mma.sync does. Against
+ * that, the general path launches more kernels, and its activations make more trips to memory. */
+bool blas_is_faster(const Plan *run, const Card *card) {
+    const double gain_per_weight = 2.5e-3, loss_per_unit = 0.5, loss_per_layer = 14000; /* cycles */
+    const double weights = (double)run->net.first_bias;
+    const double units = (double)run->net.size - weights + run->net.layer[0].in_pad / 2.0;
+    const double gain = (gain_per_weight * weights - loss_per_unit * units) * run->micro_batch;
+    return !has_wgmma(card) && gain / card->sms > loss_per_layer * run->net.layers;
 }

@@ -1,6 +1,6 @@
 /* The planner: which kernels make a step of the layers path, and how each cuts up its work. The
- * choices rest on a cost model of an H100 and not on the card in hand, so the order of sums follows
- * from the shape. */
+ * choices rest on a cost model and never on timing, so the order of sums follows from the shape and
+ * the card. */
 #ifndef MLPC_KERNELS_CUDA_LAYERS_PLAN_H
 #define MLPC_KERNELS_CUDA_LAYERS_PLAN_H
 
@@ -9,6 +9,7 @@
 
 typedef struct {
     const Net *net;
+    Card card;
     Loss loss;
     int seats;    /* nets that share the card */
     int rows;     /* of a pass, in whole tiles */
@@ -18,7 +19,9 @@ typedef struct {
     int gradient_splits;
 } LayersPlan;
 
-C_API LayersPlan plan_layers(const Plan *, int seats);
+C_API LayersPlan plan_layers(const Plan *, const Card *, int seats);
+/* Whether the general path would beat any such plan. */
+C_API bool blas_is_faster(const Plan *, const Card *);
 
 /* These give a launch's shape, and leave its addresses to the caller. A `count` of 0 means that the
  * strips do the work. */

@@ -27,19 +27,19 @@ enum NamedBarrier {
     BARRIERS_PER_CONSUMER = DELTA_FULL + MAX_WGRAD_TILES
 };
 
-// The wgrad consumers and the producer are the first two warpgroups.
-constexpr int FIRST_ROW_CONSUMER = 2;
-__host__ __device__ constexpr int block_threads(int row_consumers) {
+// The wgrad consumers and the producer are the first warpgroups.
+constexpr int FIRST_ROW_CONSUMER = HAS_WGMMA ? 2 : 1;
+static __host__ __device__ constexpr int block_threads(int row_consumers) {
     return (FIRST_ROW_CONSUMER + row_consumers) * WARPGROUP;
 }
-__host__ __device__ constexpr int most_threads(int width) {
-    return block_threads(2 * TILE / width);
+static __host__ __device__ constexpr int most_threads(int width) {
+    return block_threads(HAS_WGMMA ? 2 * TILE / width : 1);
 }
 
 template <int WIDTH>
 struct RowsBlock {
     static constexpr int WGRAD_CONSUMERS = WIDTH / TILE;
-    static constexpr bool DEDICATED_PRODUCER = WIDTH == TILE;
+    static constexpr bool DEDICATED_PRODUCER = HAS_WGMMA && WIDTH == TILE;
     static constexpr int PRODUCER = DEDICATED_PRODUCER ? 1 : 0;
 
     const RowsArgs &args;
@@ -96,7 +96,8 @@ struct RowsBlock {
     // The threads that arrive at a barrier or wait on it. Arriving does not block.
     static __device__ int participants(NamedBarrier barrier) {
         if (barrier == ROWS_FULL) return 2 * WARPGROUP;
-        return (barrier == BUFFERS_EMPTY ? 3 : WGRAD_CONSUMERS + 1) * WARPGROUP;
+        return (barrier == BUFFERS_EMPTY ? FIRST_ROW_CONSUMER + 1 : WGRAD_CONSUMERS + 1) *
+               WARPGROUP;
     }
     static __device__ void arrive(int consumer, NamedBarrier barrier, int i = 0) {
         named_barrier_arrive(1 + consumer * BARRIERS_PER_CONSUMER + barrier + i,
@@ -123,7 +124,7 @@ struct RowsBlock {
         }
     }
 
-    __device__ int row_consumers() const { return WIDTH == TILE ? args.row_consumers : 1; }
+    __device__ int row_consumers() const { return DEDICATED_PRODUCER ? args.row_consumers : 1; }
     __device__ bool takes_loss() const { return segment.top == net.layers - 1; }
     __device__ int x_cell(int consumer, int which) const {
         return segment.x + consumer * segment.consumer_cells + which * segment.x_cells;

@@ -49,14 +49,15 @@ static bool list_wgrad_tiles(Segment *segment, const RowsNet *net) {
 }
 
 /* Each segment takes as many layers as fit. */
-static bool cut_segments(RowsPlan *plan, int target_bytes) {
+static bool cut_segments(RowsPlan *plan, const Card *card, int target_bytes) {
     for (int top = plan->net.layers - 1; top >= 0;
          top = plan->segment[plan->segments++].lowest - 1) {
         Segment *fitting = &plan->segment[plan->segments];
         for (int lowest = top; lowest >= 0; lowest--) {
             Segment segment = {.lowest = lowest, .top = top};
             place_buffers(&segment, plan, target_bytes);
-            if (segment.shared_bytes <= MAX_SHARED_BYTES && list_wgrad_tiles(&segment, &plan->net))
+            if (segment.shared_bytes <= card->shared_bytes &&
+                list_wgrad_tiles(&segment, &plan->net))
                 *fitting = segment;
         }
         if (!fitting->wgrad_tiles) return false;
@@ -64,7 +65,7 @@ static bool cut_segments(RowsPlan *plan, int target_bytes) {
     return true;
 }
 
-const char *lay_out_rows(RowsPlan *plan, const Plan *run, int row_consumers) {
+const char *lay_out_rows(RowsPlan *plan, const Plan *run, const Card *card, int row_consumers) {
     const Net *net = &run->net;
     if (net->layers == 1) return "there is no hidden layer";
     if (net->layers > ROWS_MAX_LAYERS) return "more than 10 layers";
@@ -73,6 +74,7 @@ const char *lay_out_rows(RowsPlan *plan, const Plan *run, int row_consumers) {
     if (net->layer[0].in > (MAX_WGRAD_TILES - 1) * TILE) return "more than 256 inputs";
     int widest = 0;
     for (int l = 1; l < net->layers; l++) widest = max_int(widest, net->layer[l].in);
+    if (!has_wgmma(card) && (widest > TILE || row_consumers > 1)) return "a layer is wider than 64";
     if (widest > 2 * TILE / row_consumers) return "a layer is wider than 128";
 
     *plan = (RowsPlan){.net = {.width = ceil_div(widest, TILE) * TILE,
@@ -83,7 +85,7 @@ const char *lay_out_rows(RowsPlan *plan, const Plan *run, int row_consumers) {
                        .row_consumers = row_consumers};
     for (int l = 0; l < net->layers; l++) plan->net.layer[l] = net->layer[l];
     place_net(&plan->net);
-    return cut_segments(plan, target_bytes(&run->objective))
+    return cut_segments(plan, card, target_bytes(&run->objective))
                ? NULL
                : "the net does not fit in shared memory";
 }

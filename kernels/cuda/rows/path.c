@@ -8,9 +8,10 @@
 /* Two row consumers hide each other's latency, but only pay once every block has a tile. */
 const char *rows_plan_for(RowsPlan *plan, const Cuda *cuda, int blocks) {
     const Plan *run = &cuda->backend.plan;
-    const char *why = lay_out_rows(plan, run, 1);
+    const Card *card = &cuda->queue.card;
+    const char *why = lay_out_rows(plan, run, card, 1);
     RowsPlan doubled;
-    if (!why && rows_tiles(cuda) > blocks && !lay_out_rows(&doubled, run, 2) &&
+    if (!why && rows_tiles(cuda) > blocks && !lay_out_rows(&doubled, run, card, 2) &&
         doubled.segments == plan->segments)
         *plan = doubled;
     return why;

@@ -2,8 +2,8 @@
 // the next GEMM's A fragment in the same registers, so its warps never wait for each other.
 #pragma once
 
+#include "kernels/cuda/fused/stmatrix.cuh"
 #include "kernels/cuda/rows/block.cuh"
-#include "kernels/cuda/sm90/stmatrix.cuh"
 
 template <int WIDTH, class Fast, bool USUAL>
 struct RowConsumer : RowsBlock<WIDTH> {
@@ -27,7 +27,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
 
     __device__ void store(int cell, int group, const Bf16Fragment &pairs,
                           bool wanted = true) const {
-        stmatrix_x4(lane_row + (cell + group * 2 * TILE) * CELL, pairs, wanted);
+        stmatrix_x4<8 * CELL, TILE * CELL>(lane_row + (cell + group * 2 * TILE) * CELL, pairs,
+                                           wanted);
     }
     __device__ __forceinline__ void load(Values &values, int cell) const {
 #pragma unroll
@@ -71,8 +72,12 @@ struct RowConsumer : RowsBlock<WIDTH> {
 #pragma unroll 1
         do {
             float sums[TILES][32];
+            // A wgmma hides this wait. With mma.sync, the barrier would keep the compiler from
+            // mixing the product's instructions with the activations'.
+            const bool saves_first = l + 1 == max(segment.lowest, 1);
+            if (!HAS_WGMMA && saves_first) Base::wait(number, BUFFERS_EMPTY);
             start_forward(sums, values, l);
-            if (l + 1 == max(segment.lowest, 1)) Base::wait(number, BUFFERS_EMPTY);
+            if (HAS_WGMMA && saves_first) Base::wait(number, BUFFERS_EMPTY);
             const Activator activator(kind, args.units.activation,
                                       seat_dropout(args.units, batch.step), key, l, position);
             mma_wait<TILES - 1>(), fence_operand(sums[0]);
@@ -103,8 +108,9 @@ struct RowConsumer : RowsBlock<WIDTH> {
         Accumulator sum;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) store(cell, i, deltas[i], stores);
+        if (!HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
         mma_start<false>(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT));
-        Base::arrive(number, DELTA_FULL, segment.top - l);
+        if (HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
         Values slopes;
         load(slopes, saved_delta(&segment, WIDTH, l - 1));
         mma_finish(sum);
@@ -177,17 +183,17 @@ struct RowConsumer : RowsBlock<WIDTH> {
 // Picks the instance of a kernel for these arguments. Instances<WIDTH, Fast, USUAL>::KERNEL names
 // each. One kernel with every activation and loss would spill registers.
 template <template <int, class, bool> class Instances>
-auto rows_instance(const RowsArgs &args) {
+static auto rows_instance(const RowsArgs &args) {
     const auto with = [&](auto fast) {
         using Fast = decltype(fast);
         // At width 128 there are no registers to spare for dropout in the usual instance.
         const bool usual = is_usual_step(&args.objective, &args.batch) &&
                            (args.net.width == TILE || !args.units.dropout.threshold);
-        if (args.net.width == TILE)
-            return usual ? Instances<TILE, Fast, true>::KERNEL
-                         : Instances<TILE, Fast, false>::KERNEL;
-        return usual ? Instances<2 * TILE, Fast, true>::KERNEL
-                     : Instances<2 * TILE, Fast, false>::KERNEL;
+        if constexpr (HAS_WGMMA)
+            if (args.net.width > TILE)
+                return usual ? Instances<2 * TILE, Fast, true>::KERNEL
+                             : Instances<2 * TILE, Fast, false>::KERNEL;
+        return usual ? Instances<TILE, Fast, true>::KERNEL : Instances<TILE, Fast, false>::KERNEL;
     };
 #define INSTANCE_WITH(constant, ...) with(FastForm<constant>{}),
     const decltype(with(FastForm<ACTIVATION_GELU>{})) kernels[] = {EACH_ACTIVATION(INSTANCE_WITH)};

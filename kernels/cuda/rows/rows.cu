@@ -79,13 +79,15 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     ThisBlock::specialize(warpgroup, produce, wgrad, consume);
 }
 
+namespace { // each form has its own
 template <int WIDTH, class Fast, bool USUAL>
 struct RowsInstances {
     static constexpr auto KERNEL = rows_kernel<WIDTH, Fast, USUAL>;
 };
+} // namespace
 
-cudaError_t launch_rows(Queue queue, const RowsArgs *args, int blocks, float *partials,
-                        double *squares, LossPart *losses) {
+C_API cudaError_t IN_FORM(launch_rows)(Queue queue, const RowsArgs *args, int blocks,
+                                       float *partials, double *squares, LossPart *losses) {
     return launch(queue, {blocks, block_threads(args->row_consumers), args->segment.shared_bytes},
                   rows_instance<RowsInstances>(*args), *args, partials, squares, losses);
 }

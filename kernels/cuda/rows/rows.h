@@ -7,13 +7,15 @@
  *          cp.async         weights, biases --------> the loss and back
  *                                                        | stmatrix
  *                           each layer's input, delta <--+
- *                               | wgmma
+ *                               |
  *   partial gradient <----------+-------------------- WGRAD CONSUMER: adds delta x input to the
  *                     once, at the end                weight gradient (wgrad) in its registers
  *
  * At width 64 a block has a producer, a wgrad consumer and up to two row consumers. At width 128 it
  * has one row consumer and two wgrad consumers. The first of these is also the producer: it has
- * time to spare, and there are no registers for a fourth warpgroup.
+ * time to spare, and there are no registers for a fourth warpgroup. Cards without wgmma lack the
+ * shared memory for either. There a block has width 64, one row consumer, and one wgrad consumer
+ * that is also the producer.
  *
  * With so few warps on an SM, nothing hides an instruction's latency. So all hidden layers are
  * padded to one of those two widths, and the host works out every address ahead. */
@@ -92,7 +94,7 @@ typedef struct {
 } RowsPlan;
 
 /* Returns NULL, or why the net does not fit. */
-C_API const char *lay_out_rows(RowsPlan *, const Plan *, int row_consumers);
+C_API const char *lay_out_rows(RowsPlan *, const Plan *, const Card *, int row_consumers);
 
 typedef struct {
     RowsNet net;

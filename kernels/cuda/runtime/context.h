@@ -68,7 +68,6 @@ enum { GRAPH_SIZES = 3, LARGEST_GRAPH = 32, MOST_BRANCHES = 4 };
 struct Cuda {
     Backend backend;
     Queue queue;
-    bool hopper;
     Status status; /* the first failure */
     DeviceMemory memory;
 
@@ -117,7 +116,7 @@ static inline int cuda_pairing(const Cuda *cuda) {
 
 /* A seat's share of the card. */
 static inline int cuda_seat_sms(const Cuda *cuda) {
-    return max_int(1, cuda->queue.sms / (cuda->backend.seats * cuda_pairing(cuda)));
+    return max_int(1, cuda->queue.card.sms / (cuda->backend.seats * cuda_pairing(cuda)));
 }
 
 /* Folds validate on other rows of the training split, which then need no second copy. */

@@ -9,13 +9,7 @@
 
 C_API Status cuda_status(cudaError_t error);
 
-/* Through the runtime, so that nothing links against the driver. */
-static inline cudaError_t find_in_driver(const char *name, void **function) {
-#if CUDART_VERSION < 13000
-    return cudaGetDriverEntryPoint(name, function, cudaEnableDefault, NULL);
-#else
-    return cudaGetDriverEntryPointByVersion(name, function, 12000, cudaEnableDefault, NULL);
-#endif
-}
+/* Finds the driver's function as CUDA 12.0 defined it, so that nothing links against the driver. */
+C_API Status find_in_driver(const char *name, void **function);
 
 #endif

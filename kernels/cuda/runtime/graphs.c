@@ -42,7 +42,7 @@ static void record_branches(Cuda *cuda, const GraphRecipe *recipe) {
         record_branch(cuda, recipe, b ? sides[b - 1] : main, seats * b / branches,
                       seats * (b + 1) / branches);
     for (int b = 1; b < branches; b++) follow(cuda, main, sides[b - 1]);
-    const Queue joined = {main, .pdl = cuda->queue.pdl && branches == 1};
+    const Queue joined = {main, .card.pdl = cuda->queue.card.pdl && branches == 1};
     /* A step on the caller's rows resets the cursor as it starts. */
     if (!cuda->caller.done)
         cuda_check(cuda, launch_advance(joined, cuda->cursor, cuda->graph_records));

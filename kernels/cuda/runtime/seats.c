@@ -17,9 +17,9 @@ int cuda_seats(const Cuda *cuda) {
     const Net *net = &plan->net;
     const size_t units = net->size - net->first_bias + (size_t)net->layer[0].in_pad / 2;
     const size_t bytes = PARAM_BYTES * net->size + UNIT_BYTES * units * (size_t)plan->batch;
-    return even_seats(
-        plan->members,
-        (int)min_size(min_int(cuda->queue.sms / PAIRED_BACKENDS, MAX_SEATS), BUSY_BYTES / bytes));
+    return even_seats(plan->members,
+                      (int)min_size(min_int(cuda->queue.card.sms / PAIRED_BACKENDS, MAX_SEATS),
+                                    BUSY_BYTES / bytes));
 }
 
 static bool any_seat_drops(const Cuda *cuda) {

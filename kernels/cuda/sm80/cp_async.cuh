@@ -16,4 +16,10 @@ __device__ inline void cp_async(uint32_t to, const void *from, bool live = true)
                      : "memory");
 }
 
+// Where a row's chunk of 16 bytes lies in a tile under TMA's 128-byte swizzle, which keeps both
+// rows and columns of chunks free of bank conflicts.
+__device__ inline int swizzled_byte(int row, int chunk) {
+    return row * 128 + (chunk ^ row % 8) * 16;
+}
+
 __device__ inline void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }

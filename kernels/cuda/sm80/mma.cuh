@@ -41,6 +41,12 @@ __device__ inline uint2 ldmatrix_x2_trans(uint32_t row) {
     return pairs;
 }
 
+// Transposes an 8 x 8 block, of which each lane holds a pair.
+__device__ inline uint32_t transpose_block(uint32_t pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
 // One warp's sum += a b, of 16 x 16 by 16 x 8.
 __device__ inline void mma_sync(float *sum, const Bf16Fragment &a, uint32_t b0, uint32_t b1) {
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, "

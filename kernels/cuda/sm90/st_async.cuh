@@ -1,7 +1,7 @@
 // Asynchronous stores into distributed shared memory.
 #pragma once
 
-#include "kernels/cuda/sm90/mbarrier.cuh"
+#include "kernels/cuda/sm80/mbarrier.cuh"
 
 // Stores at address `to` of another block of the cluster, and counts the bytes on that block's
 // mbarrier `done`.

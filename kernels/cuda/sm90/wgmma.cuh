@@ -1,50 +1,8 @@
-// Hopper's warpgroup matrix multiply-accumulate (wgmma). A warpgroup multiplies two bf16 operands
-// into a 64 x N fp32 accumulator in its registers. It is asynchronous: the threads go on with other
-// work until they wait for it.
-//
-// Thread t's value 4 j + e sits at row 16 (t / 32) + t % 32 / 4 + 8 (e / 2) and at column 8 j + 2
-// (t % 4) + e % 2.
+// fused/multiply.cuh through Hopper's warpgroup matrix multiply-accumulate (wgmma). It is
+// asynchronous: the threads go on with other work until they wait for it.
 #pragma once
 
-#include "kernels/cuda/sm80/mma.cuh"
-#include "kernels/cuda/sm90/warpgroup.cuh"
-
-// wgmma addresses a block's shared memory in units of 16 bytes, which we call cells.
-__device__ inline uint32_t cell_of(uint32_t address) { return (address & 0x3ffff) / 16; }
-
-// A matrix in shared memory. `leading` and `outer` are the two strides of PTX's matrix descriptor,
-// and `next` is the stride to the next 16 values of K. All count cells.
-template <Major MAJOR>
-struct SharedOperand {
-    uint32_t cell, leading, outer, next;
-    bool swizzled;
-
-    __device__ uint64_t descriptor(int k) const {
-        return uint64_t(outer | uint32_t(swizzled) << 30) << 32 |
-               (cell + (leading << 16) + k * next);
-    }
-};
-
-// An operand stored as [chunks of 8 columns][rows][8 columns]. An 8 x 8 block, which PTX calls a
-// core matrix, is then 128 contiguous bytes. That is both what the tensor cores fetch and what a
-// warp holds of an accumulator.
-template <Major MAJOR>
-__device__ inline SharedOperand<MAJOR> chunked(uint32_t cell, uint32_t rows = TILE) {
-    if (MAJOR == K_MAJOR) return {cell, rows, 8, 2 * rows, false};
-    return {cell, 8, rows, 16, false};
-}
-
-// An operand stored as TMA leaves TILE x TILE tiles under its 128-byte swizzle.
-template <Major MAJOR>
-__device__ inline SharedOperand<MAJOR> swizzled(uint32_t cell) {
-    if (MAJOR == K_MAJOR) return {cell, 1, 64, 2, true};
-    return {cell, TILE_BYTES / 16, 64, 128, true};
-}
-
-// One 8 x 8 block, repeated along K.
-__device__ inline SharedOperand<K_MAJOR> repeated_block(uint32_t cell) {
-    return {cell, 0, 0, 0, false};
-}
+#include "kernels/cuda/fused/operand.cuh"
 
 // clang-format off
 #define REGISTERS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -91,9 +49,12 @@ __device__ inline void mma(float (&sum)[COUNT], const Bf16Fragment &a, SharedOpe
 // clang-format on
 
 template <int COUNT, Major A, Major B>
-__device__ inline void mma_tile(float (&sum)[COUNT], SharedOperand<A> a, SharedOperand<B> b) {
+__device__ inline void mma_tile_and_sums(float (&sum)[COUNT], float (&sums)[4], SharedOperand<A> a,
+                                         SharedOperand<B> b, uint32_t selector) {
 #pragma unroll
     for (int k = 0; k < TILE / 16; k++) mma(sum, a, b, k);
+#pragma unroll
+    for (int k = 0; k < TILE / 16; k++) mma(sums, a, repeated_block(selector), k);
 }
 
 // Keeps the compiler from moving uses of an accumulator across the start of a wgmma or the wait for
@@ -102,6 +63,10 @@ template <int COUNT>
 __device__ inline void fence_operand(float (&sum)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sum[i])::"memory");
+}
+
+__device__ inline void fence_operand(Bf16Fragment &pairs) {
+    asm volatile("" : "+r"(pairs.at[0]), "+r"(pairs.at[1]), "+r"(pairs.at[2]), "+r"(pairs.at[3]));
 }
 
 // Commits the mma calls that `issue` makes as one wgmma group. `issue` must not branch: ptxas ends
@@ -119,60 +84,8 @@ __device__ inline void mma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(IN_FLIGHT) : "memory");
 }
 
-// Starts sum += a b, or unless ADDS sum = a b.
-template <bool ADDS, int COUNT, int DEPTH, Major B>
-__device__ __forceinline__ void mma_start(float (&sum)[COUNT], Bf16Fragment (&a)[DEPTH],
-                                          SharedOperand<B> b) {
-    if (ADDS) fence_operand(sum);
-#pragma unroll
-    for (Bf16Fragment &pairs : a)
-        asm volatile(""
-                     : "+r"(pairs.at[0]), "+r"(pairs.at[1]), "+r"(pairs.at[2]), "+r"(pairs.at[3]));
-    mma_group([&] {
-        mma<ADDS>(sum, a[0], b, 0);
-#pragma unroll
-        for (int k = 1; k < DEPTH; k++) mma<true>(sum, a[k], b, k);
-    });
-}
-
-template <int COUNT>
-__device__ inline void mma_finish(float (&sum)[COUNT]) {
-    mma_wait<0>();
-    fence_operand(sum);
-}
-
-// Starts sum += a b over the first `terms` values of K, as one group for each 16 of them.
-template <int COUNT, Major A, Major B>
-__device__ __forceinline__ void mma_start_depth(float (&sum)[COUNT], SharedOperand<A> a,
-                                                SharedOperand<B> b, int terms) {
-    int k = 0;
-#pragma unroll 1
-    do mma_group([&] { mma(sum, a, b, k); });
-    while (16 * ++k < terms);
-}
-
-// Starts a weight gradient (wgrad) over a tile of rows: sum += deltas' inputs, where ' transposes.
-// With `biases`, also bias += deltas' selector. A selector is a block with a column of ones, so
-// that column of `bias` gets the deltas' sums over the rows, which are the bias gradient.
-template <int COUNT>
-__device__ __forceinline__ void mma_start_wgrad(float (&sum)[COUNT], float (&bias)[4], bool biases,
-                                                uint32_t deltas, SharedOperand<MN_MAJOR> inputs,
-                                                uint32_t selector) {
-    const auto a = chunked<MN_MAJOR>(deltas);
-    if (biases)
-        mma_group([&] { mma_tile(sum, a, inputs), mma_tile(bias, a, repeated_block(selector)); });
-    else
-        mma_group([&] { mma_tile(sum, a, inputs); });
-}
-
 // wgmma reads shared memory through the async proxy. Ordinary stores need this fence before a
 // barrier hands their data to it.
 __device__ inline void fence_async_proxy() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
-
-// Where this thread's first accumulator value sits.
-__device__ inline int fragment_row() {
-    return threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % WARP / 4;
-}
-__device__ inline int fragment_column() { return threadIdx.x % 4 * 2; }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/fused/fragment.cuh"
-#include "kernels/cuda/sm90/mbarrier.cuh"
+#include "kernels/cuda/fused/load.cuh"
 #include "kernels/cuda/strips/strips.h"
 
 constexpr int CONSUMER_THREADS = STRIP_CONSUMERS * WARPGROUP;
@@ -24,6 +24,12 @@ struct StripBlock {
         constexpr uint32_t FIRST = offsetof(StripHeader, full);
         return {base + FIRST + (2 * i + direction) * 8};
     }
+    // Going back, only the tiles that later ones displaced.
+    __device__ int tiles_to_load(const StripLayer &layer, Direction direction) const {
+        const int tiles = layer.down * layer.across;
+        if (direction == FORWARD) return tiles;
+        return min(tiles, max(0, plan.tiles - plan.slots - layer.first_tile));
+    }
     // Where the strip's cell number `cell`, of 16 bytes, is in a matrix in FORMAT_BF16_TILES.
     __device__ uint4 *cell_in(void *tiles, int tiles_across, unsigned cell) const {
         return static_cast<uint4 *>(in_seat(seats, tiles)) +
@@ -35,7 +41,11 @@ struct StripBlock {
     __device__ void prepare() const {
         if (const int i = threadIdx.x; i <= last) {
             header().layer[i] = plan.layer[i];
-            full(i, FORWARD).init(1), full(i, BACKWARD).init(1);
+            // One thread announces a layer's tiles. Without TMA, each tile's loader arrives too.
+            for (const Direction direction : {FORWARD, BACKWARD})
+                full(i, direction)
+                    .init(HAS_TMA ? 1
+                                  : 1 + LOADER_THREADS * tiles_to_load(plan.layer[i], direction));
             fence_mbarrier_init();
         }
         // The loss does not write the columns that fill up its last tile, so they are zeroed here.

@@ -1,9 +1,9 @@
-// A strip's consumer warpgroups. wgmma needs 64 rows and a strip may have fewer, so the GEMMs are
-// transposed: a tile of weights times the strip gives 64 units by ROWS rows.
+// A strip's consumer warpgroups. A product needs 64 rows and a strip may have fewer, so the GEMMs
+// are transposed: a tile of weights times the strip gives 64 units by ROWS rows.
 #pragma once
 
+#include "kernels/cuda/fused/stmatrix.cuh"
 #include "kernels/cuda/sm80/cp_async.cuh"
-#include "kernels/cuda/sm90/stmatrix.cuh"
 #include "kernels/cuda/strips/block.cuh"
 
 // One row of outputs in shared memory, with the interface of common/loss.cuh. It is read SPAN
@@ -58,7 +58,7 @@ struct StripConsumer : StripBlock<ROWS> {
     }
 
     __device__ void store(int buffer, int tile, int j, uint2 pairs) const {
-        stmatrix_x2_trans(lane_row + buffer + tile * TILE_OF_UNITS + j * 128, pairs);
+        stmatrix_x2_trans<ROWS * 16>(lane_row + buffer + tile * TILE_OF_UNITS + j * 128, pairs);
     }
     __device__ uint2 load(int buffer, int tile, int j) const {
         return ldmatrix_x2_trans(lane_row + buffer + tile * TILE_OF_UNITS + j * 128);

@@ -42,9 +42,10 @@ static void assign_consumers(StripPlan *plan) {
             take(&tiles, plan->layer[i].across) % STRIP_CONSUMERS;
 }
 
-bool plan_strips(StripPlan *plan, const Plan *run, int lowest, int rows, int splits) {
+bool plan_strips(StripPlan *plan, const Plan *run, const Card *card, int lowest, int rows,
+                 int splits) {
     const Net *net = &run->net;
-    enum { MAX_SLOTS = MAX_SHARED_BYTES / TILE_BYTES };
+    const int most_slots = card->shared_bytes / TILE_BYTES;
     const int layers = net->layers - lowest;
     *plan = (StripPlan){.rows = rows, .lowest = lowest, .layers = layers, .splits = splits};
     int largest = 0;
@@ -55,12 +56,12 @@ bool plan_strips(StripPlan *plan, const Plan *run, int lowest, int rows, int spl
                               .down = ceil_div(whole->out_pad, TILE),
                               .across = i == 0 && splits ? 0 : ceil_div(whole->in_pad, TILE),
                               .first_tile = plan->tiles};
-        if (layer->down > MAX_SLOTS || layer->across > MAX_SLOTS) return false;
+        if (layer->down > most_slots || layer->across > most_slots) return false;
         plan->tiles += tiles_of(layer);
         largest = max_int(largest, tiles_of(layer));
     }
     plan->target_bytes = target_bytes(&run->objective);
-    const int spare = MAX_SHARED_BYTES - place_buffers(plan, sizeof(StripHeader));
+    const int spare = card->shared_bytes - place_buffers(plan, sizeof(StripHeader));
     plan->slots = min_int(plan->tiles, spare / TILE_BYTES);
     if (plan->slots < largest) return false;
     plan->shared_bytes = place_buffers(plan, (int)sizeof(StripHeader) + plan->slots * TILE_BYTES);

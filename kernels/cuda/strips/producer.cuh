@@ -2,25 +2,28 @@
 // deltas that the weight gradients need.
 #pragma once
 
+#include "kernels/cuda/fused/load.cuh"
 #include "kernels/cuda/fused/targets.cuh"
-#include "kernels/cuda/sm90/tma.cuh"
 #include "kernels/cuda/strips/block.cuh"
 
-// Thread i of its first warp looks after slot i, and remembers which tile of weights is there.
+// Each slot has a thread that looks after it, and remembers which tile of weights is there. Where
+// a load takes a whole warp, neighbouring slots go to different warps.
 template <int ROWS>
 struct StripProducer : StripBlock<ROWS> {
     using Base = StripBlock<ROWS>;
     using Base::last, Base::plan, Base::args, Base::batch, Base::objective;
 
     const int thread = threadIdx.x % WARPGROUP;
+    const int slot = HAS_TMA ? thread : thread % WARP * 4 + thread / WARP;
     int tile = 0, layer = -1, row = 0, column = 0;
 
     __device__ void expect_weights(int i) const {
         const StripLayer &own = this->header().layer[i];
-        const int tiles = own.down * own.across;
-        const int displaced = min(tiles, max(0, plan.tiles - plan.slots - own.first_tile));
-        this->full(i, FORWARD).arrive_expect_tx(tiles * TILE_BYTES);
-        this->full(i, BACKWARD).arrive_expect_tx(displaced * TILE_BYTES);
+        for (const Direction direction : {FORWARD, BACKWARD}) {
+            const Mbarrier full = this->full(i, direction);
+            expect_loads(full, this->tiles_to_load(own, direction) * TILE_BYTES);
+            if (!HAS_TMA) full.arrive();
+        }
     }
     __device__ void find(int wanted) {
         const StripLayer *layers = this->header().layer;
@@ -29,16 +32,22 @@ struct StripProducer : StripBlock<ROWS> {
         const unsigned own = tile - layers[layer].first_tile, across = layers[layer].across;
         row = own / across * TILE, column = own % across * TILE;
     }
-    __device__ void fetch(Direction direction) const {
-        tma_load_tile<false>(this->slots + thread * TILE_BYTES, args.weights[layer],
-                             seat_of(this->seats), row, column, this->full(layer, direction));
+    __device__ void fetch(bool wanted, Direction direction) const {
+        as_loader(wanted, [&](auto its) {
+            const Mbarrier full = this->full(its(layer), direction);
+            load_tile<false>(this->slots + its(slot) * TILE_BYTES, args.weights[its(layer)],
+                             seat_of(this->seats), its(row), its(column), full);
+            finish_loads(full);
+        });
     }
     // If this thread's slot holds a tile of the layer just finished, loads the slot's next tile.
     __device__ void refill(int finished_layer, Direction direction) {
-        if (layer != finished_layer) return;
         const int next = direction == FORWARD ? tile + plan.slots : tile - plan.slots;
-        if (direction == FORWARD ? next < plan.tiles : next >= plan.layer[1].first_tile)
-            find(next), fetch(direction);
+        const bool wanted =
+            layer == finished_layer &&
+            (direction == FORWARD ? next < plan.tiles : next >= plan.layer[1].first_tile);
+        if (wanted) find(next);
+        fetch(wanted, direction);
     }
     __device__ void fetch_targets() const {
         const int own = thread - TILE;
@@ -62,13 +71,13 @@ struct StripProducer : StripBlock<ROWS> {
     }
 
     __device__ void run() {
-        if (thread <= last) tma_prefetch_map(args.weights[thread]), expect_weights(thread);
-        if (thread < plan.slots) find(thread);
+        if (thread <= last) prefetch_map(args.weights[thread]), expect_weights(thread);
+        if (slot < plan.slots) find(slot);
         fetch_targets();
         // With splits, the previous kernel is a GEMM and not the update, so the weights can load
         // before pdl_wait.
         if (!plan.splits) pdl_wait();
-        if (thread < plan.slots) fetch(FORWARD);
+        fetch(slot < plan.slots, FORWARD);
         if (plan.splits) pdl_wait();
         __syncthreads();
 #pragma unroll 1

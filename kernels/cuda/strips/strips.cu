@@ -24,7 +24,7 @@ static auto kernel_for(int rows) {
                         : strip_kernel<64, USUAL>;
 }
 
-cudaError_t launch_strips(Queue queue, const StripArgs *args) {
+C_API cudaError_t IN_FORM(launch_strips)(Queue queue, const StripArgs *args) {
     const int rows = args->plan.rows;
     const bool usual = is_usual_step(&args->objective, &args->batch);
     return launch(queue, {args->count, CONSUMER_THREADS + WARPGROUP, args->plan.shared_bytes},

@@ -4,7 +4,7 @@
  *
  *   global memory             shared memory                    registers
  *
- *   weights --PRODUCER, TMA-> slots of 64 x 64 tiles --+ wgmma
+ *   weights --PRODUCER------> slots of 64 x 64 tiles --+ GEMMs
  *   inputs  --CONSUMERS-----> the layer's input -------+-----> CONSUMERS: four warpgroups, which
  *                                                              take its tiles of units in turn
  *   inputs,                   the next layer's input   stmatrix    |
@@ -15,10 +15,9 @@
 #ifndef MLPC_KERNELS_CUDA_STRIPS_STRIPS_H
 #define MLPC_KERNELS_CUDA_STRIPS_STRIPS_H
 
-#include <cuda.h>
 #include <stdalign.h>
 
-#include "kernels/cuda/common/launch.h"
+#include "kernels/cuda/fused/weights_map.h"
 
 enum {
     STRIP_MAX_LAYERS = 8,
@@ -65,10 +64,10 @@ typedef struct {
 } StripHeader;
 
 /* Returns whether the layers from `lowest` up, from 2 to STRIP_MAX_LAYERS, fit in a block. */
-C_API bool plan_strips(StripPlan *, const Plan *, int lowest, int rows, int splits);
+C_API bool plan_strips(StripPlan *, const Plan *, const Card *, int lowest, int rows, int splits);
 
 typedef struct {
-    CUtensorMap weights[STRIP_MAX_LAYERS];
+    WeightsMap weights[STRIP_MAX_LAYERS];
     StripPlan plan;
     /* The number of strips, and so of blocks. */
     int count;

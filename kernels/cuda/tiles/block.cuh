@@ -2,8 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/fused/fragment.cuh"
-#include "kernels/cuda/sm80/named_barrier.cuh"
-#include "kernels/cuda/sm90/tma.cuh"
+#include "kernels/cuda/fused/load.cuh"
 #include "kernels/cuda/tiles/tiles.h"
 
 constexpr int TILES_THREADS = OWNERS * WARPGROUP, OWNED_FOURS = TILE * TILE / WARPGROUP / 4;
@@ -12,8 +11,10 @@ constexpr int LAYER_CONSUMER = 2, PRODUCER = 3, PRODUCER_THREAD = PRODUCER * WAR
 // A signal to other blocks stalls its thread until the data is out, so the producer's last warp
 // sends them all. The other three load.
 constexpr int LOADING_WARPS = 3, SIGNAL_THREAD = PRODUCER_THREAD + LOADING_WARPS * WARP;
-constexpr int STARTING_THREADS = PRODUCER * WARPGROUP + WARP;
-enum TilesBarrier { TILE_STORED = 1, STEP_STARTED, ROWS_GATHERED };
+
+// Where parts of the block meet. These are mbarriers, since after two named barriers racecheck no
+// longer sees the order that __syncthreads gives.
+enum Meeting { TILE_STORED, STEP_STARTED, ROWS_GATHERED, MEETINGS };
 
 // The layers' pipeline has stages of two tiles. The gradient's uses the same memory, in stages of
 // a patch's inputs and deltas.
@@ -36,14 +37,14 @@ struct TilesShared {
     float4 mean[OWNED_FOURS][TILES_THREADS], square[OWNED_FOURS][TILES_THREADS];
     float4 parked[OWNED_FOURS][WARPGROUP]; // the layer consumer's weights, while it needs registers
     uint32_t ones[64];                     // the selector for the bias gradient
-    uint64_t full[LAYER_STAGES], empty[LAYER_STAGES], patch_full[PATCH_STAGES];
+    uint64_t full[LAYER_STAGES], empty[LAYER_STAGES], patch_full[PATCH_STAGES], meetings[MEETINGS];
     double warp_squares[BLOCK / WARP];
     // Copies, since every wait for another block empties L1.
     Patch patch;
     SeatPlan seat;
     Turn turns[2]; // this step and the next
 };
-static_assert(sizeof(TilesShared) <= MAX_SHARED_BYTES);
+static_assert(sizeof(TilesShared) <= HOPPER_SHARED_BYTES);
 
 // Polls until done() holds, and traps as an mbarrier's wait does if that takes too long.
 template <class Done>
@@ -105,6 +106,10 @@ struct TilesBlock {
         return mbarrier(offsetof(TilesShared, patch_full), stage);
     }
 
+    __device__ Mbarrier meeting(Meeting which) const {
+        return mbarrier(offsetof(TilesShared, meetings), which);
+    }
+
     // Seat 0's address, like those in the arguments.
     __device__ void *input(int l, int step) const {
         return l == 0 && step % 2 ? args.spare_input : net.layer[l].input;
@@ -159,6 +164,11 @@ struct TilesBlock {
         if (const int i = threadIdx.x; i < LAYER_STAGES) {
             full(i).init(1), empty(i).init(WARPGROUP / WARP);
             if (i < PATCH_STAGES) patch_full(i).init(1);
+            if (i == 0) {
+                meeting(TILE_STORED).init(WARPGROUP + 1);
+                meeting(STEP_STARTED).init(PRODUCER * WARPGROUP + 1);
+                meeting(ROWS_GATHERED).init(BLOCK);
+            }
             fence_mbarrier_init();
         }
         if (threadIdx.x == 0)

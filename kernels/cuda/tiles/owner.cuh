@@ -99,10 +99,9 @@ struct TileOwner {
         const int inputs = bytes(own.shape.in_pad, patch_column, patch_across());
         const Mbarrier full = block.patch_full(stage);
         full.arrive_expect_tx(deltas + inputs);
-        tma_load_bytes<false>(block.operand(stage * PATCH_TILES),
-                              block.tile_in(own.delta, own.down, row_tile, patch_row), deltas,
-                              full);
-        tma_load_bytes<false>(
+        load_bytes<false>(block.operand(stage * PATCH_TILES),
+                          block.tile_in(own.delta, own.down, row_tile, patch_row), deltas, full);
+        load_bytes<false>(
             block.operand(stage * PATCH_TILES + own.patch_down),
             block.tile_in(block.input(l, block.taken), own.across, row_tile, patch_column), inputs,
             full);

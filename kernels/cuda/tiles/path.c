@@ -36,14 +36,14 @@ static TiledNet tile_net(const Plan *plan) {
 
 static int tiles_seats(const Cuda *cuda) {
     const Plan *plan = &cuda->backend.plan;
-    return even_seats(plan->members, cuda->queue.sms / tile_net(plan).owning_blocks);
+    return even_seats(plan->members, cuda->queue.card.sms / tile_net(plan).owning_blocks);
 }
 
 /* Blocks beyond the owners' still share out the phases. The bits do not depend on their number. */
 static int blocks_for(const Cuda *cuda, const TiledNet *net) {
     int widest = 0;
     for (int l = 0; l < net->layers - 1; l++) widest = max_int(widest, net->layer[l].down);
-    const int useful = min_int(cuda->queue.sms / cuda->backend.seats, widest * net->row_tiles);
+    const int useful = min_int(cuda->queue.card.sms / cuda->backend.seats, widest * net->row_tiles);
     return max_int(net->owning_blocks, max_int(useful, 1));
 }
 
@@ -122,13 +122,14 @@ static double layers_microseconds(const Plan *plan, const TiledNet *net) {
 static const char *tiles_declines(const Cuda *cuda, bool forced) {
     const Plan *plan = &cuda->backend.plan;
     const Net *net = &plan->net;
+    if (!has_wgmma(&cuda->queue.card)) return forced ? "it needs an H100 or H200" : "";
     if (!forced && plan->members < 2) return ""; /* a lone net has the whole card to spread over */
     if (plan->micro_batch < plan->batch) return "it takes no micro-batches";
     if (plan->batch > TILES_MAX_ROWS) return "the batch is over 1024";
     if (net->layers < 2 || net->layers > TILES_MAX_LAYERS) return "it takes 2 to 8 layers";
     if (net->layer[net->layers - 1].out > TILE) return "more than 64 outputs";
     const TiledNet tiled = tile_net(plan);
-    if (tiled.owning_blocks > cuda->queue.sms) return "the state does not fit on the chip";
+    if (tiled.owning_blocks > cuda->queue.card.sms) return "the state does not fit on the chip";
     const bool pays = tiles_microseconds(cuda, &tiled) < layers_microseconds(plan, &tiled);
     return forced || pays ? NULL : "too little state to pay for the exchanges";
 }

@@ -72,7 +72,7 @@ struct PhaseLoader {
                                  tile.stages, tile.row, k);
         const int stage = first.after(k).index(), bytes = is_b ? b_bytes(k) : a_bytes(k);
         if (bytes)
-            tma_load_bytes<false>(block.operand(2 * stage + is_b), from, bytes, block.full(stage));
+            load_bytes<false>(block.operand(2 * stage + is_b), from, bytes, block.full(stage));
     }
 };
 
@@ -104,16 +104,14 @@ __device__ inline void produce_phases(const TilesBlock &block, LayerStage &stage
     });
 }
 
-// The signalling warp tells the other blocks of each tile that the layer consumer has stored.
+// The signalling thread tells the other blocks of each tile that the layer consumer has stored.
 __device__ inline void signal_phases(const TilesBlock &block) {
-    if (threadIdx.x == SIGNAL_THREAD) block.started().arrive(), block.wait_for_all(block.started());
-    __syncwarp();
-    named_barrier_arrive(STEP_STARTED, STARTING_THREADS);
+    block.started().arrive(), block.wait_for_all(block.started());
+    block.meeting(STEP_STARTED).arrive();
     each_phase_tile(block, [&](int phase, const PhaseTile &tile, bool) {
         const Counter stored = block.counter(phase, tile.row);
-        named_barrier_sync(TILE_STORED, WARPGROUP + WARP);
-        if (threadIdx.x == SIGNAL_THREAD) stored.arrive();
-        __syncwarp();
+        block.meeting(TILE_STORED).sync();
+        stored.arrive();
     });
 }
 
@@ -230,7 +228,7 @@ struct LayerConsumer {
             tile.loss       ? backward<true>(tile)
             : tile.backward ? backward<false>(tile)
                             : forward(tile);
-            named_barrier_sync(TILE_STORED, WARPGROUP + WARP);
+            block.meeting(TILE_STORED).sync();
         });
     }
 };

@@ -30,7 +30,7 @@ static __device__ void prepare_step(const TilesBlock &block, int number, int tak
         block.targets(taken)[row * stride + word] =
             target_record(args.objective, args.batch, source_row(args.batch, step, row))[word];
     }
-    named_barrier_sync(ROWS_GATHERED, BLOCK);
+    block.meeting(ROWS_GATHERED).sync();
     if (threadIdx.x == 0) block.gathered().arrive();
 }
 
@@ -71,7 +71,6 @@ static __device__ double exchange_squares(const TilesBlock &block, double own) {
     const StepRef ref = batch_of(block.args, block.turn().number).step;
     StepResult *result = reports ? ref.results + step_index(ref) : nullptr;
     __syncthreads();
-    __syncthreads(); // one is enough, but with one, racecheck reports a hazard across it
     const double *part = block.shared.warp_squares;
     const double sum =
         ((part[0] + part[1]) + (part[2] + part[3])) + ((part[4] + part[5]) + (part[6] + part[7]));
@@ -147,14 +146,14 @@ static __global__ void __launch_bounds__(TILES_THREADS, 1)
     for (;; block.taken++) {
         __syncthreads();
         if (block.turn().number == args.steps) break;
-        if (warpgroup < PRODUCER) named_barrier_sync(STEP_STARTED, STARTING_THREADS);
+        if (warpgroup < PRODUCER) block.meeting(STEP_STARTED).sync();
         if (warpgroup < LAYER_CONSUMER) {
             prepare_step(block, block.turn().number + 1, block.taken + 1);
         } else if (warpgroup == LAYER_CONSUMER) {
             owner().park();
             LayerConsumer<USUAL>{block, stage, block.turn().step}.run();
             owner().unpark();
-        } else if (threadIdx.x >= SIGNAL_THREAD) {
+        } else if (threadIdx.x == SIGNAL_THREAD) {
             signal_phases(block);
         } else if (threadIdx.x % WARP == 0) {
             produce_phases(block, stage);
@@ -168,7 +167,7 @@ static __global__ void __launch_bounds__(TILES_THREADS, 1)
 cudaError_t launch_tiles(Queue queue, const TilesArgs *args, int blocks) {
     const auto kernel =
         is_usual_loss(args->objective.loss) ? tiles_kernel<true> : tiles_kernel<false>;
-    queue.pdl = false;
+    queue.card.pdl = false;
     Launch ready(queue, {blocks, TILES_THREADS, sizeof(TilesShared)}, kernel);
     ready.add(cudaLaunchAttributeCooperative).cooperative = 1;
     return cudaLaunchKernelEx(&ready.config, kernel, *args);

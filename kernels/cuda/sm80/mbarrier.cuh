@@ -1,7 +1,8 @@
-// An mbarrier is a barrier in shared memory that counts both arriving threads and arriving bytes.
-// TMA loads and stores from other blocks report to one, and their readers wait on it.
+// An mbarrier is a barrier in shared memory that counts arriving threads, and from sm_90 on also
+// arriving bytes. Loads, and stores from other blocks, report to one, and their readers wait on it.
 #pragma once
 
+#include "kernels/cuda/fused/form.cuh"
 #include "kernels/cuda/sm90/cluster.cuh"
 
 // A wait that times out writes `place` to `stalled` and traps, so the host can say where it was.
@@ -37,37 +38,55 @@ struct Mbarrier {
                      "r"(bytes)
                      : "memory");
     }
+    // Arrives and waits, as at a named barrier. All who take part are threads of this block.
+    __device__ void sync() const {
+        asm volatile(
+            "{ .reg .pred p; .reg .b64 phase; mbarrier.arrive.shared::cta.b64 phase, [%0];"
+            "again: mbarrier.try_wait.shared::cta.b64 p, [%0], phase; @!p bra again; }" ::"r"(
+                address)
+            : "memory");
+    }
     // Makes the current phase also wait for the cp_async copies that this thread has started.
     __device__ void track_cp_async() const {
         asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
     }
+    // One of the phase's arrivals, made once those copies are done.
+    __device__ void arrive_after_cp_async() const {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address)
+                     : "memory");
+    }
     // Whether `phase` is complete. With MAY_SUSPEND the hardware may first wait a little for it.
-    template <bool MAY_SUSPEND = true>
+    // Data that other blocks wrote must be acquired at the scope of the CLUSTER.
+    template <bool MAY_SUSPEND = HAS_TMA, bool CLUSTER = false>
     __device__ bool test(int phase) const {
         uint32_t passed;
 #define TEST(HOW)                                                                                  \
-    asm volatile("{ .reg .pred p; mbarrier." HOW "_wait.parity.shared::cta.b64 p, [%1], %2;"       \
+    asm volatile("{ .reg .pred p; mbarrier." HOW ".shared::cta.b64 p, [%1], %2;"                   \
                  "selp.b32 %0, 1, 0, p; }"                                                         \
                  : "=r"(passed)                                                                    \
                  : "r"(address), "r"(phase & 1)                                                    \
                  : "memory")
-        if constexpr (MAY_SUSPEND)
-            TEST("try");
+        if constexpr (CLUSTER)
+            TEST("try_wait.parity.acquire.cluster");
+        else if constexpr (MAY_SUSPEND)
+            TEST("try_wait.parity");
         else
-            TEST("test");
+            TEST("test_wait.parity");
 #undef TEST
         return passed;
     }
+    // The clock also runs while a debugger holds the GPU, so a late barrier gets one more test.
+    template <bool CLUSTER = false>
     __device__ void wait(int phase, const Watchdog &watchdog) const {
-        if (test(phase)) return;
+        if (test<HAS_TMA, CLUSTER>(phase)) return;
         const uint64_t start = nanoseconds();
-        while (!test(phase)) {
-            if (nanoseconds() - start >= watchdog.timeout_ns) watchdog.give_up();
-        }
+        for (bool late = false; !test<HAS_TMA, CLUSTER>(phase);
+             late = nanoseconds() - start >= watchdog.timeout_ns)
+            if (late) watchdog.give_up();
     }
 };
 
 // Follows init, before a barrier hands the mbarriers to TMA or to other blocks.
 __device__ inline void fence_mbarrier_init() {
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    if constexpr (HAS_TMA) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
