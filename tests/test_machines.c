@@ -47,7 +47,7 @@ Status cuda_check_gpu(int gpu) {
     return gpus[gpu] == 'o' ? fail(STATUS_DEVICE, "GPU %d is too old", gpu) : STATUS_OK;
 }
 
-static Status start_gpu(int gpu) {
+Status cuda_start(int gpu) {
     TRY(cuda_check_gpu(gpu));
     if (gpus[gpu] == 'm') return fail(STATUS_MEMORY, "GPU %d is full", gpu);
     return gpus[gpu] == 'f' ? fail(STATUS_DEVICE, "GPU %d did not start", gpu) : STATUS_OK;
@@ -56,7 +56,7 @@ static Status start_gpu(int gpu) {
 /* The CPU does the work. */
 Status cuda_open(Backend **backend, const Plan *plan) {
     *backend = NULL;
-    TRY(start_gpu(plan->gpu));
+    TRY(cuda_start(plan->gpu));
     opened_in[plan->precision]++;
     Plan on_cpu = *plan;
     on_cpu.precision = PRECISION_FP32;
@@ -71,7 +71,7 @@ Status cuda_open(Backend **backend, const Plan *plan) {
 
 Status gpu_predictor_open(GpuPredictor **predictor, const TrainedNet *nets, int count, int gpu) {
     (void)nets, (void)count;
-    TRY(start_gpu(gpu));
+    TRY(cuda_start(gpu));
     *predictor = calloc(1, sizeof **predictor);
     if (*predictor) **predictor = (GpuPredictor){.rows = 1, .close = close_predictor};
     return STATUS_OK;

@@ -5,7 +5,8 @@
 #include "base/fork.h"
 #include "kernels/backend.h"
 
-int gpu_start_driver(void) {
+/* Returns the number of GPUs. */
+static int start_driver(void) {
     const int count = fork_check_cuda() ? 0 : cuda_device_count();
     if (count) fork_note_cuda();
     return count;
@@ -43,9 +44,15 @@ static Status open_any(int first, int count, GpuOpener open, void *context, Text
     return fail(status, "%s", why);
 }
 
+void gpu_warm_up(const Settings *settings) {
+    const int count = start_driver();
+    if (!count || settings->ranks) return;
+    (void)cuda_start(settings_has(settings, "gpu") ? settings->gpu : next_usable(0, count));
+}
+
 Status gpu_open(const Settings *settings, GpuOpener open, void *context, Text *notes) {
     TRY(fork_check_cuda());
-    const int count = gpu_start_driver();
+    const int count = start_driver();
     if (settings_has(settings, "gpu")) return open(settings->gpu, context);
     int gpu = next_usable(0, count);
     if (gpu == count) return cuda_check_gpu(0); /* which says why there is none */

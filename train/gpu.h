@@ -4,8 +4,9 @@
 
 #include "train/settings/settings.h"
 
-/* Starts the CUDA driver, and counts the GPUs. When it returns 0, error_message() says why. */
-int gpu_start_driver(void);
+/* Starts the driver and the GPU that gpu_open would try first, which is most of that call's time.
+ * Any thread may do so ahead. Failures are left for gpu_open to find. */
+void gpu_warm_up(const Settings *settings);
 
 /* Leaves nothing open if it fails. */
 typedef Status (*GpuOpener)(int gpu, void *context);

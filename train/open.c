@@ -145,9 +145,9 @@ static Status load_data(Run *run, Opening *opening) {
     return check_unchanged(run, opening, SPLIT_VALIDATE, &run->state.at.val_print);
 }
 
-static void *start_driver(void *unused) {
-    gpu_start_driver();
-    return unused;
+static void *start_driver(void *settings) {
+    gpu_warm_up(settings);
+    return NULL;
 }
 
 /* The data is looked at first for its recipes, and only then are its notes kept. */
@@ -180,7 +180,7 @@ static Status read_data(Run *run, Opening *opening) {
     const bool sized = settings->data && stat(settings->data, &info) == 0;
     const bool wanted = engine_expects_gpu(settings, sized ? info.st_size : 0, opening->members);
     pthread_t driver;
-    const bool started = wanted && pthread_create(&driver, NULL, start_driver, NULL) == 0;
+    const bool started = wanted && pthread_create(&driver, NULL, start_driver, run->settings) == 0;
     Status status = load_data(run, opening);
     if (!status) status = plan(run, opening);
     if (started) pthread_join(driver, NULL);
