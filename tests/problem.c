@@ -58,7 +58,7 @@ const Case problem_cases[] = {
     {"kept-gathered", {308, 6}, 33684, WITH_MSE | HEAVY, 0},
     {"many-classes", {20, 30, 4500}, 37, REGULARISED | HEAVY | QUICK, 0},
     {"long-classes", {20, 100}, 8500, REGULARISED | HEAVY, 0},
-    {"long-errors", {20, 120}, 8500, WITH_MSE | HEAVY, 0},
+    {"long-errors", {20, 248}, 16800, WITH_MSE | HEAVY, 0},
     {"long-outputs", {20, 290}, 3500, WITH_MSE | HEAVY, 0},
 
     {"field64", {32, 64, 64, 64, 64, 4}, 40000, WITH_MSE | WITH_CLIP | HEAVY, 0},

@@ -6,6 +6,7 @@
 #include "tests/unit.h"
 
 #include "model/walk.h"
+#include "tests/cards.h"
 #include "tests/gpu.h"
 #include "tests/trial.h"
 
@@ -218,11 +219,23 @@ static void test_the_general_path_takes_members_in_turn(void **state) {
     try_path(groups, cuda_open, "general", PRECISION_FP32);
 }
 
-static void test_group(void **state) {
-    const Group *group = *state;
-    need_gpu();
+/* Hopper must take all of the group's paths. */
+static void try_paths(const Group *group) {
+    const bool hopper = gpu_is_hopper();
     for (const char *const *path = cuda_paths; *path; path++)
-        if (strstr(group->paths, *path)) try_path(group, cuda_open, *path, PRECISION_BF16);
+        if (strstr(group->paths, *path) &&
+            (hopper || gpu_takes(&group->spec, *path, PRECISION_BF16)))
+            try_path(group, cuda_open, *path, PRECISION_BF16);
+}
+
+static void test_group(void **state) {
+    need_gpu();
+    try_paths(*state);
+    for (int i = 0; i < 2 && gpu_can_imitate(); i++) {
+        setenv("MLPC_CARD", i ? "sm_120" : "sm_86", 1);
+        try_paths(*state);
+        unsetenv("MLPC_CARD");
+    }
 }
 
 int main(int argc, char **argv) {

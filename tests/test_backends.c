@@ -11,6 +11,7 @@
 
 #include "tests/unit.h"
 
+#include "tests/cards.h"
 #include "tests/gpu.h"
 #include "tests/trial.h"
 
@@ -159,18 +160,6 @@ static void test_case(void **state) {
     assert_int_equal(failures, 0);
 }
 
-static bool gpu_takes(const char *path, Precision precision) {
-    Problem problem;
-    problem_open(&problem, problem_cases);
-    problem.plan.path = path;
-    problem.plan.precision = precision;
-    Backend *backend = NULL;
-    const bool takes = cuda_open(&backend, &problem.plan) != STATUS_USAGE;
-    if (backend) backend->ops.close(backend);
-    problem_close(&problem);
-    return takes;
-}
-
 static void test_finds_the_gpu(void **state) {
     (void)state;
     bool any = false;
@@ -180,10 +169,10 @@ static void test_finds_the_gpu(void **state) {
     }
     if (!any) skip();
     need_gpu();
-    const bool imitates = !getenv("MLPC_CARD") && gpu_takes("cluster", PRECISION_BF16);
+    const bool imitates = gpu_can_imitate();
     for (Device *gpu = devices + 1; gpu < devices + DEVICES; gpu++)
         gpu->absent = gpu->imitated && !imitates;
-    if (!gpu_takes("general", PRECISION_BF16)) devices[1].precisions = 1;
+    if (!gpu_takes(problem_cases, "general", PRECISION_BF16)) devices[1].precisions = 1;
 }
 
 static void test_reached_every_path(void **state) {

@@ -3,6 +3,7 @@
 #include "model/walk.h"
 #include "tests/unit.h"
 
+#include "tests/cards.h"
 #include "tests/gpu.h"
 #include "tests/verdict.h"
 
@@ -17,7 +18,7 @@ static Plan on_path(const Problem *problem, const char *path) {
 static float *state_after(const Problem *problem, const Plan *plan, int count, State state) {
     Backend *backend = NULL;
     const Status status = cuda_open(&backend, plan);
-    if (status == STATUS_USAGE && strstr(error_message(), "H100")) skip();
+    if (status == STATUS_USAGE && strstr(error_message(), "sm_75")) skip();
     if (status) printf("%s\n", error_message());
     assert_int_equal(status, STATUS_OK);
 
@@ -162,10 +163,44 @@ static void test_out_of_memory_gives_both_sizes(void **state) {
     assert_in_range(strtol(rest + strlen(" MiB and "), NULL, 10), 1, 1 << 20);
 }
 
+/* Returns the device line's facts, or the message of a refusal. */
+static const char *opened_as(const char *card, bool or_fp32) {
+    static char facts[512];
+    Problem problem;
+    problem_open(&problem, problem_cases);
+    Plan plan = on_path(&problem, NULL);
+    plan.or_fp32 = or_fp32;
+    Backend *backend = NULL;
+    setenv("MLPC_CARD", card, 1);
+    if (cuda_open(&backend, &plan)) {
+        (void)snprintf(facts, sizeof facts, "%s", error_message());
+    } else {
+        (void)snprintf(facts, sizeof facts, "%s: %s in %s", backend->device, backend->path,
+                       backend->plan.precision == PRECISION_BF16 ? "bf16" : "fp32");
+        backend->ops.close(backend);
+    }
+    unsetenv("MLPC_CARD");
+    problem_close(&problem);
+    return facts;
+}
+
+static void test_an_imitated_card_is_named_and_takes_its_own_paths(void **state) {
+    (void)state;
+    need_gpu();
+    if (!gpu_can_imitate()) skip();
+    assert_non_null(strstr(opened_as("sm_75", true), " imitating sm_75: general in fp32"));
+    assert_non_null(strstr(opened_as("sm_75", false), "use --precision fp32"));
+    assert_non_null(strstr(opened_as("3090", true), "MLPC_CARD is '3090': try sm_75"));
+    assert_null(strstr(opened_as("sm_90", true), "imitating"));
+    if (strstr(opened_as("sm_86", true), "general")) skip(); /* CARDS left its kernels out */
+    assert_non_null(strstr(opened_as("sm_86", true), " imitating sm_86: rows in bf16"));
+}
+
 int main(void) {
     if (setenv("MLPC_CHECK_MEMORY", "1", 0) != 0) return 2;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_out_of_memory_gives_both_sizes),
+        cmocka_unit_test(test_an_imitated_card_is_named_and_takes_its_own_paths),
         cmocka_unit_test(test_large_blocks_with_ragged_edges),
         cmocka_unit_test(test_nets_deeper_than_one_launch),
         cmocka_unit_test(test_gradients_layer_by_layer_keep_their_bits),
