@@ -19,6 +19,11 @@ __device__ inline uint32_t row_to_pair() {
     return lane * 4 - (lane % 8 * 16 + lane / 8 % 2 * SECOND + lane / 16 * THIRD);
 }
 
+// Goes between these stores and an ldmatrix of the same bytes, in either order.
+__device__ inline void order_with_ldmatrix() {
+    if (!HAS_TMA) __syncwarp();
+}
+
 // Stores four blocks if `wanted`. That is a predicate because a branch would keep the compiler from
 // overlapping the store with the work around it.
 template <int SECOND, int THIRD>

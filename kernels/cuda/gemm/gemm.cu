@@ -2,14 +2,14 @@
 #include "kernels/cuda/gemm/producer.cuh"
 #include "kernels/cuda/gemm/split_k.cuh"
 
-// Tells the producer, or both producers of a cluster, that this warp has read the stage.
+// Tells the producer, or both producers of a cluster, that this warp has read the stage. Without
+// wgmma each lane has read for itself, and each says so.
 template <class Config>
 static __device__ void release_stage(const PipelineState<Config> &pipe) {
     const Mbarrier empty = pipe.empty();
     const int lane = threadIdx.x % WARP;
-    if (!HAS_WGMMA) __syncwarp();
     if (Config::MULTICAST && lane < Config::CLUSTER) empty.arrive_in_block(lane);
-    if (!Config::MULTICAST && lane == 0) empty.arrive();
+    if (!Config::MULTICAST && (lane == 0 || !HAS_WGMMA)) empty.arrive();
 }
 
 template <class Config, GemmOp OP, bool USUAL, bool ROOM>
@@ -85,7 +85,7 @@ static __global__ void __launch_bounds__(Config::THREADS, Config::BLOCKS_PER_SM)
     if (threadIdx.x < Config::STAGES) {
         const PipelineState<Config> own = {pipe.base, int(threadIdx.x)};
         own.full().init(LOADER_THREADS);
-        own.empty().init(4 * Config::DOWN * Config::CLUSTER);
+        own.empty().init((HAS_WGMMA ? 4 : WARPGROUP) * Config::DOWN * Config::CLUSTER);
         fence_mbarrier_init();
     }
     if (OP == GEMM_GRADIENT && threadIdx.x < 32)

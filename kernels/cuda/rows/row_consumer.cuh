@@ -31,9 +31,11 @@ struct RowConsumer : RowsBlock<WIDTH> {
                                            wanted);
     }
     __device__ __forceinline__ void load(Values &values, int cell) const {
+        order_with_ldmatrix();
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
             values[i] = ldmatrix_x4<K_MAJOR>(lane_row + (cell + i * 2 * TILE) * CELL);
+        order_with_ldmatrix();
     }
     __device__ const float *biases(int l) const {
         return reinterpret_cast<const float *>(shared + net.biases * CELL) + l * WIDTH;

@@ -247,6 +247,7 @@ struct StripConsumer : StripBlock<ROWS> {
             uint2 slopes[ROWS / 8];
 #pragma unroll
             for (int j = 0; j < ROWS / 8; j++) slopes[j] = load(layer.below, tile, j);
+            order_with_ldmatrix();
             Accumulator sum;
             multiply_tiles<MN_MAJOR>(sum, layer.first_slot + tile, layer.across, layer.down,
                                      layer.delta);
