@@ -152,7 +152,7 @@ static Status score_trials(const Tile *tile, const void *context) {
         const double *truth = shuffler->truth + (size_t)trial->row * encoding->targets;
         tile_decode(shuffler->model, tile, r, tile->decoded);
         trial->terms =
-            (Terms){row_loss(encoding, tile->y + r * tile->out_pad, tile->decoded, truth),
+            (Terms){row_loss(encoding, tile->y + r * tile->out_pad, truth),
                     measure_term(encoding_measure(encoding), encoding, tile->decoded, truth)};
     }
     return STATUS_OK;

@@ -64,7 +64,7 @@ static Status scan_tile(const Tile *tile, const void *context) {
         const int32_t row = spaced_row(scan->first + at, scan->count, scan->all);
         examples_targets(scan->examples, row, truth);
         scan->weights[at] = examples_weight(scan->examples, row);
-        scan->losses[at] = row_loss(encoding, raw, outputs, truth);
+        scan->losses[at] = row_loss(encoding, raw, truth);
     }
     return STATUS_OK;
 }

@@ -67,7 +67,7 @@ static bool may_learn_from_validation(const Member *member) {
 static Status scale_logits(Member *member, float *params) {
     if (may_learn_from_validation(member)) {
         Outputs held_out = {0};
-        const Status status = outputs_find(&held_out, member, params, SPLIT_VALIDATE);
+        const Status status = outputs_find(&held_out, member, params, SPLIT_VALIDATE, INT32_MAX);
         if (!status) member->at.logit_factor = best_factor(&held_out);
         outputs_free(&held_out);
         TRY(status);
@@ -140,7 +140,7 @@ static Status shift_biases(const Member *member, float *params) {
     Outputs rows = {0};
     Total *totals = NULL;
     double *scratch = NULL;
-    Status status = outputs_find(&rows, member, params, SPLIT_TRAIN);
+    Status status = outputs_find(&rows, member, params, SPLIT_TRAIN, INT32_MAX);
     if (!status) status = NEW(totals, encoding->outputs);
     if (!status) status = NEW(scratch, encoding->outputs);
     if (!status && all_finite(rows.outputs, (size_t)rows.rows * encoding->outputs)) {

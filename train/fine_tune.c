@@ -7,8 +7,7 @@ enum { FEWEST_ROWS = 10, ENOUGH_ROWS = 1000 };
 Status fine_tune_check_rows(const Candidate *candidate) {
     const Settings *settings = candidate->settings;
     const int32_t *rows = candidate->rows->rows;
-    const bool on_trust = settings->keep == KEEP_LAST ||
-                          (settings_has(settings, "val-split") && settings->columns.val_split == 0);
+    const bool on_trust = settings->keep == KEEP_LAST || settings_forbid_split(settings);
     if (rows[SPLIT_VALIDATE] >= FEWEST_ROWS || on_trust) return STATUS_OK;
     return fail(STATUS_DATA,
                 "--init: %d rows to train on and %d to validate on are too few to tell whether %s "
@@ -36,8 +35,8 @@ Status fine_tune_judge(Member *member) {
     float *kept = member_model(member, NULL).params;
     const float *start = member->state[STATE_EARLIER];
     Outputs after = {0}, before = {0};
-    Status status = outputs_find(&after, member, kept, SPLIT_VALIDATE);
-    if (!status) status = outputs_find(&before, member, start, SPLIT_VALIDATE);
+    Status status = outputs_find(&after, member, kept, SPLIT_VALIDATE, INT32_MAX);
+    if (!status) status = outputs_find(&before, member, start, SPLIT_VALIDATE, INT32_MAX);
     if (!status && !is_better(&after, &before)) {
         memcpy(kept, start, member->net.size * sizeof *kept);
         member->at.undone = true;

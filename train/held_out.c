@@ -50,7 +50,7 @@ static double mixed_row_loss(const HeldOut *added, const double *base, double sh
         added->mixed[i] = base[at] + share * (added->predicted[at] - base[at]);
     if (encoding->task == TASK_CLASSIFY) return -link_apply(LINK_LOG, *added->mixed);
     encoding_outputs_for(encoding, added->outputs, added->mixed);
-    return row_loss(encoding, added->outputs, added->mixed, added->truth + row * encoding->targets);
+    return row_loss(encoding, added->outputs, added->truth + row * encoding->targets);
 }
 
 static double mixed_loss(const HeldOut *added, const double *base, double share) {

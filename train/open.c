@@ -50,9 +50,8 @@ static Status check_call(const Run *run) {
     if (settings->race && !race_allowed(settings))
         return fail(STATUS_USAGE, "--race does not go with --ensemble, --folds, --sweep, --init, "
                                   "--fourier, --scale no or --plain");
-    const bool unsplit = settings_has(settings, "val-split") && settings->columns.val_split == 0;
-    if ((settings->race || settings->refit) && unsplit && !validated && !settings->folds &&
-        !settings->ensemble)
+    if ((settings->race || settings->refit) && settings_forbid_split(settings) && !validated &&
+        !settings->folds && !settings->ensemble)
         return fail(STATUS_USAGE, "--race and --refit need held-out rows: drop --val-split 0");
     if (!settings->resume) TRY(sweep_check_given(settings));
     if (settings->gpus > 1 && !settings->ranks)

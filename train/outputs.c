@@ -3,6 +3,8 @@
 #include <omp.h>
 
 #include "base/grow.h"
+#include "base/integers.h"
+#include "data/encode/measure.h"
 #include "predict/tile.h"
 
 typedef struct {
@@ -34,7 +36,8 @@ static Status predict_tile(const Tile *tile, const void *context) {
     return STATUS_OK;
 }
 
-Status outputs_find(Outputs *outputs, const Member *member, const float *params, Split split) {
+Status outputs_find(Outputs *outputs, const Member *member, const float *params, Split split,
+                    int32_t most) {
     const double most_products = 2e9, fewest_rows = 2000, most_values = 1 << 21;
     const Examples *examples = member_examples(member, split);
     const Stretch gap = member_gap(member);
@@ -47,7 +50,8 @@ Status outputs_find(Outputs *outputs, const Member *member, const float *params,
                                                                   : member_validation_rows(member)};
     const int width = outputs->objective.outputs;
     const double affordable = fmax(fewest_rows, most_products / (double)member->net.size);
-    outputs->rows = (int32_t)fmin(outputs->all, fmin(affordable, ceil(most_values / width)));
+    outputs->rows =
+        (int32_t)fmin(min_int(outputs->all, most), fmin(affordable, ceil(most_values / width)));
     TRY(NEW(outputs->outputs, (size_t)outputs->rows * width));
     TRY(NEW(outputs->records, (size_t)outputs->rows * target_stride(&outputs->objective)));
     LoadedModel *model = NULL;
@@ -84,13 +88,6 @@ double outputs_weight(const Outputs *outputs, int32_t row) {
 double outputs_target(const Outputs *outputs, int32_t row, int output) {
     if (target_is_label(&outputs->objective)) return label_of(outputs, row) == output;
     return record_of(outputs, row)[output];
-}
-
-static double class_loss(const float *logits, int classes, int label, double factor) {
-    double largest = logits[0], sum = 0;
-    for (int i = 1; i < classes; i++) largest = fmax(largest, logits[i]);
-    for (int i = 0; i < classes; i++) sum += expf((float)(factor * (logits[i] - largest)));
-    return log(sum) - factor * (logits[label] - largest);
 }
 
 double outputs_loss(const Outputs *outputs, int32_t row, double factor) {

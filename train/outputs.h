@@ -11,9 +11,10 @@ typedef struct {
     float *records;    /* [rows, target_stride] */
 } Outputs;
 
-/* Of the net with these `params`, on as many rows as take little time beside a GPU's whole run.
- * Free the outputs after a failure too. */
-Status outputs_find(Outputs *outputs, const Member *member, const float *params, Split split);
+/* Of the net with these `params`, on up to `most` rows, and only as many as take little time beside
+ * a GPU's whole run. Free the outputs after a failure too. */
+Status outputs_find(Outputs *outputs, const Member *member, const float *params, Split split,
+                    int32_t most);
 void outputs_free(Outputs *outputs);
 
 static inline float *outputs_row(const Outputs *outputs, int32_t row) {

@@ -107,12 +107,11 @@ static int32_t rows_beside(const Dealer *dealer, int32_t edge, int direction, in
 }
 
 static Status place_gaps(const Dealer *dealer, double share) {
-    enum { FEWEST_ROWS = 20, ENOUGH_VALIDATION = 20000 };
     if (share > 0.5) return fail(STATUS_USAGE, "with --folds, --val-split is at most 0.5");
     Folds *folds = dealer->folds;
     const bool by_time = dealer->units->kind == UNITS_TIME;
     const int32_t usual = dealer->rows - ceil_div(dealer->rows, folds->count);
-    if (share < 0) share = usual < FEWEST_ROWS ? 0 : fmin(0.1, (double)ENOUGH_VALIDATION / usual);
+    if (share < 0) share = validation_share(usual);
     folds->set_aside = true;
     for (Fold *fold = folds->fold; fold < folds->fold + folds->count; fold++) {
         const int32_t first = fold->rows.first, end = first + fold->rows.count;

@@ -2,11 +2,11 @@
 
 const char *const MEASURE_NAMES[MEASURES] = {"accuracy", "rmse", "mae", "pinball"};
 
-/* By way of the likeliest class, because the label's own probability may have underflowed. */
-static double class_loss(const float *logits, const double *probabilities, int classes, int label) {
-    const int best = code_likeliest(probabilities, classes);
-    const double log_p = (double)logits[label] - logits[best] + log(probabilities[best]);
-    return cross_entropy((float)log_p, true, smoothing_of(0, classes)).loss;
+double class_loss(const float *logits, int classes, int label, double factor) {
+    double largest = logits[0], sum = 0;
+    for (int i = 1; i < classes; i++) largest = logits[i] > largest ? logits[i] : largest;
+    for (int i = 0; i < classes; i++) sum += expf((float)(factor * (logits[i] - largest)));
+    return log(sum) - factor * (logits[label] - largest);
 }
 
 /* It is inlined for each loss, so that nothing is looked up for each output. */
@@ -31,12 +31,11 @@ FORMULA double mean_term(Loss loss, const Encoding *encoding, const float *outpu
     return sum / encoding->outputs;
 }
 
-double row_loss(const Encoding *encoding, const float *outputs, const double *decoded,
-                const double *truth) {
+double row_loss(const Encoding *encoding, const float *outputs, const double *truth) {
 #define MEAN_TERM(constant, ...)                                                                   \
     if (encoding->loss == (constant)) return mean_term(constant, encoding, outputs, truth);
     EACH_ELEMENTWISE_LOSS(MEAN_TERM)
-    return class_loss(outputs, decoded, encoding->outputs, (int)*truth);
+    return class_loss(outputs, encoding->outputs, (int)*truth, 1);
 }
 
 Measure encoding_measure(const Encoding *encoding) {

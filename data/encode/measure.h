@@ -12,11 +12,13 @@ static inline double target_limit(Loss loss, const Code *target) {
     return scaled && loss_scaling(loss) == SCALING_ROBUST ? 1e4 : INFINITY;
 }
 
+/* The cross-entropy of logits that are multiplied by `factor`. */
+double class_loss(const float *logits, int classes, int label, double factor);
+
 /* In what follows, `truth` is a class, or [targets] in their own units. */
 
-/* A row's loss, as validation takes it, from the net's outputs and what they decode to. */
-double row_loss(const Encoding *encoding, const float *outputs, const double *decoded,
-                const double *truth);
+/* A row's loss, as validation takes it, from the net's outputs. */
+double row_loss(const Encoding *encoding, const float *outputs, const double *truth);
 
 /* The last three are in the targets' own units. */
 typedef enum { MEASURE_ACCURACY, MEASURE_RMSE, MEASURE_MAE, MEASURE_PINBALL, MEASURES } Measure;

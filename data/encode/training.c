@@ -56,11 +56,15 @@ static void keep_a_sample(Partition *partition, int32_t sample) {
         if (chosen[i]) partition->order[partition->usable++] = partition->order[i];
 }
 
-/* Rows that a refit will learn from cost little to hold out. */
+double validation_share(int32_t rows) {
+    return rows < MIN_SPLIT_ROWS ? 0 : fmin(0.1, (double)ENOUGH_VALIDATION / rows);
+}
+
+/* A lone split of few rows takes more, to score by. Rows that a refit will learn from cost little
+ * to hold out. */
 static double default_share(int32_t rows, bool refit) {
-    if (rows < MIN_SPLIT_ROWS) return 0;
-    const double usual = rows < SMALL_ROWS ? 0.2 : fmin(0.1, (double)ENOUGH_VALIDATION / rows);
-    return refit ? fmax(usual, fmin(0.2, (double)ENOUGH_BEFORE_REFIT / rows)) : usual;
+    const double usual = validation_share(rows) * (rows < SMALL_ROWS ? 2 : 1);
+    return refit && usual > 0 ? fmax(usual, fmin(0.2, (double)ENOUGH_BEFORE_REFIT / rows)) : usual;
 }
 
 static void hold_unit(Partition *partition, const Units *units, int32_t unit) {

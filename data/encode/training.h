@@ -25,6 +25,9 @@ Status training_prepare(Training *training, const Dataset *dataset, const Datase
                         const Encoding *kept, const DataOptions *options, Text *notes);
 void training_free(Training *training);
 
+/* The usual share of so many rows to validate on. */
+double validation_share(int32_t rows);
+
 /* dataset_check, for the training and the validation rows. */
 Status training_check(const Training *training, Status status);
 

@@ -18,6 +18,10 @@ bool settings_has(const Settings *settings, const char *name) {
     return settings_get(settings, name) != NULL;
 }
 
+bool settings_forbid_split(const Settings *settings) {
+    return settings_has(settings, "val-split") && settings->columns.val_split == 0;
+}
+
 const Settings *settings_or_none(const Settings *settings) {
     static const Settings none;
     return settings ? settings : &none;

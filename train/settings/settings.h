@@ -15,6 +15,8 @@ Status settings_set(Settings *settings, const char *name, const char *value);
 /* NULL if it is not set. */
 const char *settings_get(const Settings *settings, const char *name);
 bool settings_has(const Settings *settings, const char *name);
+/* Whether they hold --val-split 0. */
+bool settings_forbid_split(const Settings *settings);
 
 /* These three leave a setting that is already set as it is. */
 Status settings_default(Settings *settings, const char *name, const char *value);
