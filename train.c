@@ -310,7 +310,7 @@ static Status advance(Shift *shift) {
         Member *member = worker->seats[seat].member;
         if (member) member->moved = true;
         if (!member || member_has_work(member)) continue;
-        if (!member_dropped(member))
+        if (!member_dropped(member) && !member->at.undone)
             TRY(run_drop_if_diverged(shift->run, member, finish_member(shift, seat)));
         worker_free_seat(worker, seat);
     }

@@ -236,6 +236,32 @@ static void a_wild_held_out_target_ends_no_refit(void **state) {
     expect(0, "--keep last", "%s --race no", train);
 }
 
+/* The latest row is held out, and only a net that trains on it blows up. */
+static void a_refit_that_diverges_leaves_its_trial(void **state) {
+    (void)state;
+    need_device();
+    write_function("y.csv", 400, 0, "x + u");
+    succeed("echo 1e7,0 >> y.csv");
+    const char *train =
+        "mlpc train y.csv --time x --scale no --hidden none --optimizer sgd --clip 0"
+        " --lr 0.001 --device $DEVICE --overwrite";
+    /* A long refit overflows, and a short one only ends with a huge loss. */
+    static const char *const ways[] = {"--epochs 40",
+                                       "--epochs 2",
+                                       "--epochs 40 --members 2",
+                                       "--epochs 40 --checkpoint-every 1",
+                                       "--epochs 40 --members 2 --gpus 2" SAME_GPU,
+                                       "--epochs 40 --micro-batch 128 --gpus 2" SAME_GPU};
+    for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
+        succeed("%s %s --refit no --out trial", train, ways[i]);
+        assert_null(
+            strstr(expect(0, "the refit diverged", "%s %s --out run", train, ways[i]), "refitted"));
+        expect_same("trial", "run");
+        succeed("rm run/model.safetensors && mlpc train --resume run");
+        expect_same("trial", "run");
+    }
+}
+
 /* ---- Fine-tuning ---- */
 
 static void a_few_rows_do_no_harm(void **state) {
@@ -269,6 +295,7 @@ int main(int argc, char **argv) {
         device_tests(an_ensemble_blends_recipes),
         cpu_test(dated_rows_all_reach_the_model),
         cpu_test(a_wild_held_out_target_ends_no_refit),
+        device_tests(a_refit_that_diverges_leaves_its_trial),
         cpu_test(a_few_rows_do_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -152,7 +152,7 @@ static Status polish(Run *run, int index, void *unused) {
     Member *member = &run->state.members[index];
     if (member_dropped(member) || member->at.retired || member->at.polished) return STATUS_OK;
     TRY(run_drop_if_diverged(run, member, final_check(member)));
-    if (member_dropped(member)) return STATUS_OK;
+    if (member_dropped(member) || member->at.undone) return STATUS_OK;
     if (run->settings->init && member->state[STATE_EARLIER]) TRY(fine_tune_judge(member));
     if (member->candidate->settings->calibrate && !member->at.undone) TRY(calibrate(member));
     member->at.polished = true;
@@ -163,7 +163,12 @@ static Status report_undone(const Run *run) {
     int undone = 0;
     for (int i = 0; i < run->state.count; i++) undone += (int)run->state.members[i].at.undone;
     Text notes = {0};
-    if (undone)
+    if (undone && !run->settings->init)
+        text_add(&notes,
+                 "the refit diverged, so %s the weights from before it, which never trained on the "
+                 "held-out rows\n",
+                 run_is_lone(run) ? "the model keeps" : "some members keep");
+    else if (undone)
         text_add(&notes,
                  "the validation rows show no sure gain over %s, so %s its weights (--keep last "
                  "takes the new ones)\n",

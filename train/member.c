@@ -100,7 +100,7 @@ bool member_keeps_best(const Member *member) {
 
 int64_t member_kept_step(const Member *member) {
     const Position *at = &member->at;
-    if (at->undone) return 0;
+    if (at->undone && !member_is_refit(member)) return 0;
     if (member_keeps_best(member)) return at->best_step;
     return member_is_refit(member) ? at->trial_step : at->step;
 }
@@ -143,6 +143,16 @@ Status member_begin_refit(Member *member) {
 }
 
 void member_end_refit(Member *member) { move_state(member, STATE_EARLIER, STATE_KEPT); }
+
+void member_undo_refit(Member *member) {
+    Position *at = &member->at;
+    if (member->state[STATE_EARLIER]) move_state(member, STATE_KEPT, STATE_EARLIER);
+    member_shed(member);
+    at->step = at->steps;
+    at->epoch_loss = 0;
+    at->epoch_rows = at->skipped_in_a_row = 0;
+    at->undone = at->polished = true;
+}
 
 Status member_draw_weights(Member *member) {
     float **params = &member->state[STATE_PARAMS];

@@ -52,7 +52,7 @@ typedef struct {
     int64_t retired;      /* whether it fell behind in a race */
     int64_t polished;     /* whether its weights have had their last touches */
     double logit_factor;  /* of its calibration; 0 if it has none */
-    int64_t undone;       /* whether it went back to the weights of --init */
+    int64_t undone;       /* whether it went back to the weights of --init, or of its trial */
     /* A refit starts again from step 0, on all rows, for about as long as the trial before it took
      * to be best. The figures of validation stay the trial's. These two are 0 until then. */
     int64_t trial_step, trial_steps;
@@ -129,6 +129,8 @@ Model member_trial_model(const Member *member, const Encoding *encoding);
 /* Until the refit ends, the trial's weights stay the kept ones. */
 Status member_begin_refit(Member *member);
 void member_end_refit(Member *member);
+/* Ends a refit that has diverged, with the trial's weights. */
+void member_undo_refit(Member *member);
 
 /* Draws its first weights, unless it has weights. */
 Status member_draw_weights(Member *member);

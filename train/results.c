@@ -11,10 +11,11 @@ static Status check_judged(const Run *run) {
     return fail(STATUS_USAGE, "a run of several members has results only once it has finished");
 }
 
-static const Member *first_kept(const Candidate *candidate) {
-    const Member *member = candidate->members;
-    while (member_dropped(member) && member + 1 < candidate->members + candidate->count) member++;
-    return member;
+static bool any_refitted(const Run *run) {
+    for (const Member *member = run->state.members; member < run->state.members + run->state.count;
+         member++)
+        if (member_is_refit(member) && !member->at.undone) return true;
+    return false;
 }
 
 static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *summary,
@@ -35,7 +36,7 @@ static Status summarise(const Run *run, const LoadedModel *model, mlpc_summary *
                               .split = training->units.count && set->rows[SPLIT_VALIDATE]
                                            ? UNIT_KIND_NAMES[training->units.kind]
                                            : "",
-                              .refitted = member_is_refit(first_kept(candidate)),
+                              .refitted = any_refitted(run),
                               .chose_epochs = !set->folds.set_aside &&
                                               (settings->keep != KEEP_LAST || settings->patience)};
     TRY(training_baseline(training, &summary->baseline));

@@ -27,9 +27,16 @@ static Member *leader_of(const Run *run) {
 
 /* ---- Members that diverge ---- */
 
+static bool divergence_is_fatal(const Run *run) {
+    return run_is_lone(run) && !member_is_refit(run->state.members);
+}
+
 Status run_drop_if_diverged(const Run *run, Member *member, Status status) {
-    if (status != STATUS_DIVERGED || run_is_lone(run)) return status;
-    member_drop(member);
+    if (status != STATUS_DIVERGED || divergence_is_fatal(run)) return status;
+    if (member_is_refit(member))
+        member_undo_refit(member);
+    else
+        member_drop(member);
     return STATUS_OK;
 }
 
@@ -57,12 +64,13 @@ Status run_report_dropped(Run *run) {
 
 /* ---- Saving ---- */
 
-/* Brings the host's copies up to date. One of several members that holds a value that is not finite
- * is about to be dropped, by its own steps and not by the clock. Until then nothing is saved. */
+/* Brings the host's copies up to date. A refit, or one of several members, that holds a value that
+ * is not finite is about to be given up, by its own steps and not by the clock. Until then nothing
+ * is saved. */
 static Status gather_members(Run *run, int *sound) {
     const Status status = crew_read(&run->crew, true);
     *sound = !status;
-    if (status != STATUS_DIVERGED || run_is_lone(run)) TRY(status);
+    if (status != STATUS_DIVERGED || divergence_is_fatal(run)) TRY(status);
     Ranks *ranks = run_dealing_ranks(run);
     TRY(ranks_least(ranks, sound));
     return *sound ? share_weights(ranks, run->state.members, run->state.count) : STATUS_OK;

@@ -82,7 +82,8 @@ Status trial_model(const Run *run, const Candidate *candidate, int fold, LoadedM
 /* Fails on every rank unless all have the same data, settings, weights and kind of device. */
 Status run_check_ranks_agree(const Run *run);
 
-/* Passes `status` on, unless it is the divergence of one of several members, which is dropped. */
+/* Passes `status` on, unless it is the divergence of a refit, which is undone, or of one of several
+ * members, which is dropped. */
 Status run_drop_if_diverged(const Run *run, Member *member, Status status);
 /* Tells the user of members that have been dropped since the last call. Fails once all are. */
 Status run_report_dropped(Run *run);
