@@ -141,8 +141,10 @@ static json_t *describe(const Checkpoint *checkpoint) {
     json_t *position = json_object();
     if (lone) position = add_fields(position, member_fields, &checkpoint->members->at);
     position = add_fields(position, run_fields, &checkpoint->at);
-    const int failed = json_object_set(metadata, "settings", checkpoint->settings) |
-                       json_object_set_new(metadata, "position", position);
+    int failed = json_object_set(metadata, "settings", checkpoint->settings) |
+                 json_object_set_new(metadata, "position", position);
+    if (checkpoint->race_results)
+        failed |= json_object_set(metadata, "race", checkpoint->race_results);
     if (failed) json_decref(metadata);
     return failed ? NULL : metadata;
 }
@@ -291,6 +293,7 @@ static Status read_checkpoint(Checkpoint *checkpoint, TensorFile *file) {
     TRY(tensors_check(file, &format));
     TRY(tensors_json(file, "settings", &checkpoint->settings));
     TRY(add_later_settings(checkpoint->settings));
+    if (tensors_text(file, "race")) TRY(tensors_json(file, "race", &checkpoint->race_results));
     json_t *position = NULL;
     TRY(tensors_json(file, "position", &position));
     const bool whole =
@@ -326,11 +329,13 @@ void checkpoint_clear_members(Checkpoint *checkpoint) {
     free(checkpoint->members);
     free((void *)checkpoint->encodings);
     json_decref(checkpoint->candidates);
-    *checkpoint = (Checkpoint){checkpoint->settings, .at = checkpoint->at};
+    *checkpoint = (Checkpoint){checkpoint->settings, .at = checkpoint->at,
+                               .race_results = checkpoint->race_results};
 }
 
 void checkpoint_free(Checkpoint *checkpoint) {
     checkpoint_clear_members(checkpoint);
     json_decref(checkpoint->settings);
+    json_decref(checkpoint->race_results);
     *checkpoint = (Checkpoint){0};
 }

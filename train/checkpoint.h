@@ -22,6 +22,7 @@ typedef struct {
     Encoding **encodings; /* one for each row set */
     int encoding_count;
     json_t *candidates;   /* with several members: the settings that each adds to the run's */
+    json_t *race_results; /* once a race has ended: an entry for each recipe */
     const Member *leader; /* of a race, whose weights the file then offers as a model; or NULL */
 } Checkpoint;
 
@@ -32,7 +33,7 @@ Status checkpoint_load(Checkpoint *checkpoint, const char *path);
 Status checkpoint_load_weights(Checkpoint *checkpoint, const char *path);
 /* Reads any file that holds a model. A checkpoint gives its best weights, or else its latest. */
 Status checkpoint_read_model(Model *model, TensorFile *file);
-/* Leaves its settings and its position. */
+/* Leaves its settings, its position and a race's results. */
 void checkpoint_clear_members(Checkpoint *checkpoint);
 void checkpoint_free(Checkpoint *checkpoint);
 
