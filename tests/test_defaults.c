@@ -90,6 +90,27 @@ static void a_stop_in_any_stage_changes_no_bit(void **state) {
     expect_same("whole", "run");
 }
 
+static bool stop_in_the_refit(const mlpc_progress *progress, void *context) {
+    (void)context;
+    return strcmp(progress->stage, "refit") != 0;
+}
+
+static void a_resume_still_shows_the_race(void **state) {
+    (void)state;
+    succeed(LEVEL "--hidden 19,8 --epochs 10 --out whole > whole.txt");
+    mlpc_settings *settings =
+        settings_of("data t.csv out run target level ignore side epochs 10 race yes refit yes");
+    mlpc_run *run = NULL;
+    OK(mlpc_run_open(&run, NULL, NULL, settings));
+    OK(mlpc_train(run, stop_in_the_refit, NULL));
+    mlpc_run_free(run);
+    mlpc_settings_free(settings);
+    expect(0, "resuming after step", "mlpc train --resume run > run.txt");
+    expect(0, "the race: how its",
+           "for r in whole run; do sed '/^trained in/,$d' $r.txt > $r.top; done;"
+           " cmp whole.top run.top && grep -q 'The race' run/report.html && cat run.top");
+}
+
 enum { ROWS = 300 };
 
 static void text_and_arrays_give_one_model(void **state) {
@@ -286,6 +307,7 @@ int main(int argc, char **argv) {
         cpu_test(the_winners_flags_train_it_again),
         device_tests(threads_and_ranks_change_no_bit),
         device_tests(a_stop_in_any_stage_changes_no_bit),
+        cpu_test(a_resume_still_shows_the_race),
         cpu_test(text_and_arrays_give_one_model),
         cpu_test(long_work_races_on_a_sample_or_not_at_all),
         device_tests(a_line_goes_on),

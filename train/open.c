@@ -243,8 +243,6 @@ void run_free(Run *run) {
     if (!run) return;
     run_close_device(run);
     plan_free(run);
-    for (int i = 0; i < run->race.count; i++) free((void *)run->race.candidates[i].flags);
-    free(run->race.candidates);
     free(run->records.record);
     free(run->history.record);
     checkpoint_free(&run->state);

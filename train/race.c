@@ -1,7 +1,9 @@
 #include "train/race.h"
 
-#include "base/grow.h"
+#include <string.h>
+
 #include "base/threads.h"
+#include "data/encode/measure.h"
 #include "train/judge.h"
 #include "train/plan.h"
 #include "train/portfolio.h"
@@ -46,19 +48,58 @@ static Status start_final(Run *run) {
     return run_reseat(run);
 }
 
+/* A result's real numbers. JSON has no NaN, so those are left out. */
+#define FIGURE(name)                                                                               \
+    { #name, offsetof(mlpc_candidate, name) }
+static const struct {
+    const char *name;
+    size_t offset;
+} FIGURES[] = {FIGURE(score.loss),     FIGURE(score.accuracy),
+               FIGURE(score.rmse),     FIGURE(score.r2),
+               FIGURE(score.mae),      FIGURE(score.pinball),
+               FIGURE(score.coverage), FIGURE(score.value),
+               FIGURE(share),          FIGURE(done)};
+
 static Status keep_results(Run *run) {
-    RaceResults *race = &run->race;
-    TRY(NEW(race->candidates, run->candidate_count));
-    race->winner = (int)(run->chosen - run->candidates);
-    for (; race->count < run->candidate_count; race->count++) {
-        mlpc_candidate *result = &race->candidates[race->count];
-        char *flags = NULL;
-        *result = candidate_results(run, &run->candidates[race->count]);
-        TRY(copy_string(&flags, result->flags));
-        result->flags = flags;
-        race->rows += run->candidates[race->count].members->rows_trained;
+    json_t *list = run->state.race_results = json_array();
+    for (int i = 0; i < run->candidate_count; i++) {
+        const mlpc_candidate result = candidate_results(run, &run->candidates[i]);
+        json_t *entry = json_pack("{s:s, s:i, s:b, s:i, s:I}", "flags", result.flags, "place",
+                                  result.place, "by_loss", result.by_loss, "dropped",
+                                  result.dropped, "score.rows", (json_int_t)result.score.rows);
+        int failed = json_array_append_new(list, entry);
+        for (size_t k = 0; k < sizeof FIGURES / sizeof *FIGURES && !failed; k++) {
+            const double value = *(const double *)((const char *)&result + FIGURES[k].offset);
+            if (isfinite(value))
+                failed = json_object_set_new(entry, FIGURES[k].name, json_real(value));
+        }
+        if (failed) return fail(STATUS_MEMORY, "out of memory for the race's results");
+        run->race_rows += run->candidates[i].members->rows_trained;
     }
     return STATUS_OK;
+}
+
+mlpc_candidate race_result(const Run *run, int index) {
+    json_t *entry = json_array_get(run->state.race_results, (size_t)index);
+    mlpc_candidate result = {.flags = "", .members = 1, .spread = NAN};
+    json_int_t rows = 0;
+    int by_loss = 0;
+    json_unpack(entry, "{s:s, s:i, s:b, s:i, s:I}", "flags", &result.flags, "place", &result.place,
+                "by_loss", &by_loss, "dropped", &result.dropped, "score.rows", &rows);
+    result.by_loss = by_loss;
+    result.score.rows = rows;
+    result.score.measure = MEASURE_NAMES[encoding_measure(run->state.encodings[0])];
+    for (size_t k = 0; k < sizeof FIGURES / sizeof *FIGURES; k++) {
+        const json_t *value = json_object_get(entry, FIGURES[k].name);
+        *(double *)((char *)&result + FIGURES[k].offset) = value ? json_number_value(value) : NAN;
+    }
+    return result;
+}
+
+int race_winner(const Run *run) {
+    int winner = 0;
+    while (winner + 1 < run_raced(run) && race_result(run, winner).place) winner++;
+    return winner;
 }
 
 static Status take_flags(Settings *settings, const Settings *winner) {
@@ -104,7 +145,7 @@ static Status end_race(Run *run) {
     TRY(take_flags(run->settings, run->chosen->settings));
     const bool trained = !run_races_a_sample(run) && run->settings->members <= 1 &&
                          !run->chosen->members->at.retired;
-    const int kept = trained ? run->race.winner : -1;
+    const int kept = trained ? race_winner(run) : -1;
     TRY(metrics_keep_only(&run->folder, &run->history, kept));
     Text notes = {0};
     text_add(&notes, "the race was won by %s\n", run->chosen->flags.chars);

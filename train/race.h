@@ -20,4 +20,9 @@ int64_t race_pause(const Member *member);
 /* Once no member has work left: starts the final, or else ends the race. */
 Status race_advance(Run *run);
 
+/* Of a race that has ended. The result borrows its flags from the run. With no race, the winner is
+ * 0. */
+mlpc_candidate race_result(const Run *run, int index);
+int race_winner(const Run *run);
+
 #endif

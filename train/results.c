@@ -4,6 +4,7 @@
 #include "data/encode/baseline.h"
 #include "predict/score.h"
 #include "train/judge.h"
+#include "train/race.h"
 
 static Status check_judged(const Run *run) {
     if (!run->candidates) return fail(STATUS_USAGE, "a run that had finished loads no data");
@@ -69,7 +70,7 @@ Status run_member(const Run *run, int index, mlpc_member *result) {
     const bool best = member_keeps_best(member), validated = at->validated_step;
     const bool classify = member_training(member)->encoding->task == TASK_CLASSIFY;
     *result = (mlpc_member){
-        .candidate = (int)(member->candidate - run->candidates) + run->race.winner,
+        .candidate = (int)(member->candidate - run->candidates) + race_winner(run),
         .fold = member->fold ? (int)(member->fold - member->candidate->rows->folds.fold) : -1,
         .seed = member->seed,
         .step = member_is_refit(member) ? at->trial_step : at->step,
@@ -84,13 +85,13 @@ Status run_member(const Run *run, int index, mlpc_member *result) {
 }
 
 Status run_candidate(const Run *run, int index, mlpc_candidate *result) {
-    const int count = run->race.count ? run->race.count : run->candidate_count;
-    if (!run->race.count && !run_has_contest(run))
+    const int count = run_raced(run) ? run_raced(run) : run->candidate_count;
+    if (!run_raced(run) && !run_has_contest(run))
         return fail(STATUS_USAGE, "this run has no sweep, race or ensemble");
-    if (!run->race.count) TRY(check_judged(run));
+    if (!run_raced(run)) TRY(check_judged(run));
     if (index < 0 || index >= count)
         return fail(STATUS_USAGE, "this run has candidates 0 to %d, not %d", count - 1, index);
-    *result = run->race.count ? run->race.candidates[index]
-                              : candidate_results(run, &run->candidates[index]);
+    *result =
+        run_raced(run) ? race_result(run, index) : candidate_results(run, &run->candidates[index]);
     return STATUS_OK;
 }

@@ -243,7 +243,7 @@ mlpc_progress run_progress(const Run *run) {
     const Position shown = shown_position(run, leader), *at = &shown;
     const RowSet *set = run->row_sets;
     const Settings *settings = run->settings;
-    const bool raced = run_is_racing(run) || run->race.count, refit = is_refitting(run);
+    const bool raced = run_is_racing(run) || run_raced(run), refit = is_refitting(run);
     const bool classify = run->state.encodings[0]->task == TASK_CLASSIFY;
     mlpc_progress progress = {
         .step = at->step,
@@ -263,7 +263,7 @@ mlpc_progress run_progress(const Run *run) {
         .path = run->path ? run->path : "",
         .declined = run->declined,
         .members = run->state.count,
-        .candidates = run_has_contest(run) ? run->candidate_count : run->race.count,
+        .candidates = run_has_contest(run) ? run->candidate_count : run_raced(run),
         .contest = settings->sweep      ? "sweep"
                    : settings->ensemble ? "ensemble"
                    : raced              ? "race"
@@ -271,7 +271,7 @@ mlpc_progress run_progress(const Run *run) {
         .stage = run_is_racing(run) ? "race"
                  : refit            ? "refit"
                                     : "train",
-        .rows = run->race.rows,
+        .rows = run->race_rows,
     };
     for (int i = 0; i < run->state.count; i++) {
         progress.skipped += run->state.members[i].at.skipped;

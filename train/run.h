@@ -10,13 +10,6 @@
 
 enum { SECONDS_BETWEEN_SAVES = 10 };
 
-/* What is left of a race once the run has moved on. A resume does not bring it back. */
-typedef struct {
-    mlpc_candidate *candidates; /* with flags of their own */
-    int count, winner;
-    int64_t rows; /* that they trained on */
-} RaceResults;
-
 typedef struct mlpc_run {
     Settings *settings;
     Folder folder;
@@ -32,7 +25,7 @@ typedef struct mlpc_run {
     Crew crew;
     Reducer *reducer;        /* NULL unless ranks share a lone net's steps */
     const Candidate *chosen; /* the best, once the members have been judged */
-    RaceResults race;
+    int64_t race_rows;       /* that the members of a race that has ended trained on */
 
     /* As the first back end had them. */
     char device[sizeof((Backend *)0)->device], declined[sizeof((Backend *)0)->declined];
@@ -50,6 +43,11 @@ typedef struct mlpc_run {
 static inline bool run_is_lone(const Run *run) { return run->state.count == 1; }
 
 static inline bool run_is_racing(const Run *run) { return run->state.at.race != RACE_NONE; }
+
+/* How many recipes its race had, once that has ended; otherwise 0. */
+static inline int run_raced(const Run *run) {
+    return (int)json_array_size(run->state.race_results);
+}
 
 /* Whether its candidates are to be ranked. */
 static inline bool run_has_contest(const Run *run) {

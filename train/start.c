@@ -136,8 +136,8 @@ static void describe_nets(const Run *run, Text *notes) {
              (long long)progress.steps);
 }
 
-static Status announce(const Run *run, Text *notes) {
-    const bool first = !run->race.count; /* and not again after a race */
+static Status announce(const Run *run, bool from_checkpoint, Text *notes) {
+    const bool first = from_checkpoint || !run_raced(run); /* and not again after a race */
     if (first && run->folder.cannot_lock)
         text_add(notes, "%s is on a file system with no locks: keep other runs out of it\n",
                  run->folder.path);
@@ -167,5 +167,5 @@ Status run_start(Run *run, bool from_checkpoint) {
     if (run->folder.path && !from_checkpoint) TRY(run_write_checkpoint(run));
     if (run->folder.path) TRY(folder_begin(&run->folder, state->at.metrics_bytes));
     run->next_save = clock_now() + SECONDS_BETWEEN_SAVES;
-    return announce(run, &notes);
+    return announce(run, from_checkpoint, &notes);
 }
