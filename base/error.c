@@ -5,7 +5,6 @@
 
 #include "base/printable.h"
 
-enum { MESSAGE_BYTES = 1024 };
 static _Thread_local char message[MESSAGE_BYTES];
 
 void error_set(const char *format, ...) {

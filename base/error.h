@@ -15,6 +15,8 @@ typedef enum {
     STATUS_DIVERGED, /* training left the finite numbers */
 } Status;
 
+enum { MESSAGE_BYTES = 1024 };
+
 /* Replaces this thread's message, which is one line with its control characters spelled out. The
  * arguments may point into the old one. */
 C_API void error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));

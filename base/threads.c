@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <omp.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,6 +10,30 @@ int threads_swap(int threads) {
     const int before = omp_get_max_threads();
     omp_set_num_threads(threads);
     return before;
+}
+
+Status threads_for_each(int count, bool at_once, Status (*work)(int index, void *context),
+                        void *context) {
+    if (!at_once) {
+        for (int i = 0; i < count; i++) TRY(work(i, context));
+        return STATUS_OK;
+    }
+    pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    int failed = count;
+    Status first = STATUS_OK;
+    char message[MESSAGE_BYTES];
+#pragma omp parallel for schedule(dynamic)
+    for (int i = 0; i < count; i++) {
+        const Status status = work(i, context);
+        pthread_mutex_lock(&lock);
+        if (status && i < failed) {
+            failed = i;
+            first = status;
+            snprintf(message, sizeof message, "%s", error_message());
+        }
+        pthread_mutex_unlock(&lock);
+    }
+    return first ? fail(first, "%s", message) : STATUS_OK;
 }
 
 /* A container may see every core and be allowed the time of a few. More threads than that would

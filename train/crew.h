@@ -51,7 +51,7 @@ typedef struct {
 
     Records records; /* for metrics.jsonl */
     Status status;   /* of its last round, with the message */
-    char message[1024];
+    char message[MESSAGE_BYTES];
 } Worker;
 
 struct Crew {

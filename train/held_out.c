@@ -81,8 +81,10 @@ static double pick_next(int *picked, double *mean, const HeldOut *all, int count
     const size_t rows = all[*picked].rows;
     const double share = 1.0 / (picks + 1);
     double least = INFINITY;
+#pragma omp parallel for ordered schedule(static, 1)
     for (int i = 0; i < count; i++) {
         const double loss = all[i].rows == rows ? mixed_loss(&all[i], mean, share) : INFINITY;
+#pragma omp ordered
         if (loss < least) least = loss, *picked = i;
     }
     for (size_t i = 0; i < rows * all[*picked].width; i++)

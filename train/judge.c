@@ -12,21 +12,8 @@
 #include "train/held_out.h"
 #include "train/out_of_fold.h"
 
-/* Calls `work` for each index, on all threads if there is enough for each. A failure's message
- * stays with its thread, so this one goes on from the first that failed: `work` must bear
- * repeating. */
-static Status for_each(Run *run, int count, Status (*work)(Run *run, int index, void *context),
-                       void *context) {
-    int done = 0;
-    if (count >= omp_get_max_threads()) {
-        done = count;
-#pragma omp parallel for schedule(dynamic) reduction(min : done)
-        for (int i = 0; i < count; i++)
-            if (work(run, i, context)) done = min_int(done, i);
-    }
-    for (int i = done; i < count; i++) TRY(work(run, i, context));
-    return STATUS_OK;
-}
+/* With fewer pieces of work than threads, each piece shares out its rows instead. */
+static bool fills_threads(int count) { return count > 1 && count >= omp_get_max_threads(); }
 
 Status score_trial(const Run *run, const Candidate *candidate, int32_t count, mlpc_summary *summary,
                    mlpc_sink sink, void *context) {
@@ -75,19 +62,24 @@ static bool needs_one_judge(const Run *run) {
     return !run->settings->sweep || run->settings->columns.class_weights;
 }
 
+typedef struct {
+    Run *run;
+    HeldOut *held_out; /* [candidates] */
+} Contest;
+
 /* One whose outputs overflow on some row gets no score, and comes last. */
-static Status score_if_possible(Run *run, int index, void *all_held_out) {
+static Status score_if_possible(int index, void *context) {
+    const Contest *contest = context;
+    const Run *run = contest->run;
     Candidate *candidate = &run->candidates[index];
-    HeldOut *held_out = needs_one_judge(run) ? (HeldOut *)all_held_out + index : NULL;
+    HeldOut *held_out = needs_one_judge(run) ? contest->held_out + index : NULL;
     const Training *judge = &run->candidates->rows->training;
     candidate->summary = (mlpc_summary){0};
     if (!members_left(candidate)) return STATUS_OK;
-    if (held_out) {
-        held_out_free(held_out);
+    if (held_out)
         TRY(held_out_open(
             held_out, judge,
             (size_t)examples_rows(judge->validate ? judge->validate : judge->train).count));
-    }
     const Status status = score_trial(run, candidate, INT32_MAX, &candidate->summary,
                                       held_out ? held_out_receive : NULL, held_out);
     if (status == STATUS_DATA && held_out) held_out_free(held_out);
@@ -115,7 +107,8 @@ static Status share_out(Run *run, const HeldOut *held_out) {
 
 static Status rank_candidates(Run *run, HeldOut *held_out) {
     Candidate *all = run->candidates;
-    TRY(for_each(run, run->candidate_count, score_if_possible, held_out));
+    TRY(threads_for_each(run->candidate_count, fills_threads(run->candidate_count),
+                         score_if_possible, &(Contest){run, held_out}));
     TRY(training_check(&run->row_sets->training, STATUS_OK));
     /* On few rows, the lowest loss is often luck. So the first recipe, which is seldom far wrong,
      * wins a race unless another beats it by a standard error. */
@@ -147,8 +140,8 @@ Status run_rank(Run *run) {
 }
 
 /* The last check of a member's weights, and their last touches, which must not be repeated. */
-static Status polish(Run *run, int index, void *unused) {
-    (void)unused;
+static Status polish(int index, void *context) {
+    const Run *run = context;
     Member *member = &run->state.members[index];
     if (member_dropped(member) || member->at.retired || member->at.polished) return STATUS_OK;
     TRY(run_drop_if_diverged(run, member, final_check(member)));
@@ -178,7 +171,8 @@ static Status report_undone(const Run *run) {
 
 Status run_judge(Run *run) {
     const int threads = threads_swap(threads_wanted(run->settings));
-    const Status status = for_each(run, run->state.count, polish, NULL);
+    const Status status =
+        threads_for_each(run->state.count, fills_threads(run->state.count), polish, run);
     threads_swap(threads);
     TRY(status);
     TRY(run_report_dropped(run));

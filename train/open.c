@@ -149,7 +149,7 @@ static void *start_driver(void *settings) {
     return NULL;
 }
 
-/* The data is looked at first for its recipes, and only then are its notes kept. */
+/* The data is looked at first for its recipes. Those notes are dropped if it is prepared again. */
 static Status plan_new(Run *run, Opening *opening) {
     Text looked = {0};
     Status status = STATUS_OK;
@@ -158,7 +158,8 @@ static Status plan_new(Run *run, Opening *opening) {
     if (!status && has_recipes) status = plan_rows(run, &opening->start, NULL);
     if (!status && has_recipes) status = plan_members(run, &opening->start);
     const bool settled = status || (has_recipes && (!run_is_racing(run) || race_is_short(run)));
-    if (settled && looked.length) text_add(&opening->notes, "%s", looked.chars);
+    if ((settled || run->prepared.train) && looked.length)
+        text_add(&opening->notes, "%s", looked.chars);
     text_free(&looked);
     if (settled) return status;
     if (has_recipes)
@@ -243,6 +244,7 @@ void run_free(Run *run) {
     if (!run) return;
     run_close_device(run);
     plan_free(run);
+    training_free(&run->prepared);
     free(run->records.record);
     free(run->history.record);
     checkpoint_free(&run->state);

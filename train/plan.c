@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/grow.h"
+#include "base/threads.h"
 #include "data/encode/baseline.h"
 #include "train/fine_tune.h"
 #include "train/portfolio.h"
@@ -90,15 +91,20 @@ bool run_races_a_sample(const Run *run) {
 }
 
 /* `encoding` is the run's place for the set's. It starts as a checkpoint's, or as NULL. */
-static Status make_rows(const Run *run, RowSet *set, Encoding **encoding, const Settings *settings,
+static Status make_rows(Run *run, RowSet *set, Encoding **encoding, const Settings *settings,
                         const Model *start, Text *notes) {
     DataOptions options = data_options(settings, start);
     if (run_races_a_sample(run)) options.sample = RACE_SAMPLE;
     const FoldOptions folds = {settings->folds, options.seed, options.val_split,
                                !options.unscaled && !settings->init, options.class_weights};
     Training *training = &set->training;
-    TRY(training_prepare(training, run->data[SPLIT_TRAIN], run->data[SPLIT_VALIDATE],
-                         *encoding ? *encoding : start->encoding, &options, notes));
+    if (run->prepared.train) {
+        *training = run->prepared;
+        run->prepared = (Training){0};
+    } else {
+        TRY(training_prepare(training, run->data[SPLIT_TRAIN], run->data[SPLIT_VALIDATE],
+                             *encoding ? *encoding : start->encoding, &options, notes));
+    }
     encoding_free(*encoding);
     *encoding = training->encoding;
     set->rows[SPLIT_TRAIN] = examples_rows(training->train).count;
@@ -125,7 +131,10 @@ Status plan_recipes(Run *run, Text *notes) {
     const Status status = portfolio_make(recipes, &probe, dataset_rows(data), settings);
     if (!settings->ensemble && probe.validate && json_array_size(*recipes) > 1)
         run->state.at.race = RACE_HEATS;
-    training_free(&probe);
+    if (run_has_contest(run) || options.sample)
+        training_free(&probe);
+    else
+        run->prepared = probe;
     if (run_has_contest(run)) return status;
     json_decref(*recipes);
     *recipes = NULL;
@@ -137,6 +146,23 @@ static const Candidate *first_alike(const Run *run, const Candidate *candidate) 
     const Candidate *other = run->candidates;
     while (!sweep_same_rows(other->settings, candidate->settings)) other++;
     return other;
+}
+
+typedef struct {
+    Run *run;
+    const Model *start;
+    Text *notes;
+} RowsJob;
+
+static Status make_row_set(int set, void *context) {
+    const RowsJob *job = context;
+    Run *run = job->run;
+    const Candidate *candidate = run->candidates;
+    while (candidate->rows != &run->row_sets[set]) candidate++;
+    const Status status = make_rows(run, candidate->rows, &run->state.encodings[set],
+                                    candidate->settings, job->start, set ? NULL : job->notes);
+    /* A failure of the first set is more likely the data's than the sweep's. */
+    return set ? name_if_failed(candidate, status) : status;
 }
 
 Status plan_rows(Run *run, const Model *start, Text *notes) {
@@ -163,12 +189,9 @@ Status plan_rows(Run *run, const Model *start, Text *notes) {
         if (resumed && set == state->encoding_count) return mismatch(run);
         if (!resumed) state->encoding_count++;
         candidate->rows = &run->row_sets[set];
-        const Status status = make_rows(run, candidate->rows, &state->encodings[set],
-                                        candidate->settings, start, set ? NULL : notes);
-        /* A failure of the first set is more likely the data's than the sweep's. */
-        TRY(set ? name_if_failed(candidate, status) : status);
     }
-    return STATUS_OK;
+    return threads_for_each(run->row_set_count, run->row_set_count > 1, make_row_set,
+                            &(RowsJob){run, start, notes});
 }
 
 /* ---- What the settings leave open ---- */
@@ -302,6 +325,12 @@ Status plan_members(Run *run, const Model *start) {
             TRY(plan_member(run, &candidate->members[k], candidate, k, start));
     }
     return run_is_lone(run) ? STATUS_OK : store_candidates(run);
+}
+
+void plan_keep_rows(Run *run, RowSet *set) {
+    run->prepared = set->training;
+    set->training = (Training){0};
+    run->state.encodings[set - run->row_sets] = NULL;
 }
 
 Status plan_without_a_race(Run *run, const Model *start, Text *notes) {

@@ -18,6 +18,8 @@ Status plan_rows(Run *run, const Model *start, Text *notes);
  * loaded keep their places. */
 Status plan_members(Run *run, const Model *start);
 
+/* Takes a candidate's rows out of this plan, for the next one. */
+void plan_keep_rows(Run *run, RowSet *set);
 /* Drops any earlier plan, and does both. */
 Status plan_without_a_race(Run *run, const Model *start, Text *notes);
 

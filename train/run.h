@@ -20,6 +20,7 @@ typedef struct mlpc_run {
     /* A resumed run that had finished has none of these. */
     RowSet *row_sets;
     int row_set_count;
+    Training prepared; /* the rows of a coming plan of one candidate, if they are at hand already */
     Candidate *candidates;
     int candidate_count;
     Crew crew;

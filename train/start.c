@@ -161,7 +161,9 @@ Status run_store_settings(Run *run) {
 Status run_start(Run *run, bool from_checkpoint) {
     Text notes = {0};
     Checkpoint *state = &run->state;
-    TRY(settings_say(run->settings, &notes, open_device(run, &notes)));
+    /* A race's winner has trained already. Ranks compare their back ends all the same. */
+    const bool idle = run->path && !member_has_work(state->members) && !run->settings->ranks;
+    if (!idle) TRY(settings_say(run->settings, &notes, open_device(run, &notes)));
     TRY(connect_ranks(run));
     if (run->folder.path) TRY(run_store_settings(run));
     if (run->folder.path && !from_checkpoint) TRY(run_write_checkpoint(run));

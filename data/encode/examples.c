@@ -28,6 +28,7 @@ struct Examples {
     Lookup weights;       /* has no table if rows count alike */
     double mean_weight;   /* 0 if target records have no weight */
     float *class_weights; /* or NULL */
+    bool borrows;         /* all but its rows and class weights */
 };
 
 static int32_t source_row(const Examples *examples, int32_t row) {
@@ -378,6 +379,15 @@ Status examples_select(Examples *examples, const int32_t *rows, int32_t count) {
     return STATUS_OK;
 }
 
+Status examples_view(Examples **view, const Examples *examples, const int32_t *rows,
+                     int32_t count) {
+    TRY(NEW(*view, 1));
+    **view = *examples;
+    (*view)->borrows = true;
+    (*view)->rows = NULL;
+    return examples_select(*view, rows, count);
+}
+
 int32_t examples_source_row(const Examples *examples, int32_t row) {
     return source_row(examples, row);
 }
@@ -386,10 +396,12 @@ const Dataset *examples_dataset(const Examples *examples) { return examples->dat
 
 void examples_free(Examples *examples) {
     if (!examples) return;
-    side_free(&examples->inputs);
-    side_free(&examples->targets);
-    sparse_free(&examples->sparse);
-    lookup_free(&examples->weights);
+    if (!examples->borrows) {
+        side_free(&examples->inputs);
+        side_free(&examples->targets);
+        sparse_free(&examples->sparse);
+        lookup_free(&examples->weights);
+    }
     free(examples->rows);
     free(examples->class_weights);
     free(examples);

@@ -26,6 +26,9 @@ Status examples_tally(Tally *tally, const Examples *examples);
 
 /* Makes the examples these rows of the data set, in this order. Their weights keep their scale. */
 Status examples_select(Examples *examples, const int32_t *rows, int32_t count);
+/* Other rows of the same data set, with no new pass over it. The view borrows from `examples`,
+ * which must not have been weighed yet. Free it after a failure too. */
+Status examples_view(Examples **view, const Examples *examples, const int32_t *rows, int32_t count);
 int32_t examples_source_row(const Examples *examples, int32_t row);
 const Dataset *examples_dataset(const Examples *examples);
 

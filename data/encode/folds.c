@@ -155,9 +155,9 @@ static Status fit_fold(Fold *fold, const Dataset *dataset, Subset all, Subset ot
     if (scales_targets(training->encoding, options))
         TRY(fit_targets(training->encoding, dataset, others, NULL));
     TRY(examples_bind(&training->train, dataset, training->encoding, WANT_TARGETS, NULL));
-    TRY(examples_bind(&training->validate, dataset, training->encoding, WANT_TARGETS, NULL));
     TRY(examples_select(training->train, others.rows, others.count));
-    TRY(examples_select(training->validate, all.rows + fold->rows.first, fold->rows.count));
+    TRY(examples_view(&training->validate, training->train, all.rows + fold->rows.first,
+                      fold->rows.count));
     TRY(training_weigh(training, options->class_weights));
     TRY(examples_select(training->train, all.rows, all.count));
     return sum_weights(fold);

@@ -184,12 +184,6 @@ static Status check_options(const DataOptions *options) {
     return STATUS_OK;
 }
 
-static Status bind_rows(Examples **examples, const Dataset *dataset, const Encoding *encoding,
-                        Subset rows, Text *notes) {
-    TRY(examples_bind(examples, dataset, encoding, WANT_TARGETS, notes));
-    return examples_select(*examples, rows.rows, rows.count);
-}
-
 static Status prepare(Training *training, Partition *partition, const Dataset *dataset,
                       const Dataset *validation, const Encoding *kept, const DataOptions *options,
                       Text *notes) {
@@ -223,11 +217,13 @@ static Status prepare(Training *training, Partition *partition, const Dataset *d
         note_spellings(dataset, encoding, notes);
     }
     TRY(extent_widen(encoding, dataset));
-    TRY(bind_rows(&training->train, dataset, encoding, train, notes));
+    TRY(examples_bind(&training->train, dataset, encoding, WANT_TARGETS, notes));
+    TRY(examples_select(training->train, train.rows, train.count));
     if (validation)
         TRY(examples_bind(&training->validate, validation, encoding, WANT_TARGETS, notes));
-    if (held.count) TRY(bind_rows(&training->validate, dataset, encoding, held, NULL));
-    if (held.count && training->refit) TRY(bind_rows(&training->all, dataset, encoding, all, NULL));
+    if (held.count) TRY(examples_view(&training->validate, training->train, held.rows, held.count));
+    if (held.count && training->refit)
+        TRY(examples_view(&training->all, training->train, all.rows, all.count));
     if (!kept && encoding->task == TASK_REGRESS) TRY(note_outliers(encoding, dataset, all, notes));
     return training_weigh(training, options->class_weights);
 }
