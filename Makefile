@@ -34,8 +34,9 @@ HOPPER := $(filter 90,$(CARDS))
 LATER := $(filter 1%,$(CARDS))
 # $(call gencode,PTX VERSION,CARDS)
 comma := ,
-codes = $(2:%=sm_%) $(if $(filter $(lastword $(CARDS)),$(2)),compute_$(1))
-gencode = $(if $(strip $(2)),'-gencode=arch=compute_$(1),code=[$(subst $() ,$(comma),$(strip $(codes)))]')
+codes = $(strip $(2:%=sm_%) $(if $(filter $(lastword $(CARDS)),$(2)),compute_$(1)))
+target = '-gencode=arch=compute_$(1),code=[$(subst $() ,$(comma),$(codes))]'
+gencode = $(if $(strip $(2)),$(target))
 CUDA_ARCH = $(call gencode,75,$(filter 75,$(CARDS))) $(call gencode,80,$(AMPERE)) \
             $(call gencode,90,$(HOPPER) $(LATER))
 # The forms of the fused kernels, from kernels/cuda/fused/form.cuh. Hopper gets all, for MLPC_CARD.
