@@ -138,7 +138,7 @@ def time_fit() -> None:
         compare(f"fit, {name}", partial(mlpc.Regressor(**options).fit, inputs[name], y), command)
 
 
-def time_table(path: Path, table: dict[str, Any]) -> None:
+def time_table(path: Path, table: dict[str, Any], nets: list[tuple[int, ...]]) -> None:
     """Both get the same standardised, one-hot array."""
     skipped, classify = int(table["header"]), table["task"] == "classify"
     frame = pd.read_csv(path, header=None, skiprows=skipped, sep=table.get("sep", ",")).dropna()
@@ -146,7 +146,7 @@ def time_table(path: Path, table: dict[str, Any]) -> None:
     x, y = scale(pd.get_dummies(frame).to_numpy(float)), y if classify else scale(y)
     ours, theirs = (mlpc.Classifier, MLPClassifier) if classify else (mlpc.Regressor, MLPRegressor)
     epochs = 200_000 // len(x)
-    for hidden in [(100,), (256, 256, 256)]:
+    for hidden in nets:
         net = ours(plain=True, hidden=hidden, activation="relu", batch=200, epochs=epochs, lr=1e-3,
                    shuffle=True, device="cpu")  # fmt: skip
         peer = theirs(
@@ -158,10 +158,11 @@ def time_table(path: Path, table: dict[str, Any]) -> None:
             compare(title, partial(net.fit, *data), partial(peer.fit, *data), trials=3)
 
 
-def time_sklearn(listing: Path) -> None:
+def time_sklearn(listing: Path, hidden: list[str]) -> None:
     warnings.filterwarnings("ignore", ".*Maximum iterations")
+    nets = [tuple(map(int, widths.split(","))) for widths in hidden]
     for name, table in json.loads(listing.read_text()).items():
-        time_table(listing.parent / name, table)
+        time_table(listing.parent / name, table, nets)
 
 
 def main() -> None:
@@ -171,13 +172,14 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="+", choices=[*parts, "sklearn"])
     parser.add_argument("--tables", type=lambda path: Path(path).resolve())
+    parser.add_argument("--hidden", nargs="+", default=["100", "256,256,256"])
     args = parser.parse_args()
     if "sklearn" in args.parts and not args.tables:
         parser.error("sklearn needs --tables")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         for part in args.parts:
-            parts.get(part, partial(time_sklearn, args.tables))()
+            parts.get(part, partial(time_sklearn, args.tables, args.hidden))()
 
 
 if __name__ == "__main__":

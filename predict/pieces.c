@@ -41,42 +41,47 @@ static mlpc_status keep(const mlpc_predictions *batch, void *context) {
     return MLPC_OK;
 }
 
-static Status predict_piece(Piece *piece, TableSlice slice, int threads) {
+static mlpc_status pass_on(const mlpc_predictions *batch, void *context) {
+    const Job *job = ((Piece *)context)->job;
+    return job->sink ? job->sink(batch, job->context) : MLPC_OK;
+}
+
+static Status predict_piece(Piece *piece, TableSlice slice, int threads, mlpc_sink sink) {
     Source source = *piece->job->source;
     source.threads = threads;
     Dataset *dataset = NULL;
     TRY(dataset_from_slice(&dataset, slice, &source));
     const Status status = score_data(piece->job->model, dataset, &source, NULL,
-                                     (Receiver){tally_piece, keep, piece}, NULL);
+                                     (Receiver){tally_piece, sink, piece}, NULL);
     dataset_free(dataset);
     return status;
 }
 
-/* A lone piece has all the threads. Of several, the failure's message may be on another thread. */
-static Status predict_pieces(const Job *job, TableSlice slice, int count) {
-    const Encoding *encoding = job->model->encoding;
+/* Returns `status`. */
+static Status finish_piece(Piece *piece, Status status) {
+    const Job *job = piece->job;
+    if (!status && job->tally) tally_merge(job->tally, &piece->tally, job->model->encoding);
+    return tally_finish(&piece->tally, job->model->encoding, status, NULL);
+}
+
+/* Fills the job's outputs. A failure's message may be on another thread. */
+static Status predict_pieces(Job *job, TableSlice slice, int count) {
+    TRY(GROW(job->outputs, job->output_room, (size_t)slice.rows * job->model->encoding->outputs));
+    TRY(GROW(job->classes, job->class_room, slice.rows));
     Piece *pieces = NULL;
     TRY(NEW(pieces, count));
     _Atomic Status status = STATUS_OK;
-    if (count == 1) {
-        pieces->job = job;
-        status = predict_piece(pieces, slice, job->source->threads);
-    } else {
 #pragma omp parallel for schedule(dynamic) num_threads(job->source->threads)
-        for (int64_t i = 0; i < count; i++) {
-            const int64_t first = i * slice.rows / count, end = (i + 1) * slice.rows / count;
-            TableSlice part = slice;
-            part.first += first;
-            part.rows = (int32_t)(end - first);
-            pieces[i] = (Piece){job, .row = (size_t)first};
-            const Status own = status ? STATUS_OK : predict_piece(&pieces[i], part, 1);
-            if (own) status = own;
-        }
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t first = i * slice.rows / count, end = (i + 1) * slice.rows / count;
+        TableSlice part = slice;
+        part.first += first;
+        part.rows = (int32_t)(end - first);
+        pieces[i] = (Piece){job, .row = (size_t)first};
+        const Status own = status ? STATUS_OK : predict_piece(&pieces[i], part, 1, keep);
+        if (own) status = own;
     }
-    for (int i = 0; job->tally && i < count; i++) {
-        if (!status) tally_merge(job->tally, &pieces[i].tally, encoding);
-        (void)tally_finish(&pieces[i].tally, encoding, STATUS_OK, NULL);
-    }
+    for (int i = 0; i < count; i++) (void)finish_piece(&pieces[i], status);
     free(pieces);
     return status;
 }
@@ -90,14 +95,15 @@ static int count_pieces(const Job *job, TableSlice slice) {
 
 static Status predict_slice(TableSlice slice, void *context) {
     Job *job = context;
-    TRY(GROW(job->outputs, job->output_room, (size_t)slice.rows * job->model->encoding->outputs));
-    TRY(GROW(job->classes, job->class_room, slice.rows));
+    const int count = count_pieces(job, slice);
+    if (count > 1 && predict_pieces(job, slice, count) == STATUS_OK) {
+        const mlpc_predictions batch = {(size_t)slice.rows, job->outputs, .classes = job->classes};
+        return send_predictions(&batch, job->sink, job->context);
+    }
     /* Taken whole, a slice gives its first fault's message. It may even have none, since a piece
      * can lack the date that tells days from months. */
-    const int count = count_pieces(job, slice);
-    if (count == 1 || predict_pieces(job, slice, count)) TRY(predict_pieces(job, slice, 1));
-    const mlpc_predictions batch = {(size_t)slice.rows, job->outputs, .classes = job->classes};
-    return send_predictions(&batch, job->sink, job->context);
+    Piece whole = {.job = job};
+    return finish_piece(&whole, predict_piece(&whole, slice, job->source->threads, pass_on));
 }
 
 Status predict_table(const LoadedModel *model, const MemoryTable *table, const Source *source,
