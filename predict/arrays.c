@@ -40,8 +40,8 @@ WIDE static void encode_rows(const Tile *tile, int group, const ArrayCall *call)
     }
 }
 
-void arrays_fill_tile(const Tile *tile, int group, const void *call) {
-    encode_rows(tile, group, call);
+void arrays_fill_tile(const Tile *tile, int group, const void *context) {
+    encode_rows(tile, group, context);
 }
 
 ArrayCall arrays_of(const LoadedModel *model, const Table *table) {

@@ -33,14 +33,12 @@ void scaling_free(Scaling *scaling);
 #define SCALE_RUN(x, values, scaling, first, clip)                                                 \
     do {                                                                                           \
         const double *center_ = (scaling)->center + (first), *scale_ = (scaling)->scale + (first); \
-        const int count_ = (scaling)->run[first];                                                  \
-        if (clip) {                                                                                \
-            _Pragma("omp simd") for (int i_ = 0; i_ < count_; i_++)(x)[i_] =                       \
-                (float)code_clipped(scaled_or_zero((values)[i_], center_[i_], scale_[i_]));        \
-        } else {                                                                                   \
-            _Pragma("omp simd") for (int i_ = 0; i_ < count_; i_++)(x)[i_] =                       \
-                (float)scaled_or_zero((values)[i_], center_[i_], scale_[i_]);                      \
-        }                                                                                          \
+        const int clipped_ = (clip) ? (scaling)->run[first] : 0;                                   \
+        const int unclipped_ = (scaling)->run[first] - clipped_;                                   \
+        _Pragma("omp simd") for (int i_ = 0; i_ < clipped_; i_++)(x)[i_] =                         \
+            (float)code_clipped(scaled_or_zero((values)[i_], center_[i_], scale_[i_]));            \
+        _Pragma("omp simd") for (int i_ = 0; i_ < unclipped_; i_++)(x)[i_] =                       \
+            (float)scaled_or_zero((values)[i_], center_[i_], scale_[i_]);                          \
     } while (0)
 
 static inline double scaled_or_zero(double value, double center, double scale) {

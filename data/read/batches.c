@@ -47,8 +47,8 @@ static Status hold_next(Batches *batches) {
 
 Status batches_hold(Batches *batches, int64_t first, int64_t rows) {
     size_t kept = 0;
-    for (ArrowArray *batch = batches->held; batch && batch < batches->held + batches->count;
-         batch++) {
+    for (size_t i = 0; i < batches->count; i++) {
+        ArrowArray *batch = &batches->held[i];
         if (kept || batches->first + batch->length > first) {
             batches->held[kept++] = *batch;
             continue;
