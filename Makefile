@@ -37,8 +37,7 @@ comma := ,
 codes = $(strip $(2:%=sm_%) $(if $(filter $(lastword $(CARDS)),$(2)),compute_$(1)))
 target = '-gencode=arch=compute_$(1),code=[$(subst $() ,$(comma),$(codes))]'
 gencode = $(if $(strip $(2)),$(target))
-CUDA_ARCH = $(call gencode,75,$(filter 75,$(CARDS))) $(call gencode,80,$(AMPERE)) \
-            $(call gencode,90,$(HOPPER) $(LATER))
+CUDA_ARCH = $(foreach card,$(CARDS),$(call gencode,$(card),$(card)))
 # The forms of the fused kernels, from kernels/cuda/fused/form.cuh. Hopper gets all, for MLPC_CARD.
 FORMS := $(if $(AMPERE),sm80) $(if $(LATER),sm90) $(if $(HOPPER),sm90a)
 ARCH_sm80 = $(call gencode,80,$(AMPERE) $(HOPPER))

@@ -10,6 +10,18 @@ using bf16 = __nv_bfloat16;
 constexpr int WARP = 32, BLOCK = 256;
 constexpr unsigned ALL_LANES = 0xffffffffU;
 
+// For __launch_bounds__: `wanted` blocks of BLOCK threads to an SM, or as many as it has room for.
+constexpr int blocks_in_sm(int wanted) {
+#if __CUDA_ARCH__ == 750
+    constexpr int MOST = 1024 / BLOCK;
+#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+    constexpr int MOST = 2048 / BLOCK;
+#else
+    constexpr int MOST = 1536 / BLOCK;
+#endif
+    return wanted < MOST ? wanted : MOST;
+}
+
 struct LaunchShape {
     dim3 blocks;
     int threads = BLOCK, shared_bytes = 0, cluster = 1;

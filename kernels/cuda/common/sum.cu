@@ -5,7 +5,7 @@
 int square_parts(size_t count) { return min_int(ceil_div(count, 8 * BLOCK), MAX_SQUARE_PARTS); }
 
 template <class T>
-static __global__ void __launch_bounds__(BLOCK, 8)
+static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(8))
     squares_kernel(double *parts, int part_count, const void *array, size_t count) {
     pdl_wait();
     const T *values = static_cast<const T *>(array);

@@ -43,7 +43,7 @@ static __device__ void update_params(const Update &u, Coefs coefs, bool has_rows
 // Block 0 writes the step's result, the next `gatherers` blocks gather the next batch, and the rest
 // update the parameters.
 template <bool SEATS>
-static __global__ void __launch_bounds__(BLOCK, SEATS ? 4 : 6)
+static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(SEATS ? 4 : 6))
     update_kernel(Update u, DeviceMatrix next_x, Batch next, int gatherers) {
     if (SEATS) u = seat_update(u);
     if (!SEATS) u.step.seats = next.step.seats = {};
