@@ -31,11 +31,9 @@ struct RowConsumer : RowsBlock<WIDTH> {
                                            wanted);
     }
     __device__ __forceinline__ void load(Values &values, int cell) const {
-        order_with_ldmatrix();
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
             values[i] = ldmatrix_x4<K_MAJOR>(lane_row + (cell + i * 2 * TILE) * CELL);
-        order_with_ldmatrix();
     }
     __device__ const float *biases(int l) const {
         return reinterpret_cast<const float *>(shared + net.biases * CELL) + l * WIDTH;
@@ -114,7 +112,9 @@ struct RowConsumer : RowsBlock<WIDTH> {
         mma_start<false>(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT));
         if (HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
         Values slopes;
+        order_with_ldmatrix();
         load(slopes, saved_delta(&segment, WIDTH, l - 1));
+        order_with_ldmatrix();
         mma_finish(sum);
 #pragma unroll
         for (int i = 0; i < DEPTH; i++) below[i] = pack_fragment(sum + 8 * i) * slopes[i];

@@ -12,8 +12,8 @@ constexpr int LAYER_CONSUMER = 2, PRODUCER = 3, PRODUCER_THREAD = PRODUCER * WAR
 // sends them all. The other three load.
 constexpr int LOADING_WARPS = 3, SIGNAL_THREAD = PRODUCER_THREAD + LOADING_WARPS * WARP;
 
-// Where parts of the block meet. These are mbarriers, since after two named barriers racecheck no
-// longer sees the order that __syncthreads gives.
+// Where parts of the block meet. These are mbarriers, since named barriers here make racecheck lose
+// sight of the order that __syncthreads gives.
 enum Meeting { TILE_STORED, STEP_STARTED, ROWS_GATHERED, MEETINGS };
 
 // The layers' pipeline has stages of two tiles. The gradient's uses the same memory, in stages of
@@ -109,6 +109,12 @@ struct TilesBlock {
     __device__ Mbarrier meeting(Meeting which) const {
         return mbarrier(offsetof(TilesShared, meetings), which);
     }
+    // A whole warp calls this. The signalling thread takes part alone.
+    __device__ void meet(Meeting which) const {
+        __syncwarp();
+        if (threadIdx.x % WARP == 0) meeting(which).sync();
+        __syncwarp();
+    }
 
     // Seat 0's address, like those in the arguments.
     __device__ void *input(int l, int step) const {
@@ -165,9 +171,9 @@ struct TilesBlock {
             full(i).init(1), empty(i).init(WARPGROUP / WARP);
             if (i < PATCH_STAGES) patch_full(i).init(1);
             if (i == 0) {
-                meeting(TILE_STORED).init(WARPGROUP + 1);
-                meeting(STEP_STARTED).init(PRODUCER * WARPGROUP + 1);
-                meeting(ROWS_GATHERED).init(BLOCK);
+                meeting(TILE_STORED).init(WARPGROUP / WARP + 1);
+                meeting(STEP_STARTED).init(PRODUCER * WARPGROUP / WARP + 1);
+                meeting(ROWS_GATHERED).init(BLOCK / WARP);
             }
             fence_mbarrier_init();
         }

@@ -228,7 +228,7 @@ struct LayerConsumer {
             tile.loss       ? backward<true>(tile)
             : tile.backward ? backward<false>(tile)
                             : forward(tile);
-            block.meeting(TILE_STORED).sync();
+            block.meet(TILE_STORED);
         });
     }
 };

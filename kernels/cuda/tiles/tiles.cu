@@ -30,7 +30,7 @@ static __device__ void prepare_step(const TilesBlock &block, int number, int tak
         block.targets(taken)[row * stride + word] =
             target_record(args.objective, args.batch, source_row(args.batch, step, row))[word];
     }
-    block.meeting(ROWS_GATHERED).sync();
+    block.meet(ROWS_GATHERED);
     if (threadIdx.x == 0) block.gathered().arrive();
 }
 
@@ -146,7 +146,7 @@ static __global__ void __launch_bounds__(TILES_THREADS, 1)
     for (;; block.taken++) {
         __syncthreads();
         if (block.turn().number == args.steps) break;
-        if (warpgroup < PRODUCER) block.meeting(STEP_STARTED).sync();
+        if (warpgroup < PRODUCER) block.meet(STEP_STARTED);
         if (warpgroup < LAYER_CONSUMER) {
             prepare_step(block, block.turn().number + 1, block.taken + 1);
         } else if (warpgroup == LAYER_CONSUMER) {
