@@ -164,3 +164,15 @@ def test_on_a_gpu_steps_follow_pytorchs_stream(torch):
         direct.step(*batch)
     assert queued.wait() == direct.wait()
     assert_same_weights(queued.model(), direct.model())
+
+
+@pytest.mark.parametrize("library", ["cupy", "jax.numpy"])
+def test_on_a_gpu_other_libraries_arrays_give_the_same_weights(torch, library, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    arrays = pytest.importorskip(library)
+    queued, direct = learner(device="cuda"), learner(device="cuda")
+    for x, y in zip(X, CLASSES):
+        queued.step(arrays.asarray(x), arrays.asarray(y))
+        direct.step(x, y)
+    assert queued.wait() == direct.wait()
+    assert_same_weights(queued.model(), direct.model())

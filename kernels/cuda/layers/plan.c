@@ -53,7 +53,7 @@ static int64_t result_tiles(const GemmArgs *p) {
 /* The cost of a whole kernel: its launch, its GEMM, and writing and reading back its result. */
 static int64_t kernel_cycles(const LayersPlan *plan, const GemmArgs *p) {
     enum { PER_TILE = 800 };
-    if (!p->count) return 0;
+    if (!p->splits) return 0; /* there is no such kernel */
     return costs_of(plan)->kernel + gemm_cycles(plan, p) +
            result_tiles(p) * p->splits * plan->seats * PER_TILE / plan->card.sms;
 }
