@@ -172,7 +172,7 @@ HARNESS_TEST := $(BUILD)/tests/test_harness
 dev: $(if $(filter 1,$(CUDA)),$(EXPERIMENTS))
 	@[ $(CUDA) = 1 ] || { echo "The experiments need the CUDA toolkit: no nvcc, or CUDA=0"; exit 1; }
 
-$(BUILD)/dev/%.cu.o: CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(ARCH_sm90a)
+$(EXPERIMENTS:%=%.cu.o): CUDA_ARCH = '-gencode=arch=compute_80,code=[sm_80,compute_80]' $(ARCH_sm90a)
 $(BUILD)/dev/%.cu.o $(BUILD)/tests/test_harness%.o: NVCC_FLAGS += --extended-lambda \
     -Xcompiler -fexceptions,-fopenmp
 $(EXPERIMENTS) $(HARNESS_TEST): LIBS += -Wl,--as-needed -lcublas -lcublasLt -lstdc++

@@ -3,6 +3,7 @@
 #define MLPC_TESTS_CARDS_H
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/problem.h"
 
@@ -16,6 +17,12 @@ static inline bool gpu_takes(const Case *spec, const char *path, Precision preci
     if (backend) backend->ops.close(backend);
     problem_close(&problem);
     return takes;
+}
+
+/* Whether the last refusal was for the card or the build, whatever the case. */
+static inline bool card_lacks_path(void) {
+    const char *why = error_message();
+    return strstr(why, "needs an H100") || strstr(why, "sm_75 card") || strstr(why, "CARDS");
 }
 
 static inline bool gpu_is_hopper(void) {

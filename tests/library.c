@@ -76,7 +76,8 @@ static bool card_takes(const char *recipe) {
     mlpc_settings *settings = settings_of(recipe);
     mlpc_learner *learner = NULL;
     const bool refused = mlpc_learner_open(&learner, 1, 1, settings) == MLPC_USAGE &&
-                         (strstr(mlpc_error(), "H100") || strstr(mlpc_error(), "need bf16"));
+                         (strstr(mlpc_error(), "H100") || strstr(mlpc_error(), "need bf16") ||
+                          strstr(mlpc_error(), "CARDS"));
     mlpc_learner_free(learner);
     mlpc_settings_free(settings);
     return !refused;

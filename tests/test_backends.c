@@ -101,12 +101,6 @@ static bool probe(const Trial *trial, bool must) {
     return status == STATUS_OK;
 }
 
-/* Whether the last refusal was for the card or the build, whatever the case. */
-static bool card_lacks_path(void) {
-    const char *why = error_message();
-    return strstr(why, "needs an H100") || strstr(why, "sm_75 card") || strstr(why, "CARDS");
-}
-
 static int trials_run;
 
 /* Returns the number of failures. */

@@ -18,7 +18,7 @@ static Plan on_path(const Problem *problem, const char *path) {
 static float *state_after(const Problem *problem, const Plan *plan, int count, State state) {
     Backend *backend = NULL;
     const Status status = cuda_open(&backend, plan);
-    if (status == STATUS_USAGE && strstr(error_message(), "sm_75")) skip();
+    if (status == STATUS_USAGE && card_lacks_path()) skip();
     if (status) printf("%s\n", error_message());
     assert_int_equal(status, STATUS_OK);
 
@@ -141,7 +141,8 @@ static void test_streamed_rows_give_the_same_bits(void **state) {
     Problem problem;
     problem_open(&problem, &spec);
     for (const char *const *path = cuda_paths; *path; path++)
-        assert_streaming_keeps_bits(&problem, *path, 423);
+        if (gpu_is_hopper() || gpu_takes(&spec, *path, PRECISION_BF16))
+            assert_streaming_keeps_bits(&problem, *path, 423);
     problem_close(&problem);
     problem_open(&problem, &gathered);
     assert_streaming_keeps_bits(&problem, "layers", 41);

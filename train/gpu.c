@@ -44,10 +44,21 @@ static Status open_any(int first, int count, GpuOpener open, void *context, Text
     return fail(status, "%s", why);
 }
 
-void gpu_warm_up(const Settings *settings) {
+static void *warm_up(void *context) {
+    const WarmUp *own = context;
     const int count = start_driver();
-    if (!count || settings->ranks) return;
-    (void)cuda_start(settings_has(settings, "gpu") ? settings->gpu : next_usable(0, count));
+    if (count && own->opens) (void)cuda_start(own->gpu < 0 ? next_usable(0, count) : own->gpu);
+    return NULL;
+}
+
+void gpu_begin_warm_up(WarmUp *own, const Settings *settings) {
+    own->opens = !settings->ranks;
+    own->gpu = settings_has(settings, "gpu") ? settings->gpu : -1;
+    own->running = pthread_create(&own->thread, NULL, warm_up, own) == 0;
+}
+
+void gpu_end_warm_up(const WarmUp *own) {
+    if (own->running) pthread_join(own->thread, NULL);
 }
 
 Status gpu_open(const Settings *settings, GpuOpener open, void *context, Text *notes) {

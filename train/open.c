@@ -1,5 +1,4 @@
 /* Sets a run up, in the order that finds mistakes soonest: folder, data, net, device, ranks. */
-#include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -144,11 +143,6 @@ static Status load_data(Run *run, Opening *opening) {
     return check_unchanged(run, opening, SPLIT_VALIDATE, &run->state.at.val_print);
 }
 
-static void *start_driver(void *settings) {
-    gpu_warm_up(settings);
-    return NULL;
-}
-
 /* The data is looked at first for its recipes. Those notes are dropped if it is prepared again. */
 static Status plan_new(Run *run, Opening *opening) {
     Text looked = {0};
@@ -179,11 +173,11 @@ static Status read_data(Run *run, Opening *opening) {
     struct stat info;
     const bool sized = settings->data && stat(settings->data, &info) == 0;
     const bool wanted = engine_expects_gpu(settings, sized ? info.st_size : 0, opening->members);
-    pthread_t driver;
-    const bool started = wanted && pthread_create(&driver, NULL, start_driver, run->settings) == 0;
+    WarmUp warm_up = {0};
+    if (wanted) gpu_begin_warm_up(&warm_up, settings);
     Status status = load_data(run, opening);
     if (!status) status = plan(run, opening);
-    if (started) pthread_join(driver, NULL);
+    gpu_end_warm_up(&warm_up);
     if (!status && !run_is_racing(run))
         encoding_describe(run->state.encodings[0], false, &opening->notes);
     return settings_say(settings, &opening->notes, status);

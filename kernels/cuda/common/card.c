@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cuda/common/launch.h"
 #include "kernels/cuda/runtime/device.h"
 
 static Card card_of(int architecture, int sms, int shared_bytes) {
@@ -45,16 +46,18 @@ static Status imitate(Card *card, const char *name) {
 
 Status card_find(Card *card, int gpu) {
     enum { PDL_IN_GRAPHS = 12030 }; /* the first driver that records it */
-    int major = 0, minor = 0, sms = 0, shared_bytes = 0, driver = 0;
+    int major = 0, minor = 0, sms = 0, shared_bytes = 0, driver = 0, compiled_for = 0;
     TRY(cuda_status(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu)));
     TRY(cuda_status(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, gpu)));
     TRY(cuda_status(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, gpu)));
     TRY(cuda_status(
         cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu)));
     TRY(cuda_status(cudaDriverGetVersion(&driver)));
+    TRY(cuda_status(kernels_architecture(&compiled_for)));
     *card = card_of(10 * major + minor, sms, shared_bytes);
     const char *name = getenv("MLPC_CARD");
     if (name && *name) TRY(imitate(card, name));
-    card->pdl &= driver >= PDL_IN_GRAPHS;
+    /* Kernels for an earlier card do not wait for the one before them. */
+    card->pdl &= driver >= PDL_IN_GRAPHS && compiled_for >= 90;
     return STATUS_OK;
 }

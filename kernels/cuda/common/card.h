@@ -29,7 +29,7 @@ enum { HOPPER_SHARED_BYTES = 227 * 1024 };
 
 /* The card that MLPC_CARD knows by a name such as "sm_86", with that many SMs. */
 C_API Status card_named(Card *, const char *name, int sms);
-/* A GPU as it is, or as MLPC_CARD asks it to behave. */
+/* The current GPU as it is, or as MLPC_CARD asks it to behave. */
 C_API Status card_find(Card *, int gpu);
 
 #endif

@@ -8,6 +8,13 @@ static __global__ void gather_kernel(DeviceMatrix x, Batch batch) {
     gather_rows<T>(x, batch, blockIdx.x, gridDim.x);
 }
 
+cudaError_t kernels_architecture(int *architecture) {
+    cudaFuncAttributes kernel = {};
+    const cudaError_t error = cudaFuncGetAttributes(&kernel, gather_kernel<bf16>);
+    *architecture = kernel.ptxVersion;
+    return error;
+}
+
 cudaError_t launch_gather(Queue queue, DeviceMatrix x, Batch batch) {
     return launch(queue, {striding_blocks(queue, gather_items(x))},
                   x.format == FORMAT_FP32 ? gather_kernel<float> : gather_kernel<bf16>, x, batch);

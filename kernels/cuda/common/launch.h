@@ -107,6 +107,8 @@ typedef struct {
 } Update;
 
 /* elementwise.cu */
+/* What the kernels that the current GPU would run were compiled for. It may be an earlier card. */
+C_API cudaError_t kernels_architecture(int *);
 C_API cudaError_t launch_gather(Queue, DeviceMatrix x, Batch);
 /* out = dropout(activate(z + bias)). `z` holds a GEMM's result, and is overwritten with the slope:
  * the derivative of `out` by `z`, which is all that the backward pass needs. */

@@ -63,6 +63,12 @@ __device__ __forceinline__ void mma_start_wgrad(float (&sum)[COUNT], float (&bia
         mma_group([&] { mma_tile(sum, a, inputs); });
 }
 
+// wgmma and TMA reach shared memory through the async proxy. Ordinary stores need this fence before
+// a barrier hands their data to wgmma, and ldmatrix before one lets TMA overwrite what it has read.
+__device__ inline void fence_async_proxy() {
+    if constexpr (HAS_TMA) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
 // Where this thread's first accumulator value sits.
 __device__ inline int fragment_row() {
     return threadIdx.x % WARPGROUP / WARP * 16 + threadIdx.x % WARP / 4;

@@ -8,6 +8,7 @@ template <class Config>
 static __device__ void release_stage(const PipelineState<Config> &pipe) {
     const Mbarrier empty = pipe.empty();
     const int lane = threadIdx.x % WARP;
+    if (!HAS_WGMMA) fence_async_proxy();
     if (Config::MULTICAST && lane < Config::CLUSTER) empty.arrive_in_block(lane);
     if (!Config::MULTICAST && (lane == 0 || !HAS_WGMMA)) empty.arrive();
 }

@@ -82,4 +82,3 @@ template <int IN_FLIGHT>
 __device__ inline void mma_wait() {}
 template <class Registers>
 __device__ inline void fence_operand(Registers &) {}
-__device__ inline void fence_async_proxy() {}

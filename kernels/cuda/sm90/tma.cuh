@@ -17,10 +17,18 @@ __device__ inline void as_loader(bool wants, Load load) {
 __device__ inline void expect_loads(Mbarrier done, int bytes) { done.arrive_expect_tx(bytes); }
 __device__ inline void finish_loads(Mbarrier) {}
 
+// Where loads land. sm_120 serves the cluster's space through a call into the driver. The block's
+// own needs CUDA 12.8, as that card does, while Hopper builds with older toolkits.
+#if HAS_WGMMA
+#define TMA_SPACES ".shared::cluster.global"
+#else
+#define TMA_SPACES ".shared::cta.global"
+#endif
+
 // Starts a copy of contiguous bytes. With MULTICAST they land in both blocks of a cluster of two.
 template <bool MULTICAST>
 __device__ inline void load_bytes(uint32_t to, const void *from, int bytes, Mbarrier done) {
-#define BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define BULK "cp.async.bulk" TMA_SPACES ".mbarrier::complete_tx::bytes"
 #define OPERANDS ::"r"(to), "l"(from), "r"(bytes), "r"(done.address), "h"(uint16_t(3)) : "memory"
     if (MULTICAST)
         asm volatile(BULK ".multicast::cluster [%0], [%1], %2, [%3], %4;" OPERANDS);
@@ -35,7 +43,7 @@ __device__ inline void load_bytes(uint32_t to, const void *from, int bytes, Mbar
 template <bool MULTICAST>
 __device__ inline void load_tile(uint32_t to, const WeightsMap &from, int seat, int row, int column,
                                  Mbarrier done) {
-#define BULK "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define BULK "cp.async.bulk.tensor.3d" TMA_SPACES ".mbarrier::complete_tx::bytes"
 #define OPERANDS                                                                                   \
     ::"r"(to), "l"(&from), "r"(column), "r"(row), "r"(seat), "r"(done.address),                    \
         "h"(uint16_t(3)) : "memory"

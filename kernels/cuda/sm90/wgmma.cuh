@@ -83,9 +83,3 @@ template <int IN_FLIGHT>
 __device__ inline void mma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(IN_FLIGHT) : "memory");
 }
-
-// wgmma reads shared memory through the async proxy. Ordinary stores need this fence before a
-// barrier hands their data to it.
-__device__ inline void fence_async_proxy() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
