@@ -40,7 +40,7 @@ typedef struct {
     int members;
     bool own_targets; /* each seat will be given SeatPlan.rows */
     Precision precision;
-    bool or_fp32;     /* a card without that precision takes fp32, and says so in Backend.plan */
+    bool or_fp32;     /* `precision` is only a default, and Backend.plan says which was taken */
     int threads;      /* on the host; at least 1 */
     int gpu;          /* the CUDA device's number */
     const char *path; /* a path to force by name, or NULL to let the back end choose */
@@ -207,6 +207,8 @@ struct Backend {
 /* Forcing a path that cannot serve the plan is STATUS_USAGE, with the reason. */
 C_API Status cpu_open(Backend **backend, const Plan *plan);
 C_API Status cuda_open(Backend **backend, const Plan *plan);
+
+C_API bool cpu_has_bf16(void);
 
 /* Each back end's path names, ending in NULL. Both have "general", which takes any plan. */
 C_API const char *const cpu_paths[];

@@ -246,7 +246,8 @@ static void test_keeps_the_best_epoch_and_loses_patience(void **state) {
     (void)state;
     /* Learning the training labels can only hurt on their opposites, so the first epoch is best. */
     succeed("sed 's/left/x/; s/right/left/; s/,x,/,right,/' t.csv > opposite.csv");
-    const char *flags = " --val opposite.csv --keep loss --schedule constant --warmup 0";
+    const char *flags =
+        " --val opposite.csv --keep loss --schedule constant --warmup 0 --precision fp32";
     expect(0, "kept step 13 of 52 (stopped early)", CLASSIFY "%s --patience 3 --out a", flags);
     succeed(CLASSIFY "%s --epochs 1 --out b && cmp a/model.safetensors b/model.safetensors", flags);
     succeed("mlpc predict a t.csv > p && mlpc predict a/checkpoint.safetensors t.csv | cmp - p");

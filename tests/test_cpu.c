@@ -1,9 +1,11 @@
-/* What only the CPU back end has: kinds of vector, its GELU, its threads, and prediction. */
+/* What only the CPU back end has: kinds of vector, bf16 kernels, its GELU, its threads, and
+ * prediction. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/bf16.h"
 #include "kernels/cpu/predict.h"
 #include "kernels/cpu/thread_pool.h"
 #include "model/net.h"
@@ -13,6 +15,8 @@
 
 /* Each test below runs once with each; a processor without them runs the next best. */
 static const char *const vector_kinds[] = {"avx512", "avx2", "portable"};
+static const char *const bf16_kinds[] = {"emulated", "avx512", "amx"};
+static Precision precision;
 
 static const Case specs[] = {
     {"parts", {19, 70, 33, 37}, 261, REGULARISED | WITH_CLIP | HEAVY, 0},
@@ -31,6 +35,7 @@ static void test_trains_like_the_reference(void **state) {
         problem_solve(&problem);
         Trial trial = {&problem, cpu_open, problem.plan, &verdict};
         trial.plan.path = "fused";
+        trial.plan.precision = precision;
         for (const TrialCheck *check = trial_checks; check->name; check++) {
             (void)snprintf(verdict.subject, sizeof verdict.subject, "%s %s", specs[i].name,
                            check->name);
@@ -202,10 +207,15 @@ static void test_chooses_a_path_or_says_why_not(void **state) {
     assert_int_equal(cpu_open(&backend, &plan), STATUS_USAGE);
     assert_non_null(strstr(error_message(), "fastest"));
     plan = problem.plan;
-    plan.precision = PRECISION_BF16;
+    plan.precision = PRECISION_TF32;
     assert_int_equal(cpu_open(&backend, &plan), STATUS_USAGE);
     assert_non_null(strstr(error_message(), "fp32"));
     assert_null(backend);
+    plan.precision = PRECISION_BF16;
+    plan.path = "general";
+    assert_int_equal(cpu_open(&backend, &plan), STATUS_USAGE);
+    assert_non_null(
+        strstr(error_message(), choose_bf16_kernels() ? "fused" : "AVX512-BF16 or AMX"));
     problem_close(&problem);
 }
 
@@ -216,6 +226,7 @@ static void test_any_number_of_threads_gives_the_same_bits(void **state) {
     problem_open(&problem, &(Case){"", {40, 400, 350, 9}, 1100, WITH_DROPOUT, 0});
     problem.steps[0].coefs = (Coefs){1e-3F, 0, 1};
     problem.plan.path = "fused";
+    problem.plan.precision = precision;
     const int threads[] = {1, 48, 16, 3};
     Backend *backends[4];
     StepResult results[4][2] = {0};
@@ -231,6 +242,69 @@ static void test_any_number_of_threads_gives_the_same_bits(void **state) {
         assert_true(results[i][1].loss == results[0][1].loss);
         backends[i]->ops.close(backends[i]);
     }
+    problem_close(&problem);
+}
+
+/* The child has neither the workers nor the contents of the tile registers. */
+static void test_a_fork_trains_on_to_the_same_bits(void **state) {
+    (void)state;
+    Problem problem;
+    problem_open(&problem, specs);
+    problem.plan.precision = precision;
+    problem.plan.threads = 2;
+    Backend *backend = open_on(&problem, &problem.plan);
+    assert_non_null(strstr(backend->device, choose_bf16_kernels()->name));
+    StepResult first = {0}, again = {0};
+    assert_int_equal(walk_steps(backend, SPLIT_TRAIN, problem.steps, &first, 1), STATUS_OK);
+    assert_int_equal(backend->ops.write(backend, 0, STATE_PARAMS, problem.start[STATE_PARAMS]), 0);
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(walk_steps(backend, SPLIT_TRAIN, problem.steps, &again, 1) ||
+              again.norm != first.norm);
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    backend->ops.close(backend);
+    problem_close(&problem);
+}
+
+static void test_bf16_is_the_nearest_with_ties_to_even(void **state) {
+    (void)state;
+    const float cases[][2] = {
+        {1 + 0x1p-8F, 1}, {1 + 0x3p-8F, 1 + 0x1p-6F}, {-1 - 0x1.01p-8F, -1 - 0x1p-7F},
+        {2 - 0x1p-9F, 2}, {FLT_MAX, INFINITY},        {FLT_MIN / 2, 0},
+        {NAN, NAN}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        float row[PAD] = {[5] = cases[i][0]}, ones[TILE_DEPTH][PAD] = {0};
+        if (isnan(row[5])) memset(&row[5], 0xff, sizeof *row); /* rounding this up would wrap */
+        for (int r = 0; r < TILE_DEPTH; r++) ones[r][5] = 1;
+        Bf16Tile tile;
+        const Factor down = {&tile, 1, true};
+        const Block block = {0, PAD + 1, 0, PAD};
+        choose_bf16_kernels()->round((Factor){0}, down, (Matrix){row, 0}, block);
+        choose_bf16_kernels()->scale((Matrix){ones[0], PAD}, down, block);
+        for (int r = 0; r < TILE_DEPTH; r++) {
+            const float want = r < block.rows ? cases[i][1] : 0;
+            assert_true(isnan(want) ? isnan(ones[r][5]) : ones[r][5] == want);
+        }
+    }
+}
+
+static void test_the_emulation_has_the_bits_of_avx512_bf16(void **state) {
+    (void)state;
+    assert_int_equal(setenv("MLPC_VECTORS", "avx512", 1), 0);
+    if (!choose_bf16_kernels()) skip();
+    Problem problem;
+    problem_open(&problem, specs);
+    problem.plan.precision = PRECISION_BF16;
+    StepResult results[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(setenv("MLPC_VECTORS", bf16_kinds[i], 1), 0);
+        Backend *backend = open_on(&problem, &problem.plan);
+        assert_int_equal(walk_steps(backend, SPLIT_TRAIN, problem.steps, &results[i], 1), 0);
+        backend->ops.close(backend);
+    }
+    assert_true(results[0].norm > 0 && results[0].norm == results[1].norm);
     problem_close(&problem);
 }
 
@@ -352,6 +426,12 @@ int main(void) {
         cmocka_unit_test(test_predicts_like_the_reference),
         cmocka_unit_test(test_chooses_a_path_or_says_why_not),
     };
+    const struct CMUnitTest for_each_bf16_kind[] = {
+        cmocka_unit_test(test_bf16_is_the_nearest_with_ties_to_even),
+        cmocka_unit_test(test_trains_like_the_reference),
+        cmocka_unit_test(test_any_number_of_threads_gives_the_same_bits),
+        cmocka_unit_test(test_a_fork_trains_on_to_the_same_bits),
+    };
     const struct CMUnitTest once[] = {
         cmocka_unit_test(test_any_number_of_threads_gives_the_same_bits),
         cmocka_unit_test(test_denormals_are_flushed_in_steps_alone),
@@ -360,6 +440,7 @@ int main(void) {
         cmocka_unit_test(test_refuses_more_than_the_machine_holds),
         cmocka_unit_test(test_a_pool_runs_each_task_once),
         cmocka_unit_test(test_sleeping_workers_wake_for_tasks),
+        cmocka_unit_test(test_the_emulation_has_the_bits_of_avx512_bf16),
     };
     if (setenv("MLPC_CHECK_MEMORY", "1", 1) != 0) return 1;
     int failures = cmocka_run_group_tests(once, NULL, NULL);
@@ -367,6 +448,13 @@ int main(void) {
         if (setenv("MLPC_VECTORS", vector_kinds[i], 1) != 0) return 1;
         printf("With %s vectors:\n", choose_kernels()->name);
         failures += cmocka_run_group_tests(for_each_kind, NULL, NULL);
+    }
+    precision = PRECISION_BF16;
+    for (size_t i = 0; i < sizeof bf16_kinds / sizeof *bf16_kinds; i++) {
+        if (setenv("MLPC_VECTORS", bf16_kinds[i], 1) != 0) return 1;
+        if (!choose_bf16_kernels()) continue;
+        printf("In bf16 with %s:\n", choose_bf16_kernels()->name);
+        failures += cmocka_run_group_tests(for_each_bf16_kind, NULL, NULL);
     }
     return failures != 0;
 }

@@ -47,12 +47,12 @@ TEST(a_row_of_weight_two_gives_the_gradient_and_the_scores_of_two_copies) {
     for (size_t goal = 0; goal < COUNT(GOALS); goal++) {
         double found[2][COUNT(KEYS)];
         for (int copies = 0; copies < 2; copies++) {
-            const char *said = succeed(
-                "f=%s.csv; mlpc train $f --val $f %s %s --plain --optimizer sgd --hidden 9 --steps "
-                "4"
-                " --batch 999 --out r --overwrite 2>log | sed 's/baseline [a-z]*/baseline/' &&"
-                " tail -2 r/metrics.jsonl && mlpc eval r $f",
-                copies ? "copies" : "weights", copies ? "" : "--weight w", GOALS[goal]);
+            const char *said =
+                succeed("f=%s.csv; mlpc train $f --val $f %s %s --plain --optimizer sgd --hidden 9"
+                        " --steps 4 --batch 999 --precision fp32 --out r --overwrite 2>log |"
+                        " sed 's/baseline [a-z]*/baseline/' &&"
+                        " tail -2 r/metrics.jsonl && mlpc eval r $f",
+                        copies ? "copies" : "weights", copies ? "" : "--weight w", GOALS[goal]);
             for (size_t i = 0; i < COUNT(KEYS); i++) found[copies][i] = number_after(said, KEYS[i]);
         }
         for (size_t i = 0; i < COUNT(KEYS); i++) assert_near(found[0][i], found[1][i], 2e-5);

@@ -154,7 +154,27 @@ static void test_a_gpu_that_was_asked_for_is_not_swapped(void **state) {
     expect_run("device auto gpu 0", MLPC_DEVICE, "GPU 0 is too old");
     gpus = "of";
     expect_run("device cuda", MLPC_DEVICE, "GPU 1 did not start");
-    expect_run("device auto precision bf16", MLPC_DEVICE, "GPU 1 did not start");
+    setenv("MLPC_VECTORS", "avx2", 1);
+    expect_run("device auto precision bf16", MLPC_DEVICE, "GPU 1 did not start; and for bf16");
+    setenv("MLPC_VECTORS", "emulated", 1);
+    expect_run("device auto precision bf16", MLPC_OK, "emulated bf16; precision: bf16");
+    expect_run("device auto precision tf32", MLPC_DEVICE, "GPU 1 did not start");
+    unsetenv("MLPC_VECTORS");
+}
+
+static void test_amx_trains_classifiers_in_bf16_by_default(void **state) {
+    (void)state;
+    setenv("MLPC_VECTORS", "emulated", 1);
+    expect_run("target side", MLPC_OK, "precision: bf16");
+    expect_run("target side precision fp32", MLPC_OK, "precision: fp32");
+    expect_run("target side path general", MLPC_OK, "precision: fp32");
+    expect_run("target level", MLPC_OK, "precision: fp32");
+    expect_run("target side out run", MLPC_OK, "precision: bf16");
+    setenv("MLPC_VECTORS", "avx512", 1);
+    expect_run("target side", MLPC_OK, "precision: fp32");
+    setenv("MLPC_VECTORS", "avx2", 1);
+    expect_run("target side resume run", MLPC_OK, "precision: fp32");
+    unsetenv("MLPC_VECTORS");
 }
 
 static Status note_gpu(int gpu, void *opened) {
@@ -259,6 +279,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         machine_test(test_auto_takes_the_best_device_that_works),
         machine_test(test_every_stage_opens_the_gpu_in_bf16),
+        machine_test(test_amx_trains_classifiers_in_bf16_by_default),
         machine_test(test_a_gpu_that_was_asked_for_is_not_swapped),
         machine_test(test_ranks_take_the_usable_gpus_in_turn),
         machine_test(test_a_forked_child_leaves_its_parents_gpu_alone),

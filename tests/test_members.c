@@ -9,8 +9,9 @@
 #include "tests/devices.h"
 #include "tests/library.h"
 
-#define LEVEL "mlpc train t.csv --target level --ignore side --batch 64 --device $DEVICE "
-#define SIDE "mlpc train t.csv --target side --ignore level --batch 64 --device $DEVICE "
+#define LEVEL                                                                                      \
+    "mlpc train t.csv --target level --ignore side --batch 64 --device $DEVICE $PRECISION "
+#define SIDE "mlpc train t.csv --target side --ignore level --batch 64 --device $DEVICE $PRECISION "
 #define SMALL "--hidden 24,16 --epochs 8 --race no "
 /* Two groups, whose members stop at different times. */
 #define GRID                                                                                       \
@@ -289,8 +290,11 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         device_tests(threads_and_ranks_change_no_bit),
         cpu_test(idle_threads_join_the_last_member),
+        bf16_test(idle_threads_join_the_last_member),
         device_tests(stops_and_kills_change_no_bit),
+        bf16_test(stops_and_kills_change_no_bit),
         cpu_test(a_member_is_the_lone_run),
+        bf16_test(a_member_is_the_lone_run),
         cpu_test(the_winners_flags_train_it_again),
         device_tests(a_nan_changes_no_other_member),
         device_tests(a_folds_targets_do_not_reach_its_predictions),

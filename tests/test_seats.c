@@ -123,7 +123,7 @@ static void use_mock(int seats, int room) {
 /* Trains until `callback` stops the run, and returns whether it has finished. */
 static bool train(const char *recipe, const char *more, mlpc_callback callback) {
     char words[512];
-    snprintf(words, sizeof words, "%s %s", recipe, more);
+    snprintf(words, sizeof words, "precision fp32 %s %s", recipe, more);
     mlpc_settings *settings = settings_of(words);
     mlpc_run *run = NULL;
     OK(mlpc_run_open(&run, NULL, NULL, settings));

@@ -111,7 +111,7 @@ static bool is_path_of(const char *const *paths, const char *name) {
 }
 
 static bool needs_a_gpu(const Settings *settings) {
-    return settings->precision != PRECISION_FP32 || settings_has(settings, "gpu") ||
+    return settings->precision == PRECISION_TF32 || settings_has(settings, "gpu") ||
            settings->reduce != REDUCE_ORDERED ||
            (is_path_of(cuda_paths, settings->path) && !is_path_of(cpu_paths, settings->path));
 }
@@ -127,7 +127,7 @@ static bool worth_a_gpu(Workload workload) {
 /* A low estimate: it counts only the first layer, and takes each value to fill eight bytes. */
 bool engine_expects_gpu(const Settings *settings, int64_t data_bytes, int members) {
     if (settings->device != DEVICE_AUTO) return settings->device == DEVICE_CUDA;
-    if (needs_a_gpu(settings)) return true;
+    if (needs_a_gpu(settings) || settings->precision == PRECISION_BF16) return true;
     if (settings->optim.steps || settings->init) return false;
     const int units = settings_has(settings, "hidden") ? settings->hidden.width[0] : TYPICAL_WIDTH;
     const double epochs = (double)members * (settings->epochs ? settings->epochs : TYPICAL_EPOCHS);
@@ -149,7 +149,7 @@ static Status open_on_gpu(int gpu, void *context) {
 static Status open_device(BackendRequest request, Device device, Settings *settings, Text *notes) {
     const bool gpu = device == DEVICE_CUDA;
     /* A plan may be older than the choice of the device, when a later stage opens it again. */
-    request.plan.or_fp32 = gpu && !settings_has(settings, "precision");
+    request.plan.or_fp32 = !settings_has(settings, "precision");
     request.plan.precision = request.plan.or_fp32 ? PRECISION_BF16 : settings->precision;
     if (gpu) request.plan.threads = threads_wanted(settings);
     TRY(gpu ? gpu_open(settings, open_on_gpu, &request, notes)
@@ -159,7 +159,8 @@ static Status open_device(BackendRequest request, Device device, Settings *setti
     return settings_default(settings, "precision", bf16 ? "bf16" : "fp32");
 }
 
-/* `auto` falls back on the CPU whatever is wrong with the GPUs, unless a setting needs one. */
+/* `auto` falls back on the CPU whatever is wrong with the GPUs, unless a setting needs one. A
+ * job in bf16 tries them however short it is, since few processors could take it. */
 Status engine_start(Backend **backend, Settings *settings, const Plan *plan, Workload workload,
                     Text *notes) {
     const BackendRequest request = {backend, *plan};
@@ -168,10 +169,13 @@ Status engine_start(Backend **backend, Settings *settings, const Plan *plan, Wor
         return open_device(request, settings->device, settings, notes);
     if (needs_a_gpu(settings)) return open_device(request, DEVICE_CUDA, settings, notes);
     if (cuda_paths[0]) {
-        const bool wanted = worth_a_gpu(workload);
+        const bool wanted = settings->precision == PRECISION_BF16 || worth_a_gpu(workload);
         const Status status =
             wanted ? open_device(request, DEVICE_CUDA, settings, notes) : STATUS_OK;
         if (*request.backend) return status;
+        if (status && settings->precision == PRECISION_BF16 && !cpu_has_bf16())
+            return fail(status, "%s; and for bf16 this CPU lacks AVX512-BF16 or AMX",
+                        error_message());
         text_add(notes, "running on the CPU: %s\n",
                  wanted ? error_message() : "this job would end before a GPU had started");
     }
@@ -213,7 +217,8 @@ Status engine_open(Backend **backend, Settings *settings, const Model *model, bo
     plan.threads = threads_wanted(settings);
     Text notes = {0};
     const Status status = engine_start(backend, settings, &plan, workload_of(&plan, steps), &notes);
-    if (!status) engine_describe(*backend, (*backend)->device, settings, &notes);
+    if (status) return settings_say(settings, &notes, status);
+    engine_describe(*backend, (*backend)->device, settings, &notes);
     TRY(settings_say(settings, &notes, status));
     return (*backend)->ops.write(*backend, 0, STATE_PARAMS, model->params);
 }

@@ -15,13 +15,20 @@ void allocate_spaces(Cpu *cpu, int count, int rows) {
     for (int i = 0; i < count && cpu->spaces; i++) {
         Workspace *space = &cpu->spaces[i];
         space->value[0] = allocate_matrix(cpu, rows, (size_t)net->layer[0].in_pad);
-        for (int l = 0; l < net->layers; l++) {
+        for (int l = cpu->bf16 ? net->layers - 1 : 0; l < net->layers; l++) {
             space->value[l + 1] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
             space->delta[l] = allocate_matrix(cpu, rows, stride_for(net->layer[l].out_pad));
         }
         space->target = allocate_matrix(cpu, rows, (size_t)target_stride(&plan->objective));
         space->score = memory_scratch(&cpu->memory, (size_t)rows, sizeof(Score));
     }
+    if (cpu->bf16 && cpu->spaces) allocate_factors(cpu, count);
+}
+
+static Matrix scratch_of(const Cpu *cpu, int worker, int which, Block block) {
+    const size_t index = 2 * (size_t)worker + (size_t)which;
+    return (Matrix){cpu->scratch + index * BLOCK_ROWS * stride_for(BLOCK_COLUMNS),
+                    stride_for(block.columns)};
 }
 
 void gather_rows(const Work *work, int row, int rows) {
@@ -32,33 +39,43 @@ void gather_rows(const Work *work, int row, int rows) {
     for (int r = 0; r < rows; r++)
         numbers[r] = step_row(&step, work->position + row + r, from->count);
 
-    from->fill(from->source, numbers, rows, matrix_from(work->space->value[0], row, 0).at,
-               matrix_from(work->space->target, row, 0).at);
+    const Matrix inputs = matrix_from(work->space->value[0], row, 0);
+    from->fill(from->source, numbers, rows, inputs.at, matrix_from(work->space->target, row, 0).at);
+    if (cpu->bf16)
+        round_inputs(work, 0, (Block){row, rows, 0, (int)inputs.stride}, inputs, (Matrix){0});
 }
 
-void forward_block(const Work *work, int layer, Block block) {
+void forward_block(const Work *work, int layer, Block block, int worker) {
     const Cpu *cpu = work->cpu;
     const Plan *plan = &cpu->backend.plan;
     const Matrix *value = work->space->value;
-    const float *weights = cpu->packed ? cpu->packed : cpu->state[STATE_PARAMS];
-    const Product product =
-        forward_product(&plan->net.layer[layer], weights, value[layer + 1], value[layer], block);
-    cpu->multiply(&product);
+    const Matrix sums = value[layer + 1].at ? matrix_from(value[layer + 1], block.row, block.column)
+                                            : scratch_of(cpu, worker, 0, block);
+    if (cpu->bf16) {
+        bf16_forward(work, layer, block, sums);
+    } else {
+        const float *weights = cpu->packed ? cpu->packed : cpu->state[STATE_PARAMS];
+        const Product product = forward_product(&plan->net.layer[layer], weights, value[layer + 1],
+                                                value[layer], block);
+        cpu->multiply(&product);
+    }
     if (layer == plan->net.layers - 1) return;
 
     Units units = {.rows = block.rows,
                    .columns = block.columns,
-                   .value = product.c,
+                   .value = sums,
                    .activation = plan->net.activation,
                    .dropout_key = cpu->step->dropout_key,
                    .layer = layer,
                    .position = work->position + block.row,
                    .unit = block.column};
     if (work->split == SPLIT_TRAIN) {
-        units.slope = matrix_from(work->space->delta[layer], block.row, block.column);
+        units.slope = cpu->bf16 ? scratch_of(cpu, worker, 1, block)
+                                : matrix_from(work->space->delta[layer], block.row, block.column);
         units.dropout = plan->dropout;
     }
     cpu->kernels->activate(&units);
+    if (cpu->bf16) round_inputs(work, layer + 1, block, sums, units.slope);
 }
 
 static int first_largest(const float *values, int n) {
@@ -95,6 +112,9 @@ void score_rows(const Work *work, int row, int rows) {
         const bool hit = !training && first_largest(output, objective.outputs) == label;
         space->score[r] = (Score){(double)scale * loss, hit ? weight : 0};
     }
+    if (work->cpu->bf16 && training)
+        round_deltas(work, last, (Block){row, rows, 0, plan->net.layer[last].out_pad},
+                     matrix_from(space->delta[last], row, 0));
 }
 
 void add_scores(const Work *work, Score *score) {
@@ -110,8 +130,11 @@ void add_scores(const Work *work, Score *score) {
 void backward_block(const Work *work, int layer, Block block, int worker) {
     const Cpu *cpu = work->cpu;
     const Matrix *delta = work->space->delta;
-    const Matrix scratch = {cpu->scratch + (size_t)worker * BLOCK_ROWS * stride_for(BLOCK_COLUMNS),
-                            stride_for(block.columns)};
+    const Matrix scratch = scratch_of(cpu, worker, 0, block);
+    if (cpu->bf16) {
+        bf16_backward(work, layer, block, scratch);
+        return;
+    }
     const Product product =
         backward_product(&cpu->backend.plan.net.layer[layer], cpu->state[STATE_PARAMS], scratch,
                          delta[layer], block);
@@ -124,13 +147,19 @@ void backward_block(const Work *work, int layer, Block block, int worker) {
 void gradient_block(const Work *work, int layer, Block block) {
     const Cpu *cpu = work->cpu;
     const Layer *shape = &cpu->backend.plan.net.layer[layer];
+    const Matrix weights = matrix_from(
+        (Matrix){work->gradient + shape->weight, (size_t)shape->in_pad}, block.row, block.column);
+    float *biases = block.column == 0 ? work->gradient + shape->bias + block.row : NULL;
+    if (cpu->bf16) {
+        bf16_gradient(work, layer, block, weights, biases);
+        return;
+    }
     const Matrix inputs = matrix_from(work->space->value[layer], 0, block.column);
     const Matrix deltas = matrix_from(work->space->delta[layer], 0, block.row);
-    const Matrix weights = {work->gradient + shape->weight, (size_t)shape->in_pad};
     Product product = {.rows = block.rows,
                        .columns = block.columns,
                        .depth = work->rows,
-                       .c = matrix_from(weights, block.row, block.column),
+                       .c = weights,
                        .a = {deltas.at, 1, deltas.stride},
                        .b = {inputs.at, 1, inputs.stride}};
     if (work->accumulate) product.start = product.c;
@@ -140,13 +169,13 @@ void gradient_block(const Work *work, int layer, Block block) {
     for (int r = product.rows; r < block.rows && !work->accumulate; r++)
         memset(matrix_from(product.c, r, 0).at, 0, (size_t)block.columns * sizeof(float));
     cpu->multiply(&product);
-    if (block.column > 0) return;
+    if (!biases) return;
 
     static const float one = 1;
     product = (Product){.rows = 1,
                         .columns = block.rows,
                         .depth = work->rows,
-                        .c = {work->gradient + shape->bias + block.row, 0},
+                        .c = {biases, 0},
                         .a = {&one, 0, 0},
                         .b = product.a};
     if (work->accumulate) product.start = product.c;

@@ -91,7 +91,7 @@ static void allocate(Cpu *cpu) {
     const size_t workers = (size_t)cpu->pool.workers;
     cpu->pool.shares = memory_zeros(memory, workers, sizeof(TaskRange));
     cpu->scratch =
-        memory_scratch(memory, workers * BLOCK_ROWS * stride_for(BLOCK_COLUMNS), sizeof(float));
+        memory_scratch(memory, 2 * workers * BLOCK_ROWS * stride_for(BLOCK_COLUMNS), sizeof(float));
     cpu->span_squares = memory_scratch(memory, net->size / SPAN + 1, sizeof(double));
     for (int state = 0; state < STATES; state++)
         cpu->state[state] = memory_zeros(memory, net->size, sizeof(float));
@@ -112,14 +112,38 @@ static int count_workers(const Plan *plan) {
     return max_int(1, useful < (size_t)plan->threads ? (int)useful : plan->threads);
 }
 
+bool cpu_has_bf16(void) { return choose_bf16_kernels() != NULL; }
+
+/* bf16 costs a classifier nothing, but blurs a regression on exact data. The shape plays no part,
+ * so that a member of a sweep gets what it would get alone. */
+static bool bf16_by_default(const Plan *plan) {
+    if (!target_is_label(&plan->objective) || (plan->path && strcmp(plan->path, "fused") != 0))
+        return false;
+    const Bf16Kernels *bf16 = choose_bf16_kernels();
+    return bf16 && bf16->by_default;
+}
+
+static Status choose_precision(Cpu *cpu) {
+    Plan *plan = &cpu->backend.plan;
+    if (plan->or_fp32 && !bf16_by_default(plan)) plan->precision = PRECISION_FP32;
+    if (plan->precision == PRECISION_FP32) return STATUS_OK;
+    if (plan->precision == PRECISION_TF32)
+        return fail(STATUS_USAGE, "tf32 needs a GPU: on the CPU, use --precision fp32");
+    cpu->bf16 = choose_bf16_kernels();
+    if (cpu->bf16) return STATUS_OK;
+    return fail(STATUS_USAGE, "for bf16 this CPU lacks AVX512-BF16 or AMX: use --precision fp32");
+}
+
 static Status choose_path(Cpu *cpu, bool *fused) {
     Backend *backend = &cpu->backend;
     const char *forced = backend->plan.path;
-    *fused = forced ? strcmp(forced, "fused") == 0 : cpu->kernels != &portable_kernels;
+    *fused = forced ? strcmp(forced, "fused") == 0 : cpu->bf16 || cpu->kernels != &portable_kernels;
     backend->path = cpu_paths[!*fused];
     backend->plan.path = forced ? backend->path : NULL; /* the caller's text may not last */
     if (forced && strcmp(forced, backend->path) != 0)
         return fail(STATUS_USAGE, "the CPU has no path \"%s\": use fused or general", forced);
+    if (cpu->bf16 && !*fused)
+        return fail(STATUS_USAGE, "the general CPU path trains in fp32 only: use the fused path");
     if (!forced && !*fused)
         (void)snprintf(backend->declined, sizeof backend->declined,
                        "fused: without AVX2 or NEON its products are slower than OpenBLAS's");
@@ -129,7 +153,11 @@ static Status choose_path(Cpu *cpu, bool *fused) {
 static Status open_path(Cpu *cpu) {
     const Plan *plan = &cpu->backend.plan;
     bool fused = false;
+    TRY(choose_precision(cpu));
     TRY(choose_path(cpu, &fused));
+    (void)snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU, %d thread%s, %s",
+                   cpu->pool.workers, cpu->pool.workers == 1 ? "" : "s",
+                   cpu->bf16 ? cpu->bf16->name : cpu->kernels->name);
     /* Allocating fills the flat arrays, so they are counted first, with the caller's weights. */
     const size_t flat_arrays = STATES + (size_t)plan->slots + fused + 1;
     TRY(memory_fits(flat_arrays * plan->net.size * sizeof(float)));
@@ -140,13 +168,12 @@ static Status open_path(Cpu *cpu) {
         TRY(general_open(cpu));
     TRY(memory_fits(cpu->memory.bytes));
     TRY(memory_check(&cpu->memory));
+    if (cpu->bf16) pack_params(cpu); /* the rounded weights start as zeros too */
     return pool_start(&cpu->pool);
 }
 
 Status cpu_open(Backend **backend, const Plan *plan) {
     *backend = NULL;
-    if (plan->precision != PRECISION_FP32)
-        return fail(STATUS_USAGE, "the CPU trains in fp32 only: tf32 and bf16 need a GPU");
     Cpu *cpu = aligned_alloc(_Alignof(Cpu), sizeof *cpu);
     if (!cpu) return fail(STATUS_MEMORY, "out of memory");
     *cpu = (Cpu){.backend = {.ops = {.close = cpu_close,
@@ -163,8 +190,6 @@ Status cpu_open(Backend **backend, const Plan *plan) {
                              .seats = 1},
                  .pool = {.workers = count_workers(plan)},
                  .kernels = choose_kernels()};
-    (void)snprintf(cpu->backend.device, sizeof cpu->backend.device, "CPU, %d thread%s, %s",
-                   cpu->pool.workers, cpu->pool.workers == 1 ? "" : "s", cpu->kernels->name);
     const Status status = open_path(cpu);
     if (status == STATUS_OK)
         *backend = &cpu->backend;

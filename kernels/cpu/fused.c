@@ -17,20 +17,21 @@ enum {
     CACHED_FLOATS = 1 << 17, /* what a core's second-level cache keeps with ease */
 };
 
+static Block tile_block(int row, int rows, int column, int width) {
+    return (Block){row, rows, column, min_int(BLOCK_COLUMNS, width - column)};
+}
+
 static void tile_forward_and_back(const Work *work, int row, int rows, int worker) {
     const Net *net = &work->cpu->backend.plan.net;
     gather_rows(work, row, rows);
     for (int l = 0; l < net->layers; l++)
-        forward_block(work, l, (Block){row, rows, 0, net->layer[l].out_pad});
+        for (int column = 0; column < net->layer[l].out_pad; column += BLOCK_COLUMNS)
+            forward_block(work, l, tile_block(row, rows, column, net->layer[l].out_pad), worker);
     score_rows(work, row, rows);
     if (work->split != SPLIT_TRAIN) return;
-    for (int l = net->layers - 1; l > 0; l--) {
-        const int width = net->layer[l].in_pad;
-        for (int column = 0; column < width; column += BLOCK_COLUMNS)
-            backward_block(work, l,
-                           (Block){row, rows, column, min_int(BLOCK_COLUMNS, width - column)},
-                           worker);
-    }
+    for (int l = net->layers - 1; l > 0; l--)
+        for (int column = 0; column < net->layer[l].in_pad; column += BLOCK_COLUMNS)
+            backward_block(work, l, tile_block(row, rows, column, net->layer[l].in_pad), worker);
 }
 
 /* The rows of `whole` from `row` on that fit a workspace. */
@@ -105,13 +106,14 @@ static void pass_in_parts(Backend *backend, Pass pass) {
 /* Equal tiles, as large as they may be with the same number for each worker. */
 static int tile_rows(const Work *chunk) {
     const int workers = chunk->cpu->pool.workers;
-    const int tiles = ceil_div(chunk->rows, (int64_t)workers * TILE_ROWS) * workers;
+    const int most = chunk->cpu->bf16 ? BLOCK_ROWS : TILE_ROWS; /* its rows are half the size */
+    const int tiles = ceil_div(chunk->rows, (int64_t)workers * most) * workers;
     return ceil_div(chunk->rows, (int64_t)tiles * TILE_STEP) * TILE_STEP;
 }
 
 static void tile_task(const void *context, int index, int worker) {
     const Work *chunk = context;
-    const int rows = tile_rows(chunk);
+    const int rows = whole_tiles(chunk->cpu, tile_rows(chunk));
     tile_forward_and_back(chunk, index * rows, min_int(rows, chunk->rows - index * rows), worker);
 }
 
@@ -121,7 +123,8 @@ static void chunk_forward_and_back(const Work *chunk) {
     const Net *net = &chunk->cpu->backend.plan.net;
     const int rows = tile_rows(chunk);
     if (rows >= FEWEST_TILE_ROWS || net->size <= CACHED_FLOATS) {
-        pool_run(&chunk->cpu->pool, ceil_div(chunk->rows, rows), tile_task, chunk);
+        pool_run(&chunk->cpu->pool, ceil_div(chunk->rows, whole_tiles(chunk->cpu, rows)), tile_task,
+                 chunk);
         return;
     }
     pool_gather(chunk);
@@ -172,29 +175,31 @@ static int parts_in_a_group(const Cpu *cpu, int parts) {
 }
 
 /* The size of equal pieces of `rows` that have at most `most` each. */
-static int even_rows(int rows, int most) { return ceil_div(rows, ceil_div(rows, most)); }
+static int even_rows(const Cpu *cpu, int rows, int most) {
+    return whole_tiles(cpu, ceil_div(rows, ceil_div(rows, most)));
+}
 
 void fused_open(Cpu *cpu) {
     const Plan *plan = &cpu->backend.plan;
     const Net *net = &plan->net;
     Memory *memory = &cpu->memory;
     cpu->multiply = cpu->kernels->multiply;
-    cpu->packed = memory_zeros(memory, net->size, sizeof(float));
+    if (!cpu->bf16) cpu->packed = memory_zeros(memory, net->size, sizeof(float));
 
     const int parts = count_parts(plan);
     if (parts) {
         cpu->backend.ops.fused_pass = pass_in_parts;
-        cpu->part_rows = ceil_div(plan->micro_batch, parts);
+        cpu->part_rows = whole_tiles(cpu, ceil_div(plan->micro_batch, parts));
         cpu->group_parts = parts_in_a_group(cpu, parts);
         cpu->part_gradients =
             memory_scratch(memory, (size_t)(parts - 1) * net->size, sizeof(float));
         cpu->part_scores = memory_scratch(memory, (size_t)parts, sizeof(Score));
-        allocate_spaces(cpu, cpu->pool.workers, even_rows(cpu->part_rows, TILE_ROWS));
+        allocate_spaces(cpu, cpu->pool.workers, even_rows(cpu, cpu->part_rows, TILE_ROWS));
         return;
     }
     const int row_floats = net->layer[0].in_pad + 2 * (int)(net->size - net->first_bias);
     const int most = min_int(max_int(CHUNK_ROWS, cpu->pool.workers * TILE_ROWS),
                              max_int(CHUNK_FLOATS / row_floats, FEWEST_TILE_ROWS));
     cpu->backend.ops.fused_pass = pass_in_chunks;
-    allocate_spaces(cpu, 1, even_rows(plan->micro_batch, most));
+    allocate_spaces(cpu, 1, even_rows(cpu, plan->micro_batch, most));
 }

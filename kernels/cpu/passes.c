@@ -32,7 +32,9 @@ static Grid grid_of(const Work *work, int layer, int rows, int columns) {
     return grid;
 }
 
-static Grid rows_grid(const Work *work) { return (Grid){work, 0, work->rows, 1, TASK_ROWS, 1}; }
+static Grid rows_grid(const Work *work) {
+    return (Grid){work, 0, work->rows, 1, whole_tiles(work->cpu, TASK_ROWS), 1};
+}
 
 static Block grid_block(const Grid *grid, int index) {
     const int across = ceil_div(grid->columns, grid->block_columns);
@@ -69,9 +71,8 @@ static void gather_task(const void *context, int task, int worker) {
 void pool_gather(const Work *work) { run_grid(rows_grid(work), gather_task); }
 
 static void forward_task(const void *context, int task, int worker) {
-    (void)worker;
     const Grid *grid = context;
-    forward_block(grid->work, grid->layer, grid_block(grid, task));
+    forward_block(grid->work, grid->layer, grid_block(grid, task), worker);
 }
 
 void pool_forward(const Work *work, int layer) {

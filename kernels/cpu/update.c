@@ -44,7 +44,17 @@ static double gradient_norm(Cpu *cpu) {
     return sqrt(squares);
 }
 
+/* A strip is the weights and biases of the fewest units that can be packed. */
+static int strip_units(const Cpu *cpu, int layer, int unit) {
+    return min_int(whole_tiles(cpu, PAD), cpu->backend.plan.net.layer[layer].out_pad - unit);
+}
+
+static int strips_in(const Cpu *cpu, int layer) {
+    return ceil_div(cpu->backend.plan.net.layer[layer].out_pad, whole_tiles(cpu, PAD));
+}
+
 static void pack_strip(const Cpu *cpu, int layer, int unit) {
+    if (cpu->bf16) round_weights(cpu, layer, unit, strip_units(cpu, layer, unit));
     if (cpu->packed)
         cpu->kernels->pack(cpu->packed, cpu->state[STATE_PARAMS],
                            &cpu->backend.plan.net.layer[layer], unit);
@@ -53,7 +63,8 @@ static void pack_strip(const Cpu *cpu, int layer, int unit) {
 void pack_params(Cpu *cpu) {
     const Net *net = &cpu->backend.plan.net;
     for (int l = 0; l < net->layers; l++)
-        for (int unit = 0; unit < net->layer[l].out_pad; unit += PAD) pack_strip(cpu, l, unit);
+        for (int unit = 0; unit < net->layer[l].out_pad; unit += whole_tiles(cpu, PAD))
+            pack_strip(cpu, l, unit);
 }
 
 static void update_range(const Cpu *cpu, size_t first, size_t n) {
@@ -64,23 +75,24 @@ static void update_range(const Cpu *cpu, size_t first, size_t n) {
                          decay_of(plan->rule, coefs, first >= plan->net.first_bias));
 }
 
-/* A strip is PAD units' weights and biases. It is packed while it is still in the cache. */
+/* A strip is packed while it is still in the cache. */
 static void update_task(const void *context, int strip, int worker) {
     (void)worker;
     const Cpu *cpu = context;
     const Layer *layers = cpu->backend.plan.net.layer;
     int l = 0;
-    int unit = strip * PAD;
-    for (; unit >= layers[l].out_pad; l++) unit -= layers[l].out_pad;
-    const size_t in = (size_t)layers[l].in_pad;
-    update_range(cpu, layers[l].weight + (size_t)unit * in, PAD * in);
-    update_range(cpu, layers[l].bias + (size_t)unit, PAD);
+    for (; strip >= strips_in(cpu, l); l++) strip -= strips_in(cpu, l);
+    const int unit = strip * whole_tiles(cpu, PAD);
+    const size_t in = (size_t)layers[l].in_pad, units = (size_t)strip_units(cpu, l, unit);
+    update_range(cpu, layers[l].weight + (size_t)unit * in, units * in);
+    update_range(cpu, layers[l].bias + (size_t)unit, units);
     pack_strip(cpu, l, unit);
 }
 
 void pool_update(Cpu *cpu) {
     const Net *net = &cpu->backend.plan.net;
     *cpu->result = (StepResult){.norm = gradient_norm(cpu), .loss = cpu->slots[0][net->size]};
-    if (norm_is_finite(cpu->result->norm))
-        pool_run(&cpu->pool, (int)((net->size - net->first_bias) / PAD), update_task, cpu);
+    int strips = 0;
+    for (int l = 0; l < net->layers; l++) strips += strips_in(cpu, l);
+    if (norm_is_finite(cpu->result->norm)) pool_run(&cpu->pool, strips, update_task, cpu);
 }

@@ -151,6 +151,7 @@ Status settings_restore(Settings *settings, json_t *stored) {
         json_object_del(stored, "precision");
         json_object_del(stored, "path");
     }
+    if (device && !strcmp(device, "cpu") && !cpu_has_bf16()) json_object_del(stored, "precision");
     /* Ranks each take a GPU of their own. */
     if (settings->ranks || settings->device == DEVICE_CPU) json_object_del(stored, "gpu");
     if (!settings->device) json_object_del(settings->text, "device");
