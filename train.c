@@ -291,7 +291,7 @@ static Status finish_member(const Shift *shift, int seat) {
                     (long long)at->step, member_loss(member), at->first_loss);
     const bool lone = run_is_lone(shift->run), paused = member_is_paused(member);
     TRY(member_read(member, shift->worker->backend, seat,
-                    paused || (lone && shift->run->folder.path)));
+                    paused || (lone && shift->run->has_folder)));
     if (member_is_refit(member)) member_end_refit(member);
     if (!lone && !paused) member_shed(member);
     return STATUS_OK;
@@ -379,7 +379,7 @@ static Status save_if_due(Run *run) {
     for (int i = 0; i < run->state.count; i++)
         later &= !member_checkpoint_due(&run->state.members[i]);
     later |= going_wrong(run) || (run_is_lone(run) && at->step == at->steps);
-    TRY(ranks_broadcast(run_dealing_ranks(run), 0, &later, sizeof later));
+    TRY(ranks_broadcast(run->settings->ranks, 0, &later, sizeof later));
     return later ? STATUS_OK : run_save_checkpoint(run);
 }
 

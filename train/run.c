@@ -86,7 +86,7 @@ Status run_write_checkpoint(Run *run) {
 Status run_save_checkpoint(Run *run) {
     enum { TRAINING_PER_SAVING = 50 };
     Checkpoint *state = &run->state;
-    if (!(run_is_lone(run) ? run->folder.path != NULL : run->has_folder)) return STATUS_OK;
+    if (!run->has_folder) return STATUS_OK;
     const double start = clock_now();
     int sound = 0;
     TRY(gather_members(run, &sound));
