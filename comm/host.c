@@ -6,13 +6,13 @@
 
 enum { BLOCK = 512 }; /* floats; the stack stays in the first-level cache */
 
-static void fold_block(float *out, const Terms *terms, size_t first, size_t count) {
+static void fold_block(float *out, const SumTerms *terms, size_t first, size_t count) {
     float sums[MAX_TREE_DEPTH][BLOCK];
     const float *stack[MAX_TREE_DEPTH] = {0};
     int depth = 0;
-    for (int t = 0; t < terms->count; t++) {
+    for (int t = 0; t < terms->order.count; t++) {
         const float *top = (const float *)terms->at[t] + first;
-        for (int closes = terms->closes[t]; closes > 0 && depth > 0; closes--) {
+        for (int closes = terms->order.closes[t]; closes > 0 && depth > 0; closes--) {
             const float *left = stack[--depth];
 #pragma omp simd
             for (size_t i = 0; i < count; i++) sums[depth][i] = left[i] + top[i];
@@ -20,23 +20,21 @@ static void fold_block(float *out, const Terms *terms, size_t first, size_t coun
         }
         stack[depth++] = top;
     }
-    if (stack[0]) memmove(out + first, stack[0], count * sizeof *out);
+    if (stack[0] && stack[0] != out + first) memmove(out + first, stack[0], count * sizeof *out);
 }
 
-static Status fold(Reducer *reducer, float *out, const Terms *terms, size_t count) {
-    (void)reducer;
+static Status fold(Reducer *reducer, float *out, const SumTerms *terms, Span chunks, bool whole) {
+    (void)whole;
+    const size_t count = chunk_range(reducer->chunks, chunks).count;
     for (size_t first = 0; first < count; first += BLOCK)
         fold_block(out, terms, first, count - first < BLOCK ? count - first : BLOCK);
     return STATUS_OK;
 }
 
-static Status exchange(Reducer *reducer, Message *messages, int n) {
-    return ranks_exchange(reducer->ranks, messages, n);
-}
-
 static void close_host(Reducer *reducer) { free(reducer->inbox); }
 
 Status transport_host(Reducer *reducer) {
-    reducer->transport = (Transport){.fold = fold, .exchange = exchange, .close = close_host};
-    return NEW(reducer->inbox, reducer->terms.count * reducer->longest_slice);
+    reducer->transport.fold = fold;
+    reducer->transport.close = close_host;
+    return NEW(reducer->inbox, reducer->routes.inboxes * reducer->longest_slice);
 }

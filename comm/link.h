@@ -7,9 +7,9 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "comm/tree.h"
+#include "model/tree.h"
 
-enum { MAX_RANKS = 256, MAX_MESSAGES = 2 * MAX_TERMS + 2 * MAX_RANKS };
+enum { MAX_RANKS = 256, CLIQUE_RANKS = 8, MAX_MESSAGES = 8 * MAX_RANKS };
 
 /* Messages between two ranks are matched in the order listed. */
 typedef struct {

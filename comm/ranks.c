@@ -225,11 +225,18 @@ static Status introduce(Ranks *ranks) {
     ranks->rank = ranks->link->rank;
     ranks->count = ranks->link->count;
     Whereabouts places[MAX_RANKS] = {0}, *own = &places[ranks->rank];
-    gethostname(own->host, sizeof own->host - 1);
+    const char *named = getenv("MLPC_HOST");
+    if (named)
+        snprintf(own->host, sizeof own->host, "%s", named);
+    else
+        gethostname(own->host, sizeof own->host - 1);
     if (sched_getaffinity(0, sizeof own->cores, &own->cores) != 0) /* too many cores for the set */
         memset(&own->cores, 0xff, sizeof own->cores);
     TRY(ranks_gather(ranks, places, ranks->count, sizeof *places));
     for (int rank = 0; rank < ranks->count; rank++) {
+        int first = 0;
+        while (strcmp(places[first].host, places[rank].host) != 0) first++;
+        ranks->host[rank] = first;
         if (strcmp(places[rank].host, own->host) != 0) continue;
         cpu_set_t both;
         CPU_AND(&both, &places[rank].cores, &own->cores);

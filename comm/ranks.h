@@ -16,6 +16,7 @@ typedef void (*Watch)(double seconds, const char *what);
 typedef struct mlpc_ranks {
     int rank, count;
     int local_rank, local_count; /* on this machine */
+    int host[MAX_RANKS];         /* the first rank on each one's machine */
     int sharing_cores;           /* local ranks that may run on this one's cores, itself included */
     unsigned generation;         /* of the process that joined */
     double timeout;

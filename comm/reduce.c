@@ -1,184 +1,209 @@
 #include "comm/reduce.h"
 
 #include "base/grow.h"
+#include "base/integers.h"
+#include "comm/routes.h"
 
-/* Smaller messages cost more in latency than overlapping them saves. */
+/* Below this, more messages cost more in latency than overlap or a sharded update saves. */
 enum { BUCKET_FLOATS = 1 << 21 };
 
-void reducer_plan(Plan *plan, const Ranks *ranks) {
+/* ---- The plan ---- */
+
+/* From the last layer back, as the backward pass goes. The biases and the loss come last. */
+static int list_buckets(Bucket *buckets, const Plan *plan) {
+    const Net *net = &plan->net;
+    const Chunks chunks = chunks_of(net);
+    const int biases = (int)(net->first_bias / chunks.floats);
+    int count = 0, end = biases;
+    for (int l = net->layers - 1; plan->layer_by_layer && l > 0; l--) {
+        const Span span = {ceil_div((int64_t)net->layer[l].weight, (int64_t)chunks.floats), end};
+        if (span.first >= span.end || chunk_range(chunks, span).count < BUCKET_FLOATS) continue;
+        buckets[count++] = (Bucket){span, l};
+        end = span.first;
+    }
+    const bool several = count > 0;
+    buckets[count++] = (Bucket){{0, several ? end : chunks.count}, 0};
+    if (several) buckets[count++] = (Bucket){{biases, chunks.count}, 0};
+    return count;
+}
+
+static bool tries_clique(const Ranks *ranks, Reduction reduction) {
+    return reduction == REDUCE_CLIQUE ||
+           (reduction == REDUCE_AUTO && ranks->count <= CLIQUE_RANKS &&
+            ranks->local_count == ranks->count);
+}
+
+void reducer_plan(Plan *plan, const Ranks *ranks, Reduction reduction) {
     const int parts = tree_parts(plan->batch, plan->micro_batch);
+    if (parts == 1 || ranks->count == 1) return;
     const Span share = tree_share(parts, ranks->rank, ranks->count);
+    const bool clique = tries_clique(ranks, reduction), large = plan->net.size > BUCKET_FLOATS;
     plan->slots = tree_slots(parts, share);
-    plan->parts_before = parts > 1 ? share.first : 0;
-    plan->parts_after = parts > 1 ? parts - share.end : 0;
-    plan->layer_by_layer = parts > 1 && plan->net.size > BUCKET_FLOATS;
+    plan->parts_before = share.first;
+    plan->parts_after = parts - share.end;
+    plan->layer_by_layer = large && !clique;
+    if (!clique && (!large || reduction == REDUCE_NCCL)) return;
+
+    Bucket buckets[MAX_LAYERS + 1];
+    plan->shard.count = list_buckets(buckets, plan);
+    for (int i = 0; i < plan->shard.count; i++) {
+        Range *range = &plan->shard.range[i];
+        *range = chunk_range(chunks_of(&plan->net),
+                             slice_of(buckets[i].chunks, ranks->rank, ranks->count));
+        range->count = min_size(range->count, plan->net.size - range->first); /* less the loss */
+    }
 }
 
-static float *slot_at(const Reducer *reducer, int slot, size_t first) {
-    return reducer->backend->ops.slot(reducer->backend, slot) + first;
-}
-
-/* ---- One bucket ---- */
+/* ---- Inside a step ---- */
 
 /* The additions that the last pass left undone, so that they need not wait for its first layer. */
-static Status close_own_subtrees(Reducer *reducer, Bucket bucket) {
-    if (reducer->bottom == reducer->top) return STATUS_OK;
-    Terms terms = {0};
-    for (int slot = reducer->bottom; slot <= reducer->top; slot++)
-        terms.at[terms.count++] = slot_at(reducer, slot, bucket.first);
-    terms.closes[terms.count - 1] = (uint8_t)(terms.count - 1);
-    return reducer->transport.fold(reducer, slot_at(reducer, reducer->bottom, bucket.first), &terms,
-                                   bucket.count);
+static Status close_own_subtrees(Reducer *reducer, Span chunks) {
+    Backend *backend = reducer->backend;
+    SlotSum sum = reducer->last;
+    if (!sum.leaves) return STATUS_OK;
+    if (reducer->transport.all_reduce) sum = (SlotSum){0, sum.first + sum.below, sum.leaves};
+    const size_t first = chunk_start(reducer->chunks, chunks.first);
+    SumTerms terms = {.order = tree_order(sum)};
+    for (int t = 0; t < terms.order.count; t++)
+        terms.at[t] = backend->ops.slot(backend, sum.first + t) + first;
+    return reducer->transport.fold(reducer, (float *)terms.at[0], &terms, chunks, false);
 }
 
-static Bucket slice_of(const Reducer *reducer, Bucket bucket, int rank) {
-    const Span span = tree_share((int)(bucket.count / PAD), rank, reducer->ranks->count);
-    return (Bucket){.first = bucket.first + (size_t)span.first * PAD,
-                    .count = (size_t)(span.end - span.first) * PAD};
-}
-
-static Message slice_message(const Reducer *reducer, int peer, bool send, int slot, Bucket slice) {
-    return (Message){peer, send, slot_at(reducer, slot, slice.first), slice.count * sizeof(float)};
-}
-
-/* Sends each rank its slice of our subtrees, and points the terms at our slice of all of them. */
-static Status scatter(Reducer *reducer, Bucket bucket, Bucket ours) {
-    const int rank = reducer->ranks->rank;
-    Message *next = reducer->messages;
-    for (int t = 0; t < reducer->terms.count; t++) {
-        const int owner = reducer->owner[t].rank, slot = reducer->owner[t].slot;
-        float *at = owner == rank ? slot_at(reducer, slot, ours.first)
-                                  : reducer->inbox + t * reducer->longest_slice;
-        reducer->terms.at[t] = at;
-        if (owner != rank) *next++ = (Message){owner, false, at, ours.count * sizeof(float)};
-        for (int peer = 0; owner == rank && peer < reducer->ranks->count; peer++)
-            if (peer != rank)
-                *next++ = slice_message(reducer, peer, true, slot, slice_of(reducer, bucket, peer));
-    }
-    return reducer->transport.exchange(reducer, reducer->messages, (int)(next - reducer->messages));
-}
-
-static Status all_gather(Reducer *reducer, Bucket bucket, Bucket ours) {
-    Message *next = reducer->messages;
-    for (int peer = 0; peer < reducer->ranks->count; peer++) {
-        if (peer == reducer->ranks->rank) continue;
-        *next++ = slice_message(reducer, peer, false, 0, slice_of(reducer, bucket, peer));
-        *next++ = slice_message(reducer, peer, true, 0, ours);
-    }
-    return reducer->transport.exchange(reducer, reducer->messages, (int)(next - reducer->messages));
-}
-
-static Status reduce(Reducer *reducer, Bucket bucket) {
+static Status reduce(Reducer *reducer, Span chunks) {
     const Transport *transport = &reducer->transport;
+    Backend *backend = reducer->backend;
+    float *gradient = backend->ops.slot(backend, 0);
+    const Range range = chunk_range(reducer->chunks, chunks);
     if (transport->fork) TRY(transport->fork(reducer));
-    TRY(close_own_subtrees(reducer, bucket));
-    if (transport->all_reduce) return transport->all_reduce(reducer, bucket);
-
-    const Bucket ours = slice_of(reducer, bucket, reducer->ranks->rank);
-    TRY(scatter(reducer, bucket, ours));
-    if (ours.count)
-        TRY(transport->fold(reducer, slot_at(reducer, 0, ours.first), &reducer->terms, ours.count));
-    return all_gather(reducer, bucket, ours);
+    TRY(close_own_subtrees(reducer, chunks));
+    if (transport->all_reduce) {
+        TRY(transport->all_reduce(reducer, range));
+        const SumTerms sum = {{.count = 1}, {gradient + range.first}};
+        return transport->fold(reducer, gradient + range.first, &sum, chunks, true);
+    }
+    TRY(routes_scatter(reducer, chunks));
+    const Spread sums[] = {{backend->sharded ? NULL : gradient, sizeof(float), range, false},
+                           {reducer->squares, sizeof(double), {0, MAX_CHUNKS}, true}};
+    return routes_gather(reducer, chunks, sums, transport->exchange);
 }
 
 void reducer_start(Reducer *reducer, int layer) {
-    for (; reducer->sent < reducer->bucket_count; reducer->sent++) {
+    if (layer > 0 && !reducer->backend->layer_by_layer) return;
+    for (; !reducer->transport.finish && reducer->sent < reducer->bucket_count; reducer->sent++) {
         const Bucket bucket = reducer->buckets[reducer->sent];
         if (bucket.layer < layer) return;
-        if (!reducer->status) reducer->status = reduce(reducer, bucket);
+        if (!reducer->status) reducer->status = reduce(reducer, bucket.chunks);
     }
 }
 
-void reducer_finish(Reducer *reducer) {
+static Status end_reduction(Reducer *reducer) {
     reducer_start(reducer, 0);
     reducer->sent = 0;
-    if (!reducer->status && reducer->transport.join)
-        reducer->status = reducer->transport.join(reducer);
+    TRY(reducer->status);
+    return reducer->transport.join ? reducer->transport.join(reducer) : STATUS_OK;
+}
+
+static Status gather_buckets(Reducer *reducer, Spread first, Spread second, Exchange exchange) {
+    for (int i = 0; i < reducer->bucket_count; i++)
+        TRY(routes_gather(reducer, reducer->buckets[i].chunks, (Spread[]){first, second},
+                          exchange));
+    return STATUS_OK;
+}
+
+/* In the precision that the kernels read, which for a bias is always fp32. */
+static Status gather_weights(Reducer *reducer) {
+    if (!reducer->backend->sharded) return STATUS_OK;
+    const Net *net = &reducer->backend->plan.net;
+    const size_t rounded = reducer->bf16_params ? net->first_bias : 0;
+    return gather_buckets(
+        reducer, (Spread){reducer->bf16_params, sizeof(uint16_t), {0, rounded}, false},
+        (Spread){reducer->params, sizeof(float), {rounded, net->size - rounded}, false},
+        reducer->transport.exchange);
+}
+
+static Status finish(Reducer *reducer) {
+    if (reducer->transport.finish) return reducer->transport.finish(reducer);
+    TRY(end_reduction(reducer));
+    reducer->backend->ops.update(reducer->backend);
+    return gather_weights(reducer);
+}
+
+void reducer_finish(Reducer *reducer) {
+    if (!reducer->status) reducer->status = finish(reducer);
+}
+
+/* ---- Between calls ---- */
+
+Status reducer_end_steps(Reducer *reducer) {
+    const Transport *transport = &reducer->transport;
+    TRY(reducer->status);
+    if (!reducer->backend->sharded || !reducer->bf16_params) return STATUS_OK;
+    const Spread weights = {
+        reducer->params, sizeof(float), {0, reducer->backend->plan.net.first_bias}, false};
+    TRY(transport->gather_params
+            ? transport->gather_params(reducer)
+            : gather_buckets(reducer, weights, (Spread){0}, transport->exchange));
+    return transport->wait ? transport->wait(reducer) : STATUS_OK;
+}
+
+static Status exchange_on_hosts(Reducer *reducer, Message *messages, int n) {
+    return ranks_exchange(reducer->ranks, messages, n);
+}
+
+static Status gather_moments(void *context, float *values) {
+    Reducer *reducer = context;
+    TRY(ranks_meet(reducer->ranks));
+    const Spread moments = {values, sizeof *values, {0, reducer->chunks.size}, false};
+    return gather_buckets(reducer, moments, (Spread){0}, exchange_on_hosts);
 }
 
 /* ---- Setting up ---- */
 
-static Status list_terms(Reducer *reducer) {
-    const Ranks *ranks = reducer->ranks;
-    Terms *terms = &reducer->terms;
-    int own = 0;
-    for (int rank = 0; rank < ranks->count; rank++) {
-        Span left = tree_share(reducer->parts, rank, ranks->count);
-        for (int slot = 0; left.first < left.end; slot++, terms->count++) {
-            if (terms->count == MAX_TERMS || (slot + 1) * ranks->count > MAX_MESSAGES - MAX_TERMS)
-                return fail(STATUS_USAGE,
-                            "%d micro-batches split unevenly over %d ranks: choose a --micro-batch"
-                            " that gives each rank 1, 2, 4, 8... of them",
-                            reducer->parts, ranks->count);
-            const Span subtree = tree_subtree(reducer->parts, left);
-            terms->closes[terms->count] = (uint8_t)tree_closes(reducer->parts, 0, subtree);
-            reducer->owner[terms->count].rank = rank;
-            reducer->owner[terms->count].slot = slot;
-            own += rank == ranks->rank;
-            left.first = subtree.end;
-        }
-    }
-    if (!own) return STATUS_OK;
-    const Span last = {reducer->share.end - 1, reducer->share.end};
-    reducer->top = own - 1 + tree_closes(reducer->parts, reducer->share.first, last);
-    reducer->bottom = reducer->reduction == REDUCE_NCCL ? 0 : own - 1; /* NCCL takes one array */
-    return STATUS_OK;
-}
-
-/* From the last layer back, as the backward pass goes. The biases and the loss follow at the end.
- */
-static void list_buckets(Reducer *reducer) {
-    const Backend *backend = reducer->backend;
-    const Net *net = &backend->plan.net;
-    Bucket *next = reducer->buckets;
-    size_t end = net->first_bias;
-    const bool overlap = backend->plan.layer_by_layer && backend->layer_by_layer;
-    for (int l = net->layers - 1; overlap && l > 0; l--) {
-        const size_t first = net->layer[l].weight;
-        if (end - first < BUCKET_FLOATS) continue;
-        *next++ = (Bucket){first, end - first, l};
-        end = first;
-    }
-    if (next == reducer->buckets)
-        end = slot_size(net);
-    else
-        *next++ = (Bucket){net->first_bias, slot_size(net) - net->first_bias, 0};
-    *next++ = (Bucket){0, end, 0};
-    reducer->bucket_count = (int)(next - reducer->buckets);
-    for (const Bucket *bucket = reducer->buckets; bucket < next; bucket++)
-        if (slice_of(reducer, *bucket, 0).count > reducer->longest_slice)
-            reducer->longest_slice = slice_of(reducer, *bucket, 0).count;
-}
-
 static Status connect_ranks(Reducer *reducer) {
-    TRY(list_terms(reducer));
-    list_buckets(reducer);
-    if (!reducer->backend->stream) return transport_host(reducer);
+    Backend *backend = reducer->backend;
+    Ranks *ranks = reducer->ranks;
+    reducer->bucket_count = list_buckets(reducer->buckets, &backend->plan);
+    for (int i = 0; i < reducer->bucket_count; i++) {
+        const Span chunks = reducer->buckets[i].chunks;
+        const size_t most =
+            ceil_div(chunks.end - chunks.first, ranks->count) * reducer->chunks.floats;
+        if (most > reducer->longest_slice) reducer->longest_slice = most;
+    }
+    TRY(routes_plan(reducer));
+    backend->waiter = reducer;
+    if (backend->sharded) backend->gather_moments = gather_moments;
+    reducer->transport.exchange = exchange_on_hosts;
+    if (!backend->stream) return transport_host(reducer);
     TRY(transport_cuda(reducer));
+    TRY(ranks_meet(ranks));
+    ranks->entangled = true;
+    if (reducer->transport.finish) return STATUS_OK;
     /* NCCL connects peers on first use, which must not happen while a step is being recorded. */
-    TRY(ranks_meet(reducer->ranks));
-    reducer->ranks->entangled = true;
-    reducer_finish(reducer);
-    TRY(reducer->status);
+    TRY(end_reduction(reducer));
+    TRY(gather_weights(reducer));
     return reducer->transport.wait(reducer);
 }
 
 Status reducer_open(Reducer **reducer, Ranks *ranks, Backend *backend, Reduction reduction) {
-    if (reduction != REDUCE_ORDERED && !backend->stream)
+    if (reduction > REDUCE_ORDERED && !backend->stream)
         return fail(STATUS_USAGE, "ranks on CPUs take only --reduce ordered");
+    if (reduction == REDUCE_AUTO && !(backend->stream && tries_clique(ranks, reduction)))
+        reduction = REDUCE_ORDERED;
     TRY(NEW(*reducer, 1));
     const int parts = tree_parts(backend->plan.batch, backend->plan.micro_batch);
     **reducer = (Reducer){.ranks = ranks,
                           .backend = backend,
                           .reduction = reduction,
                           .parts = parts,
-                          .share = tree_share(parts, ranks->rank, ranks->count)};
-    return parts > 1 ? connect_ranks(*reducer) : STATUS_OK;
+                          .share = tree_share(parts, ranks->rank, ranks->count),
+                          .chunks = chunks_of(&backend->plan.net)};
+    return parts > 1 && ranks->count > 1 ? connect_ranks(*reducer) : STATUS_OK;
 }
 
 void reducer_close(Reducer *reducer) {
     if (!reducer) return;
     if (reducer->transport.close) reducer->transport.close(reducer);
+    reducer->backend->gather_moments = NULL;
     reducer->ranks->entangled = false;
     free(reducer);
 }

@@ -1,12 +1,12 @@
-// Every rank ends with the sum, product, least or greatest of all ranks' arrays, through the
-// trainer's clique kernel (comm/cuda/clique.cuh). With several GPUs each rank has its own, and NCCL
+// Every rank ends with the sum, product, least or greatest of all ranks' arrays, through a
+// kernel on peer memory (all_reduce.cuh). With several GPUs each rank has its own, and NCCL
 // runs beside it. With one, the ranks are streams on that card: the logic is the same, but the
 // times are those of its memory and say nothing of NVLink.
 #include <dlfcn.h>
 
 #include <array>
 
-#include "comm/cuda/clique.cuh"
+#include "dev/all_reduce.cuh"
 #include "dev/harness/harness.cuh"
 #include "dev/reduce_error.h"
 
@@ -36,8 +36,8 @@ struct Size {
 template <class T>
 struct ReduceProblem {
     Size size;
-    Clique clique;
-    Terms terms;
+    AllReduce clique;
+    SumTerms terms;
 };
 
 // The clique needs every GPU to address every other. If some cannot, the ranks share the first.
@@ -135,12 +135,12 @@ static double tolerance(Size size) {
 template <class T>
 static ReduceProblem<T> prepare(Bench &bench, Size size) {
     ReduceProblem<T> r = {size, {}, {}};
-    r.clique.ranks = r.terms.count = size.ranks;
+    r.clique.ranks = size.ranks;
     r.clique.timeout_ns = 1'000'000'000;
     for (int rank = 0; rank < size.ranks; rank++) {
         bench.gpu = all_ranks().gpu[rank];
         r.terms.at[rank] = bench.input<T>(size.count, Term<T>{uint32_t(rank)});
-        r.terms.closes[rank] = tree_closes(size.ranks, 0, {rank, rank + 1});
+        tree_push(&r.terms.order, tree_closes(size.ranks, 0, {rank, rank + 1}));
         r.clique.out[rank] = bench.output<T>("result", size.count, ReduceReference<T>{size});
         r.clique.signals[rank] = bench.scratch<Signals>(1);
     }
@@ -163,7 +163,7 @@ static void with_clique(const ReduceProblem<T> &r, int) {
     for (int rank = 0; being_checked() && rank < r.size.ranks; rank++)
         must(cudaMemsetAsync(r.clique.signals[rank], 0, sizeof(Signals)));
     ranks.run(r.size, [&] {
-        for (Clique own = r.clique; own.rank < own.ranks; own.rank++) {
+        for (AllReduce own = r.clique; own.rank < own.ranks; own.rank++) {
             must(cudaSetDevice(ranks.gpu[own.rank]));
             must(
                 reduce[r.size.operation](ranks.stream[own.rank], own, r.terms, r.size.count, FORM));
@@ -232,8 +232,8 @@ static Ladder reductions(const char *title) {
     sizes.push_back({most_ranks(), (16 << 20) / sizeof(T), SUM, 8});
     return ladder(title, prepare<T>, sizes,
                   {
-                      {"one-shot", with_clique<T, CLIQUE_ONE_SHOT>, SHIPPED},
-                      {"split", with_clique<T, CLIQUE_SPLIT>, SHIPPED},
+                      {"one-shot", with_clique<T, CLIQUE_ONE_SHOT>},
+                      {"split", with_clique<T, CLIQUE_SPLIT>},
                       {"ncclAllReduce", with_nccl<T>, LIBRARY},
                   });
 }

@@ -9,6 +9,7 @@
 #include "model/dropout.h"
 #include "model/net.h"
 #include "model/objective.h"
+#include "model/tree.h"
 #include "optim/update.h"
 
 /* A back end has one or more seats. Each holds one net's state, and all step together. With
@@ -22,6 +23,42 @@ enum { MAX_RUN_STEPS = 4096, MAX_RUN_RECORDS = 4 * MAX_RUN_STEPS };
  * then zeros. Adding slots, here or across ranks, thus adds the losses too. */
 FORMULA size_t slot_size(const Net *net) { return net->size + PAD; }
 
+/* Floats of a flat array. */
+typedef struct {
+    size_t first, count;
+} Range;
+
+/* Ranks share a slot out in chunks, whose size follows from the net alone. The last is the loss. A
+ * GPU sums each chunk's squares by itself, so the norm does not depend on which rank has which. */
+enum { LEAST_CHUNK = 1024, MAX_CHUNKS = 2049 };
+typedef struct {
+    size_t size, floats; /* the net's, and a chunk's */
+    int count;
+} Chunks;
+
+FORMULA Chunks chunks_of(const Net *net) {
+    const size_t floats = ((net->size - 1) / LEAST_CHUNK / (MAX_CHUNKS - 1) + 1) * LEAST_CHUNK;
+    const Chunks chunks = {net->size, floats, (int)((net->size - 1) / floats) + 2};
+    return chunks;
+}
+
+FORMULA size_t chunk_start(Chunks chunks, int chunk) {
+    if (chunk < chunks.count - 1) return (size_t)chunk * chunks.floats;
+    return chunk < chunks.count ? chunks.size : chunks.size + PAD;
+}
+
+FORMULA Range chunk_range(Chunks chunks, Span span) {
+    const size_t first = chunk_start(chunks, span.first);
+    const Range range = {first, chunk_start(chunks, span.end) - first};
+    return range;
+}
+
+/* The parameters that a rank updates, and keeps moments for. */
+typedef struct {
+    int count;
+    Range range[MAX_LAYERS + 1];
+} Shard;
+
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16 } Precision;
 
 /* All that stays the same through a run. A back end keeps its own copy, quantiles included. */
@@ -31,10 +68,11 @@ typedef struct {
     Dropout dropout; /* training only, like the smoothing */
     Rule rule;
     int batch;                     /* the most rows in a step, over all ranks */
-    int micro_batch;               /* the most rows in a pass; at most `batch` */
+    int micro_batch;               /* at most `batch` */
     int slots;                     /* gradient slots; at least 1 */
     bool layer_by_layer;           /* asks for Backend.layer_by_layer, which never changes a bit */
     int parts_before, parts_after; /* micro-batches at each end that other ranks take */
+    Shard shard;                   /* unless its count is 0, asks for Backend.sharded */
     /* How many nets of this shape the whole run has, on all ranks; 0 counts as 1. The number of
      * seats and the order of sums may depend on it. */
     int members;
@@ -129,12 +167,13 @@ FORMULA int32_t step_row(const Step *step, int position, int32_t count) {
     return row < step->gap_first ? row : row + step->gap_rows;
 }
 
-/* One micro-batch going through the net. A validation pass stops after the loss, which it writes
+/* A micro-batch going through the net. A validation pass stops after the loss, which it writes
  * to the step's result. A training pass overwrites its slot, with zeros if it has no rows. */
 typedef struct {
     Split split;
     int offset; /* the position in the step's batch of its first row */
     int slot;
+    int beside; /* further micro-batches that go along, into the next slots */
 } Pass;
 
 FORMULA int pass_rows(const Step *step, int offset, int micro_batch) {
@@ -177,6 +216,9 @@ typedef struct {
     void (*add_slot)(Backend *, int into, int from);
     void (*update)(Backend *); /* from slot 0: norm, clip, optimizer and the step's result */
 
+    /* Optional, in place of add_slot. It follows every pass of a step that has several
+     * micro-batches. `whole` says that the result is the step's gradient. */
+    void (*sum_slots)(Backend *, SlotSum, bool whole);
     /* Optional, and used when set: gather to the last backward in one call. */
     void (*fused_pass)(Backend *, Pass);
     /* Optional, and only set when micro_batch == batch: n whole training steps, in place of `run`
@@ -198,9 +240,13 @@ struct Backend {
     const char *path;    /* the name that Plan.path takes */
     char declined[384];  /* why each faster path was passed over; may be empty */
     bool layer_by_layer; /* `backward` leaves its layer's gradient in the slot before the next */
+    bool sharded;        /* `update` takes only Plan.shard */
+    int most_beside;     /* for Pass.beside, which never changes a bit */
     void *stream;        /* the cudaStream_t that the work is queued on; NULL on the CPU */
     /* Set by the owner when `stream` waits on other ranks: `run` then ends with wait(waiter). */
     Status (*wait)(void *waiter);
+    /* If sharded, Ops.read ends with this for the moments, and so all ranks must read together. */
+    Status (*gather_moments)(void *waiter, float *values /* [net.size] */);
     void *waiter;
 };
 

@@ -1,5 +1,6 @@
 #include "model/walk.h"
 
+#include "base/integers.h"
 #include "comm/reduce.h"
 
 int walk_slots(int batch, int micro_batch) {
@@ -25,18 +26,34 @@ static void one_pass(Backend *backend, Pass pass, Reducer *reducer) {
     }
 }
 
-/* Walks this rank's share of the tree in comm/tree.h, with the slots as its stack. */
+static void sum_slots(Backend *backend, SlotSum sum, bool whole) {
+    if (backend->ops.sum_slots) {
+        backend->ops.sum_slots(backend, sum, whole);
+        return;
+    }
+    for (int top = sum.first + sum.below; top > sum.first; top--)
+        backend->ops.add_slot(backend, top - 1, top);
+}
+
+/* Walks this rank's share of the tree in model/tree.h, with the slots as its stack. Each pass takes
+ * as large a subtree as the back end can. The last pass's additions are left to a reducer. */
 static void sum_micro_batches(Backend *backend, Reducer *reducer) {
     const Plan *plan = &backend->plan;
     const int parts = tree_parts(plan->batch, plan->micro_batch);
     const Span share = reducer ? reducer->share : (Span){0, parts};
-    for (int k = share.first, top = 0; k < share.end; k++, top++) {
-        Reducer *taker = k == share.end - 1 ? reducer : NULL; /* of all additions from here on */
-        one_pass(backend, (Pass){SPLIT_TRAIN, k * plan->micro_batch, top}, taker);
-        const int closes = taker ? 0 : tree_closes(parts, share.first, (Span){k, k + 1});
-        for (int i = 0; i < closes; i++, top--) backend->ops.add_slot(backend, top - 1, top);
+    for (int k = share.first, top = 0; k < share.end;) {
+        const int most = min_int(1 + backend->most_beside, share.end - k);
+        const Span subtree = tree_subtree(parts, (Span){k, k + most});
+        const int closes = tree_closes(parts, share.first, subtree);
+        const SlotSum sum = {top - closes, closes, subtree.end - k};
+        const bool last = subtree.end == share.end;
+        Reducer *taker = last ? reducer : NULL;
+        if (taker) taker->last = sum;
+        one_pass(backend, (Pass){SPLIT_TRAIN, k * plan->micro_batch, top, sum.leaves - 1}, taker);
+        if (!taker && parts > 1) sum_slots(backend, sum, last);
+        k = subtree.end;
+        top = sum.first + 1;
     }
-    if (reducer) reducer_finish(reducer);
 }
 
 static void one_step(Backend *backend, Split split, void *reducer) {
@@ -45,7 +62,10 @@ static void one_step(Backend *backend, Split split, void *reducer) {
         return;
     }
     sum_micro_batches(backend, reducer);
-    backend->ops.update(backend);
+    if (reducer)
+        reducer_finish(reducer);
+    else
+        backend->ops.update(backend);
 }
 
 Status walk_steps(Backend *backend, Split split, const Step *steps, StepResult *results, int n) {
@@ -66,10 +86,11 @@ Status walk_shared_steps(Reducer *reducer, Split split, const Step *steps, StepR
         return ranks_gather(ranks, results, n, sizeof *results);
     }
     /* One part cannot be shared. Each rank takes the whole step, and so keeps one device's bits. */
-    if (reducer->parts == 1) return walk_steps(backend, split, steps, results, n);
+    if (!reducer->bucket_count) return walk_steps(backend, split, steps, results, n);
 
     if (backend->stream) ranks_watch(ranks, "queueing steps"); /* a full queue blocks */
-    const Status status = backend->ops.run(backend, split, steps, results, n, one_step, reducer);
+    Status status = backend->ops.run(backend, split, steps, results, n, one_step, reducer);
+    if (!status) status = reducer_end_steps(reducer);
     ranks_watch(ranks, NULL);
-    return status ? status : reducer->status;
+    return status;
 }

@@ -29,6 +29,7 @@ const Case problem_cases[] = {
     {"relu", {20, 48, 31, 5}, 100, WITH_RELU | WITH_DROPOUT | WITH_SGD | WITH_BIAS_DECAY, 0},
     {"deep", {9, 40, 17, 64, 33, 16, 50, 6}, 130, REGULARISED | WITH_CLIP | QUICK, 0},
     {"micro", {11, 40, 24, 3}, 100, REGULARISED | WITH_CLIP | QUICK, 16},
+    {"micro-beside", {32, 64, 64, 20}, 700, WITH_MSE | WITH_DROPOUT | QUICK, 128},
     {"micro-mse", {32, 64, 64, 20}, 700, WITH_MSE | WITH_DROPOUT | WITH_SGD, 300},
 
     {"tiny", {32, 64, 64, 16}, 256, WITH_MSE | WITH_CLIP | QUICK, 0},
@@ -41,6 +42,7 @@ const Case problem_cases[] = {
     {"ragged", {1000, 300, 17, 500, 37}, 100, REGULARISED | WITH_GELU_TANH | HEAVY | QUICK, 0},
     {"middle-mse", {200, 256, 256, 256, 1}, 300, WITH_MSE | WITH_RELU | WITH_SGD | QUICK, 0},
     {"middle-micro", {300, 400, 200, 150}, 200, WITH_MSE | WITH_DROPOUT | WITH_CLIP | QUICK, 72},
+    {"middle-beside", {300, 400, 200, 150}, 420, REGULARISED | WITH_CLIP | QUICK, 64},
     {"middle-long", {40, 300, 260, 7}, 2500, WITH_DROPOUT | HEAVY, 0},
     {"strips-deep", {256, 256, 256, 256, 256, 256, 10}, 100, WITH_DROPOUT | HEAVY, 0},
     {"strips-splits", {784, 128, 10}, 64, WITH_RELU, 0},

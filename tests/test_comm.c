@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/grow.h"
 #include "comm/reduce.h"
 #include "model/net.h"
 #include "model/walk.h"
@@ -14,10 +15,13 @@
 typedef struct {
     Backend backend;
     Reducer *reducer;
-    float *slots;
-    size_t wrong; /* elements of the gradient at the update */
+    Exchange exchange; /* the transport's own */
+    float *slots, *params;
+    uint16_t *rounded;
+    size_t wrong; /* elements of the gradient at the update, and of the state after it */
     int early;    /* buckets that had left before the first layer's backward */
-    int passes, validated;
+    int parts, validated;
+    size_t sent, sent_afar; /* bytes in a step, and those of them to other machines */
 } Known;
 
 static float *slot(Backend *backend, int index) {
@@ -25,13 +29,15 @@ static float *slot(Backend *backend, int index) {
 }
 
 static void fill(Backend *backend, Pass pass, size_t first, size_t count) {
-    for (size_t i = first; i < first + count; i++)
-        slot(backend, pass.slot)[i] = part_value(pass.offset, i);
+    for (int k = 0; k <= pass.beside; k++)
+        for (size_t i = first; i < first + count; i++)
+            slot(backend, pass.slot + k)[i] = part_value(pass.offset + k, i);
 }
 
 static void gather(Backend *backend, Pass pass) {
-    ((Known *)backend)->passes++;
-    memset(slot(backend, pass.slot), 0xff, slot_size(&backend->plan.net) * sizeof(float));
+    ((Known *)backend)->parts += 1 + pass.beside;
+    memset(slot(backend, pass.slot), 0xff,
+           (1 + pass.beside) * slot_size(&backend->plan.net) * sizeof(float));
 }
 
 static void forward(Backend *backend, Pass pass, int layer) {
@@ -52,18 +58,58 @@ static void add_slot(Backend *backend, int into, int from) {
         slot(backend, into)[i] += slot(backend, from)[i];
 }
 
+static void sum_slots(Backend *backend, SlotSum sum, bool whole) {
+    (void)whole;
+    const int leaves = sum.first + sum.below;
+    for (int apart = 1; apart < sum.leaves; apart *= 2)
+        for (int k = 0; k + apart < sum.leaves; k += 2 * apart)
+            add_slot(backend, leaves + k, leaves + k + apart);
+    for (int top = leaves; top > sum.first; top--) add_slot(backend, top - 1, top);
+}
+
+static uint16_t rounded(float value) {
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 16;
+}
+
+/* The weights become the gradient. */
 static void update(Backend *backend) {
-    for (size_t i = 0; i < slot_size(&backend->plan.net); i++)
-        ((Known *)backend)->wrong += slot(backend, 0)[i] != parts_sum(0, backend->plan.batch, i);
+    Known *known = (Known *)backend;
+    const Shard whole = {1, {{0, slot_size(&backend->plan.net)}}};
+    const Shard *shard = backend->sharded ? &backend->plan.shard : &whole;
+    for (const Range *range = shard->range; range < shard->range + shard->count; range++)
+        for (size_t i = range->first; i < range->first + range->count; i++) {
+            known->params[i] = slot(backend, 0)[i];
+            known->rounded[i] = rounded(known->params[i]);
+            known->wrong += known->params[i] != parts_sum(0, backend->plan.batch, i);
+        }
+}
+
+static Status counted_exchange(Reducer *reducer, Message *messages, int n) {
+    Known *known = (Known *)reducer->backend;
+    const Ranks *ranks = reducer->ranks;
+    for (const Message *m = messages; m < messages + n; m++) {
+        known->sent += m->send * m->bytes;
+        known->sent_afar +=
+            (m->send && ranks->host[m->peer] != ranks->host[ranks->rank]) * m->bytes;
+    }
+    return known->exchange(reducer, messages, n);
 }
 
 static Status run(Backend *backend, Split split, const Step *steps, StepResult *results, int n,
                   StepBody body, void *context) {
+    Known *known = (Known *)backend;
+    Transport *transport = &known->reducer->transport;
+    known->exchange = transport->exchange;
+    transport->exchange = counted_exchange;
     for (int i = 0; i < n; i++) {
+        known->sent = known->sent_afar = 0;
         if (split == SPLIT_TRAIN) body(backend, split, context);
-        ((Known *)backend)->validated += split == SPLIT_VALIDATE;
+        known->validated += split == SPLIT_VALIDATE;
         results[i] = (StepResult){.hits = steps[i].first};
     }
+    transport->exchange = known->exchange;
     return STATUS_OK;
 }
 
@@ -72,6 +118,9 @@ typedef struct {
     int count, parts, widths[5];
     Status (*work)(Member *);
     const cpu_set_t *cores; /* for each rank; or NULL */
+    const char *hosts;      /* a letter for each rank's machine; or NULL */
+    int most_beside;
+    bool sharded;
 } Trial;
 
 struct Member {
@@ -94,16 +143,25 @@ static Status open_known(Member *member) {
                                        .loss = loss,
                                        .backward = backward,
                                        .add_slot = add_slot,
+                                       .sum_slots = member->trial->most_beside ? sum_slots : NULL,
                                        .update = update},
                                .plan = {.batch = member->trial->parts, .micro_batch = 1},
+                               .sharded = member->trial->sharded,
+                               .most_beside = member->trial->most_beside,
                                .layer_by_layer = true};
     int layers = 0;
     while (layers < 4 && member->trial->widths[layers + 1]) layers++;
     TRY(net_layout(&plan->net, member->trial->widths, layers, ACTIVATION_RELU));
-    reducer_plan(plan, &member->ranks);
-    known->slots = calloc(plan->slots * slot_size(&plan->net), sizeof(float));
-    if (!known->slots) return fail(STATUS_MEMORY, "out of memory");
-    return reducer_open(&known->reducer, &member->ranks, &known->backend, REDUCE_ORDERED);
+    plan->slots = walk_slots(plan->batch, 1);
+    reducer_plan(plan, &member->ranks, REDUCE_ORDERED);
+    const size_t size = slot_size(&plan->net);
+    TRY(NEW(known->slots, (plan->slots + member->trial->most_beside) * size));
+    TRY(NEW(known->params, size));
+    TRY(NEW(known->rounded, size));
+    TRY(reducer_open(&known->reducer, &member->ranks, &known->backend, REDUCE_ORDERED));
+    known->reducer->params = known->params;
+    known->reducer->bf16_params = known->rounded;
+    return STATUS_OK;
 }
 
 static void *be_rank(void *context) {
@@ -113,12 +171,16 @@ static void *be_rank(void *context) {
     *ranks = (Ranks){.timeout = 60};
     if (trial->cores) sched_setaffinity(0, sizeof(cpu_set_t), &trial->cores[member->number]);
     Status status = ranks_join_sockets(ranks, member->number, trial->count, member->sockets);
+    for (int r = 0; trial->hosts && r < trial->count; r++)
+        ranks->host[r] = (int)(strchr(trial->hosts, trial->hosts[r]) - trial->hosts);
     if (!status) status = open_known(member);
     if (!status) status = ranks_settle(ranks, trial->work(member));
     member->status = status;
     strncpy(member->message, error_message(), sizeof member->message - 1);
     reducer_close(member->known.reducer);
     free(member->known.slots);
+    free(member->known.params);
+    free(member->known.rounded);
     ranks_leave(ranks);
     return NULL;
 }
@@ -149,16 +211,34 @@ static Status two_steps(Member *member) {
     return walk_shared_steps(member->known.reducer, SPLIT_TRAIN, steps, results, 2);
 }
 
+/* A rank's moments are stood in for by the weights of its shard. */
+static Status check_shards(Member *member) {
+    Known *known = &member->known;
+    const Plan *plan = &known->backend.plan;
+    TRY(two_steps(member));
+    float *moments = known->slots;
+    memset(moments, 0, plan->net.size * sizeof *moments);
+    for (const Range *r = plan->shard.range; r < plan->shard.range + plan->shard.count; r++)
+        memcpy(moments + r->first, known->params + r->first, r->count * sizeof *moments);
+    TRY(known->backend.gather_moments(known->backend.waiter, moments));
+    for (size_t i = 0; i < plan->net.size; i++) {
+        const float sum = parts_sum(0, plan->batch, i);
+        known->wrong += known->params[i] != sum || moments[i] != sum ||
+                        (i < plan->net.first_bias && known->rounded[i] != rounded(sum));
+    }
+    return STATUS_OK;
+}
+
 static const Member *expect_tree_sum(Trial trial) {
-    trial.work = two_steps;
+    trial.work = trial.sharded ? check_shards : two_steps;
     const Member *members = run_trial(trial);
-    int passes = 0;
+    int parts = 0;
     for (int r = 0; r < trial.count; r++) {
         assert_int_equal(members[r].status, STATUS_OK);
         assert_int_equal(members[r].known.wrong, 0);
-        passes += members[r].known.passes;
+        parts += members[r].known.parts;
     }
-    assert_int_equal(passes, 2 * trial.parts);
+    assert_int_equal(parts, 2 * trial.parts);
     return members;
 }
 
@@ -167,7 +247,63 @@ static void any_split_gives_the_trees_sum(void **state) {
     static const int parts[] = {2, 3, 4, 5, 6, 7, 8, 11, 13, 16, 21, 31, 33, 100};
     for (int count = 1; count <= TEST_RANKS; count++)
         for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
-            expect_tree_sum((Trial){.count = count, .parts = parts[i], .widths = {16, 16}});
+            for (int most = 1; most <= 16; most *= 4)
+                expect_tree_sum((Trial){count, parts[i], {80, 64}, .most_beside = most - 1});
+}
+
+/* The device's shortcut must make the additions that the stack would. */
+static void runs_are_whole_subtrees(void **state) {
+    (void)state;
+    const SumOrder order = tree_order((SlotSum){.below = 2, .leaves = 21});
+    assert_int_equal(order.count, 23);
+    const uint8_t runs[] = {0, 0, 7, 0, 1, 0, 3, 0, 1, 0, 7, 0, 1, 0, 3, 0, 1, 0, 4, 0, 1, 0, 0};
+    assert_memory_equal(order.run, runs, sizeof runs);
+    assert_int_equal(order.closes[22], 4);
+}
+
+static size_t sent_afar(const Member *members, int count) {
+    size_t bytes = 0;
+    for (int r = 0; r < count; r++) bytes += members[r].known.sent_afar;
+    return bytes;
+}
+
+static void machines_of_any_size_give_the_trees_sum(void **state) {
+    (void)state;
+    static const char *const hosts[] = {"aab",      "abbb", "aaabb",    "aaaaabbc",
+                                        "abbccccd", "abab", "aabbaaccc"};
+    static const int parts[] = {3, 8, 13, 24};
+    for (size_t h = 0; h < sizeof hosts / sizeof *hosts; h++)
+        for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+            expect_tree_sum(
+                (Trial){(int)strlen(hosts[h]), parts[i], {368, 368}, .hosts = hosts[h]});
+}
+
+/* Each machine sends half of its sum to the other, and then its half of the result. */
+static void a_gradient_crosses_the_network_once_a_machine(void **state) {
+    (void)state;
+    const Member *members = expect_tree_sum((Trial){8, 8, {368, 368}, .hosts = "aaaabbbb"});
+    assert_int_equal(sent_afar(members, 8),
+                     2 * slot_size(&members->known.backend.plan.net) * sizeof(float));
+}
+
+static void four_shards_hold_a_quarter_and_send_less(void **state) {
+    (void)state;
+    Trial trial = {4, 4, {16, 1456, 1456, 1456, 16}, .sharded = false};
+    const double unsharded = (double)expect_tree_sum(trial)->known.sent;
+    trial.sharded = true;
+    const Member *members = expect_tree_sum(trial);
+    for (int r = 0; r < 4; r++) {
+        const Plan *plan = &members[r].known.backend.plan;
+        size_t moments = 0;
+        for (int i = 0; i < plan->shard.count; i++) moments += plan->shard.range[i].count;
+        assert_float_equal((double)moments / (double)plan->net.size, 0.25, 0.002);
+        assert_float_equal((double)members[r].known.sent / unsharded, 0.75, 0.005);
+    }
+}
+
+static void shards_cross_unequal_machines(void **state) {
+    (void)state;
+    expect_tree_sum((Trial){5, 7, {16, 1456, 1456, 16}, .hosts = "aaabb", .sharded = true});
 }
 
 static void the_order_of_additions_shows(void **state) {
@@ -256,6 +392,11 @@ static void ranks_count_those_that_share_their_cores(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_split_gives_the_trees_sum),
+        cmocka_unit_test(runs_are_whole_subtrees),
+        cmocka_unit_test(machines_of_any_size_give_the_trees_sum),
+        cmocka_unit_test(a_gradient_crosses_the_network_once_a_machine),
+        cmocka_unit_test(four_shards_hold_a_quarter_and_send_less),
+        cmocka_unit_test(shards_cross_unequal_machines),
         cmocka_unit_test(the_order_of_additions_shows),
         cmocka_unit_test(wide_layers_leave_during_the_backward_pass),
         cmocka_unit_test(validation_is_shared_and_counted_once),

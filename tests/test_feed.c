@@ -128,11 +128,12 @@ static void count_and_fill(const void *source, const int32_t *rows, int n, float
 
 static void second_part_only(Backend *backend, Split split, void *context) {
     (void)context;
-    const Pass pass = {split, backend->plan.micro_batch, 0};
+    const Pass pass = {.split = split, .offset = backend->plan.micro_batch};
     backend->ops.gather(backend, pass);
     for (int l = 0; l < backend->plan.net.layers; l++) backend->ops.forward(backend, pass, l);
     backend->ops.loss(backend, pass);
     for (int l = backend->plan.net.layers; l-- > 0;) backend->ops.backward(backend, pass, l);
+    backend->ops.sum_slots(backend, (SlotSum){.leaves = 1}, true);
     backend->ops.update(backend);
 }
 

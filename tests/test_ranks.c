@@ -98,6 +98,19 @@ static void started_ranks_give_one_ranks_bits(void **state) {
     }
 }
 
+/* The net is large enough that its slices go through relays. */
+static void unequal_machines_give_one_ranks_bits(void **state) {
+    (void)state;
+    need_mpi();
+    const char *recipe = DATA "--hidden 384,384 --clip 0.05 --micro-batch 8 --steps 6 --device cpu";
+    train_alone(recipe);
+    succeed(MPIRUN
+            "-n 3 env MLPC_HOST=a mlpc %s --out many : -n 1 env MLPC_HOST=b mlpc %s --out many"
+            " : -n 4 env MLPC_HOST=c mlpc %s --out many",
+            recipe, recipe, recipe);
+    expect_same("one", "many");
+}
+
 static void the_default_micro_batch_is_a_ranks_share(void **state) {
     (void)state;
     expect(0, "--micro-batch 22", "mlpc " RECIPE "--epochs 2 --device cpu --gpus 3 --out many");
@@ -309,6 +322,19 @@ static void a_signal_to_one_rank_stops_all(void **state) {
 
 /* ---- One GPU, on which ranks take turns; so these runs are very short ---- */
 
+static void expect_same_moments(const char *one, const char *other) {
+    Checkpoint saved[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        char path[64];
+        snprintf(path, sizeof path, "%s/checkpoint.safetensors", i ? other : one);
+        assert_int_equal(checkpoint_load(&saved[i], path), STATUS_OK);
+    }
+    for (State moment = STATE_MEAN; moment <= STATE_SQUARE; moment++)
+        assert_memory_equal(saved[0].members->state[moment], saved[1].members->state[moment],
+                            saved->members->net.size * sizeof(float));
+    for (int i = 0; i < 2; i++) checkpoint_free(&saved[i]);
+}
+
 static void compare_on_gpu(const char *recipe, int most_ranks) {
     need_gpu();
     train_alone(recipe);
@@ -317,6 +343,7 @@ static void compare_on_gpu(const char *recipe, int most_ranks) {
             succeed("mlpc %s --gpus %d --gpu 0 --reduce %s --timeout 30 --out many --overwrite",
                     recipe, ranks, clique ? "clique" : "ordered");
             expect_same("one", "many");
+            expect_same_moments("one", "many");
         }
 }
 
@@ -362,7 +389,8 @@ static void gpu_ranks_stream_in_unlike_windows(void **state) {
     const char *recipe = "train long.csv --target y --val-split 0 --hidden 16 --batch 8192"
                          " --micro-batch 1024 --steps 40 --log-every 1 --device cuda --gpu 0";
     succeed("mlpc %s --out one", recipe);
-    succeed("MLPC_RESIDENT_MIB=0 mlpc %s --gpus 3 --timeout 30 --out many", recipe);
+    succeed("MLPC_RESIDENT_MIB=0 mlpc %s --gpus 3 --reduce ordered --timeout 30 --out many",
+            recipe);
     expect_same("one", "many");
 }
 
@@ -381,6 +409,27 @@ static void gpu_overlap_changes_no_bit_on_the_general_path(void **state) {
     compare_on_gpu(WIDE_NET " --precision fp32", 2);
 }
 
+/* Shards of the moments go into a checkpoint on imitated machines, and come out in a clique. */
+static void gpu_shards_resume_on_other_ranks(void **state) {
+    (void)state;
+    need_mpi();
+    need_gpu();
+    const char *recipe =
+        DATA "--hidden 1536,1536 --clip 0.05 --micro-batch 16 --steps 12 --refit no"
+             " --device cuda --gpu 0";
+    train_alone(recipe);
+    expect(1, "stopped after step",
+           MPIRUN
+           "-n 3 sh -c 'echo $$ >> pids; MLPC_HOST=$((OMPI_COMM_WORLD_RANK / 2)) NCCL_HOSTID=$$"
+           " exec mlpc %s --checkpoint-every 1 --out many' & until test -s many/metrics.jsonl ||"
+           " ! kill -0 $!; do :; done; kill $(head -1 pids); wait $!",
+           recipe);
+    expect(0, "resuming after step",
+           "mlpc train --resume many --gpus 2 --gpu 0 --checkpoint-every 1000");
+    expect_same("one", "many");
+    expect_same_moments("one", "many");
+}
+
 static void gpu_ranks_under_mpirun(void **state) {
     (void)state;
     need_mpi();
@@ -397,13 +446,15 @@ static void gpu_ranks_under_mpirun(void **state) {
 static void gpu_rank_dies(void **state) {
     (void)state;
     need_gpu();
-    signal_one("", "--gpus 3 --gpu 0", 1, SIGKILL, "rank 1 died");
+    signal_one("", "--gpus 3 --gpu 0 --reduce ordered", 1, SIGKILL, "rank 1 died");
+    signal_one("", "--gpus 3 --gpu 0 --reduce clique", 1, SIGKILL, "rank 1 died");
 }
 
 static void gpu_rank_stalls_in_nccl(void **state) {
     (void)state;
     need_gpu();
-    signal_one("", "--gpus 3 --gpu 0 --timeout 6", 2, SIGSTOP, "rank 2 did not answer");
+    signal_one("", "--gpus 3 --gpu 0 --timeout 6 --reduce ordered", 2, SIGSTOP,
+               "rank 2 did not answer");
 }
 
 static void gpu_rank_stalls_in_a_clique(void **state) {
@@ -417,6 +468,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ranks_test(mpi_ranks_give_one_ranks_bits),
         ranks_test(started_ranks_give_one_ranks_bits),
+        ranks_test(unequal_machines_give_one_ranks_bits),
         ranks_test(the_default_micro_batch_is_a_ranks_share),
         ranks_test(one_ranks_overflow_skips_the_step_on_all),
         ranks_test(ranks_must_agree),
@@ -435,6 +487,7 @@ int main(int argc, char **argv) {
         ranks_test(gpu_ranks_stream_in_unlike_windows),
         ranks_test(gpu_overlap_changes_no_bit),
         ranks_test(gpu_overlap_changes_no_bit_on_the_general_path),
+        ranks_test(gpu_shards_resume_on_other_ranks),
         ranks_test(gpu_ranks_under_mpirun),
         ranks_test(gpu_rank_dies),
         ranks_test(gpu_rank_stalls_in_nccl),

@@ -112,7 +112,7 @@ static bool is_path_of(const char *const *paths, const char *name) {
 
 static bool needs_a_gpu(const Settings *settings) {
     return settings->precision == PRECISION_TF32 || settings_has(settings, "gpu") ||
-           settings->reduce != REDUCE_ORDERED ||
+           settings->reduce > REDUCE_ORDERED ||
            (is_path_of(cuda_paths, settings->path) && !is_path_of(cpu_paths, settings->path));
 }
 
@@ -197,7 +197,7 @@ Status engine_plan(Plan *plan, Settings *settings, const Net *net, Objective obj
                    .slots = walk_slots(settings->batch, micro_batch),
                    .precision = settings->precision,
                    .path = settings->path};
-    if (ranks) reducer_plan(plan, ranks);
+    if (ranks) reducer_plan(plan, ranks, settings->reduce);
     return STATUS_OK;
 }
 

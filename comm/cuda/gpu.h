@@ -6,16 +6,18 @@
 #include "kernels/cuda/runtime/device.h"
 
 typedef struct {
-    cudaStream_t stream; /* the step's, or our own when reductions overlap the backward pass */
+    cudaStream_t stream; /* the step's, or `side` between a fork and a join */
+    cudaStream_t side;   /* for reductions that overlap the backward pass */
     cudaEvent_t forked, joined;
     /* Looks for a failure among the peers. `idle` says that all queued work has ended. */
     Status (*check_peers)(Reducer *, bool idle);
     void (*close_peers)(Reducer *);
-    void *peers; /* nccl.c's or clique.c's; freed after close_peers */
+    void *peers; /* nccl.c's or peers.c's; freed after close_peers */
 } Gpu;
 
-/* Each fills in the last three of Gpu, and the transport's `exchange` or `all_reduce`. */
+/* Each fills in the last three of Gpu, and its entries of the transport. The second clears `usable`
+ * if all ranks have found that they cannot address each other. */
 Status nccl_open(Reducer *reducer);
-Status clique_open(Reducer *reducer);
+Status clique_open(Reducer *reducer, bool *usable);
 
 #endif

@@ -54,7 +54,7 @@ static Status exchange(Reducer *reducer, Message *messages, int n) {
     return complete(reducer, nccl->GroupEnd());
 }
 
-static Status all_reduce(Reducer *reducer, Bucket bucket) {
+static Status all_reduce(Reducer *reducer, Range bucket) {
     const Nccl *nccl = nccl_of(reducer);
     cudaStream_t stream = ((Gpu *)reducer->own)->stream;
     float *sum = reducer->backend->ops.slot(reducer->backend, 0) + bucket.first;

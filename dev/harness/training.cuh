@@ -112,7 +112,7 @@ static SharedProblem prepare(Bench &bench, NetShape shape) {
 }
 
 // Opens the back end on first use. A NULL path leaves the choice to it.
-static Backend *backend_of(StepProblem &run, int number, const char *path, int members = 1) {
+inline Backend *backend_of(StepProblem &run, int number, const char *path, int members = 1) {
     std::shared_ptr<Backend> &owned = run.backends[number];
     if (owned) return owned.get();
     Plan plan = run.plan;
@@ -127,7 +127,7 @@ static Backend *backend_of(StepProblem &run, int number, const char *path, int m
 }
 
 // Trains every seat's net, and checks the last one's. While it is timed, a net simply trains on.
-static void train(StepProblem &run, Backend *backend) {
+inline void train(StepProblem &run, Backend *backend) {
     const int seats = backend->seats, last = seats - 1, n = being_checked() ? CHECKED_STEPS : STEPS;
     for (int i = 0; being_checked() && i < seats * STATES; i++)
         must(backend->ops.write(backend, i / STATES, State(i % STATES),

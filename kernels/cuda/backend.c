@@ -8,6 +8,7 @@
 #include "kernels/cuda/runtime/graphs.h"
 #include "kernels/cuda/runtime/memory.h"
 #include "kernels/cuda/runtime/seats.h"
+#include "kernels/cuda/runtime/slots.h"
 #include "kernels/cuda/runtime/steps.h"
 
 #ifdef WITH_sm90a
@@ -23,21 +24,6 @@ const char *const cuda_paths[] = {"cluster", "rows", "tiles", "layers", "general
 _Static_assert(sizeof cuda_paths == sizeof paths + sizeof(void *),
                "a name for each path, in order");
 
-static void add_slot(Backend *backend, int into, int from) {
-    Cuda *cuda = cuda_of(backend);
-    cuda_check(cuda, launch_add(cuda->queue, cuda_slot(backend, into), cuda_slot(backend, from),
-                                slot_size(&backend->plan.net)));
-}
-
-static void update(Backend *backend) {
-    Cuda *cuda = cuda_of(backend);
-    const size_t size = backend->plan.net.size;
-    const SquareParts squares = {cuda->squares, square_parts(size)};
-    const LossParts loss = {(LossPart *)(cuda->slots + size), 1};
-    cuda_check(cuda, launch_squares(cuda->queue, squares.part, cuda->slots, size, FORMAT_FP32));
-    cuda_queue_update(cuda, squares, loss, (DeviceMatrix){0});
-}
-
 static Status copy(Cuda *cuda, void *to, const void *from, size_t floats) {
     cuda_check(cuda, cudaSetDevice(cuda->backend.plan.gpu));
     cuda_check(cuda, cudaMemcpyAsync(to, from, floats * sizeof(float), cudaMemcpyDefault,
@@ -45,12 +31,23 @@ static Status copy(Cuda *cuda, void *to, const void *from, size_t floats) {
     return cuda_check(cuda, cudaStreamSynchronize(cuda->queue.stream));
 }
 
+static bool is_moment(State state) { return state == STATE_MEAN || state == STATE_SQUARE; }
+
+/* The device holds a moment's ranges back to back. One of the host's arrays is NULL. */
+static Status copy_moment(Cuda *cuda, float *held, const float *from, float *to) {
+    const Shard *shard = &cuda->backend.plan.shard;
+    for (const Range *r = shard->range; r < shard->range + shard->count; held += r++->count)
+        TRY(to ? copy(cuda, to + r->first, held, r->count)
+               : copy(cuda, held, from + r->first, r->count));
+    return STATUS_OK;
+}
+
 static Status write_state(Backend *backend, int seat, State state, const float *from) {
     Cuda *cuda = cuda_of(backend);
     const size_t size = backend->plan.net.size;
     if (state == STATE_KEPT) TRY(cuda_allocate_kept(cuda));
     float *to = cuda_in_seat(cuda, seat, cuda->state[state]);
-    TRY(copy(cuda, to, from, size));
+    TRY(is_moment(state) ? copy_moment(cuda, to, from, NULL) : copy(cuda, to, from, size));
     if (state != STATE_PARAMS || !cuda->bf16_params) return STATUS_OK;
     return cuda_check(cuda, launch_round((Queue){.stream = cuda->queue.stream},
                                          cuda_in_seat(cuda, seat, cuda->bf16_params), to, size));
@@ -59,7 +56,11 @@ static Status write_state(Backend *backend, int seat, State state, const float *
 static Status read_state(Backend *backend, int seat, State state, float *to) {
     Cuda *cuda = cuda_of(backend);
     if (state == STATE_KEPT) TRY(cuda_allocate_kept(cuda));
-    TRY(copy(cuda, to, cuda_in_seat(cuda, seat, cuda->state[state]), backend->plan.net.size));
+    float *from = cuda_in_seat(cuda, seat, cuda->state[state]);
+    TRY(is_moment(state) ? copy_moment(cuda, from, NULL, to)
+                         : copy(cuda, to, from, backend->plan.net.size));
+    if (is_moment(state) && backend->gather_moments)
+        TRY(backend->gather_moments(backend->waiter, to));
     return cuda_check_guards(cuda, seat);
 }
 
@@ -172,11 +173,15 @@ static Status open_records(Cuda *cuda) {
 static Status open_seat(Cuda *cuda) {
     const Plan *plan = &cuda->backend.plan;
     const size_t size = plan->net.size;
+    size_t moments = 0;
+    for (int i = 0; i < plan->shard.count; i++) moments += plan->shard.range[i].count;
     for (int state = 0; state < STATES + (cuda->backend.seats > 1); state++)
-        cuda->state[state] = cuda_zeros(cuda, size * sizeof(float));
+        cuda->state[state] =
+            cuda_zeros(cuda, (is_moment(state) && moments ? moments : size) * sizeof(float));
     if (cuda_format(cuda) == FORMAT_BF16) cuda->bf16_params = cuda_zeros(cuda, size * 2);
     cuda->slots = cuda_zeros(cuda, (size_t)plan->slots * slot_size(&plan->net) * sizeof(float));
-    cuda->squares = cuda_scratch(cuda, MAX_SQUARE_PARTS * sizeof(double));
+    _Static_assert((int)MAX_CHUNKS >= MAX_SQUARE_PARTS, "one buffer serves both");
+    cuda->squares = cuda_scratch(cuda, MAX_CHUNKS * sizeof(double));
     cuda->step.seat_plan = cuda_scratch(cuda, sizeof(SeatPlan));
     memset(cuda->own, 0, cuda->path->own_bytes);
     return cuda->path->open(cuda);
@@ -202,6 +207,8 @@ Status cuda_open(Backend **backend, const Plan *plan) {
     const char *checked = getenv("MLPC_CHECK_MEMORY");
     cuda->memory.checked = checked && strcmp(checked, "1") == 0;
     cuda->backend.plan = *plan;
+    cuda->backend.sharded = plan->shard.count > 0;
+    if (!plan->shard.count) cuda->backend.plan.shard = (Shard){1, {{0, plan->net.size}}};
     cuda->backend.ops = (Ops){.close = close_backend,
                               .write = write_state,
                               .read = read_state,
@@ -210,8 +217,8 @@ Status cuda_open(Backend **backend, const Plan *plan) {
                               .attach = cuda_attach,
                               .run = cuda_run,
                               .slot = cuda_slot,
-                              .add_slot = add_slot,
-                              .update = update,
+                              .sum_slots = cuda_sum_slots,
+                              .update = cuda_update_from_slot,
                               .set_rows = cuda_set_rows,
                               .synchronize = cuda_synchronize};
     Status status = find_device(cuda);

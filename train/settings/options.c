@@ -167,7 +167,7 @@ const Option options[] = {
      ROLE_FREE, AT(INT, gpu), RANGE(0, 1023)},
     {{"gpus", "N", "share the members, or each step, among N GPUs", STEPS},
      ROLE_CALL, AT(INT, gpus), RANGE(1, 16)},
-    {{"reduce", "ordered|nccl|clique", "how GPUs add their gradients (default: ordered)", STEPS},
+    {{"reduce", "auto|ordered|nccl|clique", "how GPUs add their gradients", STEPS},
      ROLE_FREE, AT(CHOICE, reduce)},
     {{"timeout", "S", "seconds to wait for another rank (default: 300)", STEPS},
      ROLE_CALL, AT(REAL, timeout), RANGE(0.1, 1e6)},

@@ -12,7 +12,7 @@ typedef struct {
 static void queue_clusters(Cuda *cuda, int n, const void *context) {
     (void)context;
     const RowsPlan *plan = &((const ClusterPath *)cuda->own)->plan;
-    RowsArgs args = rows_args(cuda, plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
+    RowsArgs args = rows_args(cuda, plan, (Pass){.split = SPLIT_TRAIN}, 0);
     const int workers = rows_useful_blocks(plan, cuda, CLUSTER_WORKERS),
               seats = cuda->backend.seats;
     const Update update = cuda_update(cuda, (SquareParts){0}, (LossParts){0});
@@ -46,7 +46,7 @@ static const char *cluster_declines(const Cuda *cuda, bool forced) {
     if (!forced && plan.net.width > TILE) return "a layer is wider than 64";
     if (!forced && rows_tiles(cuda) > plan.row_consumers * CLUSTER_WORKERS)
         return "over 512 rows, and no room for two row consumers";
-    const RowsArgs args = rows_args(cuda, &plan, (Pass){SPLIT_TRAIN, 0, 0}, 0);
+    const RowsArgs args = rows_args(cuda, &plan, (Pass){.split = SPLIT_TRAIN}, 0);
     const int clusters = clusters_at_once(&cuda->queue.card, &args,
                                           rows_useful_blocks(&plan, cuda, CLUSTER_WORKERS));
     if (!clusters) return "shared memory or the card has no room for the cluster";

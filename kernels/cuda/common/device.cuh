@@ -73,13 +73,18 @@ __device__ inline void pdl_launch_dependents() {
 #endif
 }
 
-// Waits until the previous kernel has ended and its writes are visible, then lets the next kernel
-// start. At least one block of every kernel calls this, so only two kernels ever overlap. Code
-// above the call may therefore read anything that the previous kernel does not write.
-__device__ inline void pdl_wait() {
+// Waits until the previous kernel has ended and its writes are visible.
+__device__ inline void pdl_wait_only() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Does that, then lets the next kernel start. At least one block of every kernel calls this, so
+// only two kernels ever overlap. Code above the call may therefore read anything that the previous
+// kernel does not write.
+__device__ inline void pdl_wait() {
+    pdl_wait_only();
     pdl_launch_dependents();
 }
 

@@ -106,6 +106,12 @@ typedef struct {
     LossParts losses;
 } Update;
 
+/* A copy of a step's first rows, which the step before makes as it ends; or none. */
+typedef struct {
+    DeviceMatrix x;
+    Batch batch;
+} NextRows;
+
 /* elementwise.cu */
 /* What the kernels that the current GPU would run were compiled for. It may be an earlier card. */
 C_API cudaError_t kernels_architecture(int *);
@@ -132,11 +138,29 @@ C_API cudaError_t launch_squares(Queue, double *parts, const void *values, size_
                                  MatrixFormat);
 C_API int square_parts(size_t count);
 /* sum = the `terms` arrays of `count` floats added in a fixed order, `count` a multiple of PAD.
- * Unless `squares` is NULL, it gets sum_parts(count, terms) sums of the result's squares. */
+ * Unless `squares` is NULL, it gets sum_parts(count, terms) sums of the result's squares. There may
+ * be `beside` more such sums: their arrays follow on, and their results are `count + PAD` apart. */
 C_API cudaError_t launch_sum(Queue, float *sum, double *squares, const float *arrays, size_t count,
-                             int terms);
+                             int terms, int beside);
 C_API int sum_parts(size_t count, int terms);
-C_API cudaError_t launch_add(Queue, float *into, const float *from, size_t count);
+
+/* The loss parts of a pass's micro-batches, each of which has yet to be added up into its slot. */
+typedef struct {
+    LossParts first; /* the others follow */
+    int leaves;      /* 0 if there are none */
+    float *slot;     /* the first's */
+} PassLosses;
+
+/* A sum in the tree's order, over some chunks. */
+typedef struct {
+    Chunks chunks;
+    Span span;
+    float *out; /* at the span's start, like the terms, one of which it may be */
+    /* Unless NULL, gets each chunk's sum of squares, and for the last chunk a LossPart. */
+    double *squares;
+    PassLosses losses;
+} Fold;
+C_API cudaError_t launch_fold(Queue, Fold, const SumTerms *);
 
 /* update.cu */
 /* Unless `next_x.data` is NULL, extra blocks gather the rows of `next` into it meanwhile. */

@@ -1,6 +1,6 @@
 // Sums over flat arrays. Work is cut into parts by the array's size, and blocks take whole parts,
 // so neither the grid nor the card changes the order of any addition.
-#include "kernels/cuda/common/device.cuh"
+#include "kernels/cuda/common/fold.cuh"
 
 int square_parts(size_t count) { return min_int(ceil_div(count, 8 * BLOCK), MAX_SQUARE_PARTS); }
 
@@ -41,7 +41,8 @@ int sum_parts(size_t count, int terms) {
 static __global__ void sum_kernel(float4 *sum, double *squares, const float4 *arrays, size_t count,
                                   int terms, Seats seats) {
     __shared__ float4 of_thread[BLOCK];
-    sum = in_seat(seats, sum), arrays = in_seat(seats, arrays);
+    sum = in_seat(seats, sum) + blockIdx.z * (count + PAD / 4);
+    arrays = in_seat(seats, arrays) + blockIdx.z * count * terms;
     pdl_wait();
     const int ways = sum_ways(terms), span = BLOCK / ways, way = threadIdx.x / span;
     double square = 0;
@@ -70,18 +71,35 @@ static __global__ void sum_kernel(float4 *sum, double *squares, const float4 *ar
 }
 
 cudaError_t launch_sum(Queue queue, float *sum, double *squares, const float *arrays, size_t count,
-                       int terms) {
-    return launch(queue, {sum_parts(count, terms)}, sum_kernel, reinterpret_cast<float4 *>(sum),
-                  squares, reinterpret_cast<const float4 *>(arrays), count / 4, terms, queue.seats);
+                       int terms, int beside) {
+    return launch(queue, {dim3(sum_parts(count, terms), 1, 1 + beside)}, sum_kernel,
+                  reinterpret_cast<float4 *>(sum), squares,
+                  reinterpret_cast<const float4 *>(arrays), count / 4, terms, queue.seats);
 }
 
-static __global__ void add_kernel(float4 *into, const float4 *from, size_t count) {
+// A block for each chunk. The loss's comes first, since it has the longest chain of loads.
+static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(5))
+    fold_kernel(const Fold fold, const __grid_constant__ SumTerms terms) {
+    const int chunk = fold.span.end - 1 - blockIdx.x;
+    const bool is_loss = chunk == fold.chunks.count - 1;
+    const Range range = chunk_range(fold.chunks, {chunk, chunk + 1});
+    const unsigned first = (range.first - chunk_start(fold.chunks, fold.span.first)) / 4;
+    const bool stores = terms.order.count > 1 || terms.at[0] != fold.out;
     pdl_wait();
-    const size_t i = size_t(blockIdx.x) * BLOCK + threadIdx.x;
-    if (i < count) into[i] = into[i] + from[i];
+    if (is_loss) total_losses(fold.losses, fold.chunks.size);
+    double squares = 0;
+#pragma unroll 1
+    for (unsigned i = first + threadIdx.x, end = first + range.count / 4; i < end; i += BLOCK) {
+        const float4 sum = fold_terms(
+            terms.order, [&](int t) { return static_cast<const float4 *>(terms.at[t])[i]; });
+        if (stores) reinterpret_cast<float4 *>(fold.out)[i] = sum;
+        squares = is_loss ? loss_as_square(sum.x) : add_squares(squares, sum);
+    }
+    if (!fold.squares) return;
+    if (!is_loss) squares = block_sum(squares);
+    if (threadIdx.x == 0) fold.squares[chunk] = squares;
 }
 
-cudaError_t launch_add(Queue queue, float *into, const float *from, size_t count) {
-    return launch(queue, {ceil_div(count / 4, BLOCK)}, add_kernel, reinterpret_cast<float4 *>(into),
-                  reinterpret_cast<const float4 *>(from), count / 4);
+cudaError_t launch_fold(Queue queue, Fold fold, const SumTerms *terms) {
+    return launch(queue, {fold.span.end - fold.span.first}, fold_kernel, fold, *terms);
 }

@@ -88,7 +88,7 @@ static void backward(Backend *backend, Pass pass, int l) {
                                      l == backend->plan.net.layers - 1 ? NULL : own->slope));
     if (parts > 1)
         cuda_check(cuda, launch_sum(cuda->queue, slot + layer->bias, NULL, general->bias_sums,
-                                    (size_t)layer->out_pad, parts));
+                                    (size_t)layer->out_pad, parts, 0));
     queue_gemm(cuda, &own->gradient, slot + layer->weight, delta.data, own->input);
     if (l > 0)
         queue_gemm(cuda, &own->backward, general->delta[(l - 1) % 2], delta.data,

@@ -12,6 +12,7 @@
 #include "kernels/cuda/layers/path.h"
 #include "kernels/cuda/runtime/memory.h"
 #include "kernels/cuda/runtime/seats.h"
+#include "kernels/cuda/runtime/slots.h"
 
 #include <string.h>
 
@@ -25,13 +26,8 @@ static void queue_gemm(Cuda *cuda, GemmArgs *p, Pass pass) {
     p->stalled = &cuda->pinned->stalled;
     WeightsMap weights;
     memcpy(&weights, own->weights[p->layer], sizeof weights);
-    cuda_check(cuda, launch_gemm(cuda->queue, p, &weights));
-}
-
-/* Its `data` is NULL if the GEMMs gather their rows themselves. */
-static DeviceMatrix first_input(const LayersPath *own) {
-    return (DeviceMatrix){own->input[0], own->plan.rows, own->plan.net->layer[0].in_pad,
-                          FORMAT_BF16_TILES};
+    const GemmArgs all = side_by_side(*p, 1 + pass.beside);
+    cuda_check(cuda, launch_gemm(cuda->queue, &all, &weights));
 }
 
 static DeviceMatrix last_delta(const LayersPath *own) {
@@ -41,24 +37,42 @@ static DeviceMatrix last_delta(const LayersPath *own) {
 }
 
 static size_t sums_in(const LayersPath *own, int l) {
-    return (size_t)own->plan.rows * (size_t)own->plan.net->layer[l].out_pad;
+    return (size_t)own->parts * (size_t)own->plan.rows * (size_t)own->plan.net->layer[l].out_pad;
 }
 
 static float *biases(const Cuda *cuda, int l) {
     return cuda->state[STATE_PARAMS] + cuda->backend.plan.net.layer[l].bias;
 }
 
+static size_t tile_bytes(const LayersPath *own, int width) {
+    return (size_t)(own->plan.rows / TILE) * (size_t)ceil_div(width, TILE) * TILE_BYTES;
+}
+
 static void gather(Backend *backend, Pass pass) {
-    Cuda *cuda = cuda_of(backend);
-    const DeviceMatrix x = first_input(cuda->own);
-    if (x.data) cuda_check(cuda, launch_gather(cuda->queue, x, cuda_batch(cuda, pass)));
+    const LayersPath *own = cuda_of(backend)->own;
+    const DeviceMatrix x = {own->input[0], own->plan.rows * (1 + pass.beside),
+                            own->plan.net->layer[0].in_pad, FORMAT_BF16_TILES};
+    if (!own->plan.gathers) cuda_gather(cuda_of(backend), pass, x);
+}
+
+/* One launch for each micro-batch, since the kernel's order of sums follows from its rows. */
+static void separate_loss(Cuda *cuda, Pass pass, const GemmArgs *p) {
+    const LayersPath *own = cuda->own;
+    for (int i = 0; i <= pass.beside; i++) {
+        DeviceMatrix delta = last_delta(own);
+        delta.data = (char *)delta.data + i * tile_bytes(own, delta.width);
+        const Pass one = {.split = pass.split, .offset = pass.offset + i * delta.rows};
+        cuda_check(cuda, launch_loss(cuda->queue, delta, p->losses + (size_t)i * own->losses.count,
+                                     p->floats + (size_t)i * delta.rows * delta.width, p->bias,
+                                     p->objective, cuda_batch(cuda, one)));
+    }
 }
 
 static void through_strips(Cuda *cuda, Pass pass) {
     const LayersPath *own = cuda->own;
     const StripPlan *plan = &own->plan.strips;
     StripArgs strips = {.plan = *plan,
-                        .count = own->plan.rows / plan->rows,
+                        .count = own->plan.rows / plan->rows * (1 + pass.beside),
                         .sums = own->outputs,
                         .split_stride = sums_in(own, plan->lowest),
                         .biases = biases(cuda, plan->lowest),
@@ -94,8 +108,7 @@ static void forward(Backend *backend, Pass pass, int l) {
     if (l == own->plan.strips.lowest)
         through_strips(cuda, pass);
     else if (p.op == GEMM_OUTPUTS)
-        cuda_check(cuda, launch_loss(cuda->queue, last_delta(own), p.losses, p.floats, p.bias,
-                                     p.objective, p.batch));
+        separate_loss(cuda, pass, &p);
 }
 
 static void loss(Backend *backend, Pass pass) {
@@ -119,26 +132,26 @@ static void queue_gradients(Cuda *cuda, GemmArgs *p, Pass pass) {
         p->problem[i].b = own->input[p->layer + i];
     }
     p->floats = own->partials ? own->partials : cuda_slot(&cuda->backend, pass.slot);
-    p->split_stride = own->plan.net->size;
+    p->split_stride = own->partials ? own->plan.net->size : slot_size(own->plan.net);
     queue_gemm(cuda, p, pass);
 }
 
-/* Leaves the whole gradient in the pass's slot and its squares in `squares`. */
-static void all_gradients(Cuda *cuda, Pass pass) {
+/* Leaves each micro-batch's gradient in its slot. `squares` is NULL unless there is just one. */
+static void all_gradients(Cuda *cuda, Pass pass, double *squares) {
     const LayersPath *own = cuda->own;
     const Net *net = own->plan.net;
-    double *squares = own->squares.part;
     for (int l = 0; l < net->layers; l += MAX_GEMM_PROBLEMS) {
         GemmArgs p = gradient_gemms(&own->plan, l, MAX_GEMM_PROBLEMS);
-        if (!own->partials) {
+        if (squares && !own->partials) {
             p.squares = squares;
             squares += gradient_square_parts(&p);
         }
         queue_gradients(cuda, &p, pass);
     }
     if (own->partials)
-        cuda_check(cuda, launch_sum(cuda->queue, cuda_slot(&cuda->backend, pass.slot), squares,
-                                    own->partials, net->size, own->plan.gradient_splits));
+        cuda_check(cuda,
+                   launch_sum(cuda->queue, cuda_slot(&cuda->backend, pass.slot), squares,
+                              own->partials, net->size, own->plan.gradient_splits, pass.beside));
 }
 
 /* One launch for all layers fills the card better. So the weight gradients wait for the last delta,
@@ -150,24 +163,18 @@ static void backward(Backend *backend, Pass pass, int l) {
         queue_gradients(cuda, &p, pass);
     }
     delta_below(cuda, pass, l);
-    if (l == 0 && !backend->layer_by_layer) all_gradients(cuda, pass);
+    if (l == 0 && !backend->layer_by_layer) all_gradients(cuda, pass, NULL);
 }
 
-/* Within a graph, each step's update also gathers the rows of the next. */
 static void whole_step(Cuda *cuda) {
     const LayersPath *own = cuda->own;
-    const Pass pass = {SPLIT_TRAIN, 0, 0};
+    const Pass pass = {.split = SPLIT_TRAIN};
     const int layers = own->plan.net->layers;
-    if (cuda->step.ahead == 0) gather(&cuda->backend, pass);
+    gather(&cuda->backend, pass);
     for (int l = 0; l < layers; l++) forward(&cuda->backend, pass, l);
     for (int l = layers - 1; l > 0; l--) delta_below(cuda, pass, l);
-    all_gradients(cuda, pass);
-    const bool more = cuda->step.ahead + cuda->backend.seats < cuda->graph_records;
-    cuda_queue_update(cuda, own->squares, own->losses, more ? first_input(own) : (DeviceMatrix){0});
-}
-
-static size_t tile_bytes(const LayersPath *own, int width) {
-    return (size_t)(own->plan.rows / TILE) * (size_t)ceil_div(width, TILE) * TILE_BYTES;
+    all_gradients(cuda, pass, own->squares.part);
+    cuda_queue_update(cuda, cuda_update(cuda, own->squares, own->losses), true);
 }
 
 static size_t count_loss_parts(const LayersPath *own) {
@@ -188,6 +195,7 @@ static void allocate_split_k(Cuda *cuda) {
         tiles = max_int(tiles, max_int(split_k_tiles(forward_gemm(&own->plan, l)),
                                        split_k_tiles(backward_gemm(&own->plan, l))));
     if (!tiles) return;
+    tiles *= own->parts;
     own->split_sums = cuda_scratch(cuda, (size_t)tiles * TILE * TILE * sizeof(float));
     own->arrivals = cuda_zeros(cuda, (size_t)tiles * 4 * sizeof(unsigned));
 }
@@ -202,17 +210,18 @@ static void allocate(Cuda *cuda) {
     for (int l = 0; l <= last; l++) {
         if (l > 0 || !own->plan.gathers)
             own->input[l] = (l == 0 && strips_read_inputs ? cuda_zeros : cuda_scratch)(
-                cuda, tile_bytes(own, net->layer[l].in_pad));
-        own->delta[l] = cuda_scratch(cuda, tile_bytes(own, net->layer[l].out_pad));
+                cuda, own->parts * tile_bytes(own, net->layer[l].in_pad));
+        own->delta[l] = cuda_scratch(cuda, own->parts * tile_bytes(own, net->layer[l].out_pad));
         const GemmArgs p = forward_gemm(&own->plan, l);
         if (p.op == GEMM_OUTPUTS)
             own->outputs = cuda_scratch(cuda, (size_t)p.splits * sums_in(own, l) * sizeof(float));
     }
     const size_t parts = count_loss_parts(own);
-    own->losses = (LossParts){cuda_scratch(cuda, parts * sizeof(LossPart)), (int)parts};
+    own->losses =
+        (LossParts){cuda_scratch(cuda, own->parts * parts * sizeof(LossPart)), (int)parts};
 
     if (splits > 1) {
-        own->partials = cuda_scratch(cuda, (size_t)splits * net->size * sizeof(float));
+        own->partials = cuda_scratch(cuda, (size_t)own->parts * splits * net->size * sizeof(float));
         own->squares.count = sum_parts(net->size, splits);
     }
     for (int l = 0; splits == 1 && l <= last; l += MAX_GEMM_PROBLEMS) {
@@ -227,6 +236,8 @@ static Status open_layers(Cuda *cuda) {
     const Net *net = &cuda->backend.plan.net;
     own->plan = plan_layers(&cuda->backend.plan, &cuda->queue.card,
                             cuda->backend.seats * cuda_pairing(cuda));
+    const int splits = own->plan.gradient_splits;
+    own->parts = cuda_side_by_side(cuda, splits > 1 ? splits : 0);
     allocate(cuda);
     allocate_split_k(cuda);
     TRY(cuda_allocated(cuda));

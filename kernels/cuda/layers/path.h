@@ -6,6 +6,7 @@
 
 typedef struct {
     LayersPlan plan;
+    int parts;               /* the most micro-batches side by side */
     void *input[MAX_LAYERS]; /* in tiles, like the deltas */
     void *delta[MAX_LAYERS]; /* below the strips, holds the slope until the backward pass */
     char weights[MAX_LAYERS][sizeof(WeightsMap)]; /* as bytes: calloc does not align a map */

@@ -143,6 +143,19 @@ GemmArgs gradient_gemms(const LayersPlan *plan, int first, int most) {
     return p;
 }
 
+GemmArgs side_by_side(GemmArgs p, int parts) {
+    if (p.op == GEMM_GRADIENT) {
+        for (int i = 0; i < p.count; i++) p.problem[i].depth *= parts;
+        p.splits *= parts;
+        return p;
+    }
+    GemmProblem problem = p.problem[0];
+    problem.rows *= parts;
+    p.count = p.work_tiles = 0;
+    add_problem(&p, problem);
+    return p;
+}
+
 /* Fitted to timings of random shapes. Every block loads all the weights, through the one L2. */
 static int64_t strip_cycles(const LayersPlan *plan) {
     enum { PER_SUM = 18 };

@@ -12,7 +12,7 @@ typedef struct {
     Card card;
     Loss loss;
     int seats;    /* nets that share the card */
-    int rows;     /* of a pass, in whole tiles */
+    int rows;     /* of a micro-batch, in whole tiles */
     bool gathers; /* the first layer's GEMMs read the data itself, not a copy of the batch */
     StripPlan strips;
     BlockShape gradient_shape;
@@ -29,5 +29,7 @@ C_API GemmArgs forward_gemm(const LayersPlan *, int layer);
 C_API GemmArgs backward_gemm(const LayersPlan *, int layer);
 /* The weight gradients of up to `most` layers from `first` on. */
 C_API GemmArgs gradient_gemms(const LayersPlan *, int first, int most);
+/* The same launch for several micro-batches side by side. Each has its own splits of a gradient. */
+C_API GemmArgs side_by_side(GemmArgs, int parts);
 
 #endif

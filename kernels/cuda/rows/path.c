@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/runtime/memory.h"
 #include "kernels/cuda/runtime/seats.h"
+#include "kernels/cuda/runtime/slots.h"
 
 /* Two row consumers hide each other's latency, but only pay once every block has a tile. */
 const char *rows_plan_for(RowsPlan *plan, const Cuda *cuda, int blocks) {
@@ -49,13 +50,15 @@ static SquareParts queue_segments(Cuda *cuda, Pass pass) {
     for (int segment = 0; segment < (training ? own->plan.segments : 1); segment++) {
         RowsArgs args = rows_args(cuda, &own->plan, pass, segment);
         args.boundary_delta = own->boundary_delta;
-        cuda_check(cuda, launch_rows(cuda->queue, &args, blocks, whole ? slot : own->partials,
+        cuda_check(cuda, launch_rows(cuda->queue, &args, blocks * (1 + pass.beside),
+                                     whole ? slot : own->partials,
                                      whole ? cuda->squares + (size_t)segment * warps : NULL,
                                      own->losses.part));
     }
     if (whole) return (SquareParts){cuda->squares, own->plan.segments * warps};
     if (training)
-        cuda_check(cuda, launch_sum(cuda->queue, slot, cuda->squares, own->partials, size, blocks));
+        cuda_check(cuda, launch_sum(cuda->queue, slot, pass.beside ? NULL : cuda->squares,
+                                    own->partials, size, blocks, pass.beside));
     return (SquareParts){cuda->squares, sum_parts(size, blocks)};
 }
 
@@ -67,21 +70,24 @@ static void fused_pass(Backend *backend, Pass pass) {
 
 static void whole_step(Cuda *cuda) {
     const RowsPath *own = cuda->own;
-    const SquareParts squares = queue_segments(cuda, (Pass){SPLIT_TRAIN, 0, 0});
-    cuda_queue_update(cuda, squares, own->losses, (DeviceMatrix){0});
+    const SquareParts squares = queue_segments(cuda, (Pass){.split = SPLIT_TRAIN});
+    cuda_queue_update(cuda, cuda_update(cuda, squares, own->losses), false);
 }
 
 Status rows_open(Cuda *cuda) {
     RowsPath *own = cuda->own;
     (void)rows_plan_for(&own->plan, cuda, cuda_seat_sms(cuda));
     own->blocks = rows_useful_blocks(&own->plan, cuda, cuda_seat_sms(cuda));
-    const size_t rows = (size_t)(rows_tiles(cuda) + own->plan.row_consumers - 1) * TILE;
+    /* Blocks that loop over tiles would stray into a neighbour's rows, and fill the card anyway. */
+    const bool one_turn = own->blocks * own->plan.row_consumers == rows_tiles(cuda);
+    const size_t parts = one_turn ? cuda_side_by_side(cuda, own->blocks) : 1;
+    const size_t rows = (parts * rows_tiles(cuda) + own->plan.row_consumers - 1) * TILE;
     if (own->plan.segments > 1)
         own->boundary_delta = cuda_scratch(cuda, rows * (size_t)own->plan.net.width * 2);
     own->partials =
-        cuda_scratch(cuda, (size_t)own->blocks * cuda->backend.plan.net.size * sizeof(float));
+        cuda_scratch(cuda, parts * own->blocks * cuda->backend.plan.net.size * sizeof(float));
     own->losses.count = 4 * own->blocks * own->plan.row_consumers;
-    own->losses.part = cuda_scratch(cuda, (size_t)own->losses.count * sizeof(LossPart));
+    own->losses.part = cuda_scratch(cuda, parts * own->losses.count * sizeof(LossPart));
     cuda->backend.ops.fused_pass = fused_pass;
     cuda->whole_step = whole_step;
     return cuda_allocated(cuda);

@@ -21,7 +21,7 @@ float *cuda_slot(Backend *backend, int slot) {
 
 Batch cuda_batch(const Cuda *cuda, Pass pass) {
     return (Batch){cuda->step, cuda->feed[cuda_feed_split(cuda, pass.split)].data, pass.offset,
-                   cuda->backend.plan.micro_batch};
+                   cuda->backend.plan.micro_batch * (1 + pass.beside)};
 }
 
 UnitOptions cuda_units(const Cuda *cuda, Split split) {
@@ -49,14 +49,33 @@ Update cuda_update(const Cuda *cuda, SquareParts squares, LossParts losses) {
         .losses = losses};
 }
 
-void cuda_queue_update(Cuda *cuda, SquareParts squares, LossParts losses, DeviceMatrix next_x) {
-    Batch next = cuda_batch(cuda, (Pass){SPLIT_TRAIN, 0, 0});
-    next.step.ahead += cuda->backend.seats;
-    cuda_check(cuda, launch_update(cuda->queue, cuda_update(cuda, squares, losses), next_x, next));
+void cuda_queue_update(Cuda *cuda, Update update, bool gathers) {
+    const NextRows next = gathers ? cuda_next_rows(cuda) : (NextRows){0};
+    cuda_check(cuda, launch_update(cuda->queue, update, next.x, next.batch));
+}
+
+void cuda_gather(Cuda *cuda, Pass pass, DeviceMatrix x) {
+    const Plan *plan = &cuda->backend.plan;
+    const Batch batch = cuda_batch(cuda, pass);
+    const bool first =
+        pass.split == SPLIT_TRAIN && pass.offset == plan->parts_before * plan->micro_batch;
+    if (first) cuda->next_rows = (NextRows){x, batch};
+    if (!first || cuda->step.ahead == 0) cuda_check(cuda, launch_gather(cuda->queue, x, batch));
+}
+
+NextRows cuda_next_rows(const Cuda *cuda) {
+    NextRows next = cuda->next_rows;
+    next.batch.step.ahead += cuda->backend.seats;
+    return next.batch.step.ahead < cuda->graph_records ? next : (NextRows){0};
 }
 
 void cuda_finish_pass(Cuda *cuda, Pass pass, LossParts losses) {
-    float *total = cuda_slot(&cuda->backend, pass.slot) + cuda->backend.plan.net.size;
-    cuda_check(cuda, launch_total_loss(cuda->queue, pass.split == SPLIT_TRAIN ? total : NULL,
-                                       losses, cuda->step));
+    const Plan *plan = &cuda->backend.plan;
+    const bool training = pass.split == SPLIT_TRAIN;
+    float *slot = cuda_slot(&cuda->backend, pass.slot);
+    if (training && plan->micro_batch < plan->batch)
+        cuda->losses = (PassLosses){losses, 1 + pass.beside, slot};
+    else
+        cuda_check(cuda, launch_total_loss(cuda->queue, training ? slot + plan->net.size : NULL,
+                                           losses, cuda->step));
 }

@@ -1,6 +1,7 @@
 /* The CUDA back end's state, and the kernel arguments that follow from it. Calls run one way:
  *
- *   backend.c -> paths, seats.c -> steps.c -> caller_rows.c -> feed.c -> graphs.c, memory.c
+ *   backend.c -> paths, seats.c -> slots.c, steps.c -> caller_rows.c -> feed.c -> graphs.c,
+ * memory.c
  *   -> context.c
  */
 #ifndef MLPC_KERNELS_CUDA_RUNTIME_CONTEXT_H
@@ -63,7 +64,7 @@ typedef struct {
 } CallerSteps;
 
 typedef enum { RECORD_TRAIN, RECORD_VALIDATE, RECORD_WHOLE_STEP, RECORDINGS } Recording;
-enum { GRAPH_SIZES = 3, LARGEST_GRAPH = 32, MOST_BRANCHES = 4 };
+enum { GRAPH_SIZES = 3, LARGEST_GRAPH = 32, MIDDLE_GRAPH = 4, MOST_BRANCHES = 4 };
 
 struct Cuda {
     Backend backend;
@@ -74,7 +75,7 @@ struct Cuda {
     float *state[STATE_KEPT + 1];
     void *bf16_params; /* NULL unless the precision is bf16 */
     float *slots;
-    double *squares; /* [MAX_SQUARE_PARTS] */
+    double *squares; /* [MAX_CHUNKS] */
 
     SeatPlan seat_plans[MAX_SEATS];
     Rows seat_rows[MAX_SEATS]; /* under Plan.own_targets */
@@ -86,12 +87,16 @@ struct Cuda {
     struct {
         QueuedOutcome outcome;
         int stalled; /* set by a kernel that gave up on a barrier */
+        int late;    /* a copy of the clique's */
     } * pinned;
     Step *pinned_steps; /* these two follow it in the same allocation */
     StepResult *pinned_results;
     int *cursor;
     StepRef step;      /* `ahead` counts up while a graph is recorded */
     int graph_records; /* where it will stop */
+    int shared_steps;  /* the most in a graph of steps that ranks share */
+    NextRows next_rows;
+    PassLosses losses;
     cudaStream_t side_streams[MOST_BRANCHES - 1];
     cudaEvent_t branch_event;
     cudaGraphExec_t graphs[RECORDINGS][GRAPH_SIZES];
@@ -137,9 +142,13 @@ UnitOptions cuda_units(const Cuda *, Split);
 Objective cuda_objective(const Cuda *, Split);
 /* An update from slot 0. */
 Update cuda_update(const Cuda *, SquareParts, LossParts);
-/* Queues that update. Unless `next_x.data` is NULL, it also gathers the next step's rows there. */
-void cuda_queue_update(Cuda *, SquareParts, LossParts, DeviceMatrix next_x);
-/* Adds up the pass's loss: into its slot when training, else into the step's result. */
-void cuda_finish_pass(Cuda *, Pass, LossParts);
+/* Queues that update. With `gathers` it also makes cuda_next_rows. */
+void cuda_queue_update(Cuda *, Update, bool gathers);
+/* Gathers the pass's rows in bf16, unless the step before in this graph has done so. */
+void cuda_gather(Cuda *, Pass, DeviceMatrix x);
+NextRows cuda_next_rows(const Cuda *);
+/* Adds up the pass's loss: into its slot when training, else into the step's result. Among several
+ * micro-batches it leaves that to their sum. `losses` are the first micro-batch's. */
+void cuda_finish_pass(Cuda *, Pass, LossParts losses);
 
 #endif

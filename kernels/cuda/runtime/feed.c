@@ -276,6 +276,8 @@ static void plan_windows(Cuda *cuda, Split split) {
     int window =
         max_int(1, min_int(WINDOW_STEPS, (int)(WINDOW_BYTES / (count * row_bytes(cuda) * seats))));
     if (window > LARGEST_GRAPH) window -= window % LARGEST_GRAPH;
+    if (window > MIDDLE_GRAPH && plan->parts_before + plan->parts_after > 0)
+        window -= window % MIDDLE_GRAPH;
     window *= seats;
     Feed *feed = &cuda->feed[split];
     cuda_reset_feed(cuda, feed, 2 * (size_t)window * count, 1);

@@ -5,7 +5,7 @@
 /* The gap between two graph launches is as long as a small net's whole step. So a graph holds many
  * steps, and smaller graphs run the remainder. Capturing takes time for each kernel, so a deep net
  * does without the largest graphs. */
-static const int graph_sizes[GRAPH_SIZES] = {LARGEST_GRAPH, 4, 1};
+static const int graph_sizes[GRAPH_SIZES] = {LARGEST_GRAPH, MIDDLE_GRAPH, 1};
 enum { MAX_RECORDED_LAYERS = 512 };
 
 /* Seats [first, end) go through the graph's steps on one stream. */
@@ -60,26 +60,45 @@ static cudaGraphExec_t record(Cuda *cuda, const GraphRecipe *recipe, int steps) 
 
     cudaGraph_t graph = NULL;
     cudaGraphExec_t ready = NULL;
+    /* Without the flag, a reduction's kernels would lose their stream's priority. */
+    const int flags = cuda->backend.wait ? cudaGraphInstantiateFlagUseNodePriority : 0;
     if (!cuda_check(cuda, cudaStreamEndCapture(stream, &graph)))
-        cuda_check(cuda, cudaGraphInstantiate(&ready, graph, 0));
+        cuda_check(cuda, cudaGraphInstantiate(&ready, graph, flags));
     if (graph) (void)cudaGraphDestroy(graph);
     return ready;
 }
 
+cudaGraphExec_t cuda_graph(Cuda *cuda, const GraphRecipe *recipe, int size) {
+    cudaGraphExec_t *graph = &cuda->graphs[recipe->recording][size];
+    if (!*graph) *graph = record(cuda, recipe, graph_sizes[size]);
+    return *graph;
+}
+
+static int most_steps(const Cuda *cuda, Split split) {
+    const Plan *plan = &cuda->backend.plan;
+    const int parts =
+        tree_parts(plan->batch, plan->micro_batch) - plan->parts_before - plan->parts_after;
+    const int passes = split == SPLIT_TRAIN ? ceil_div(parts, 1 + cuda->backend.most_beside) : 1;
+    return max_int(1, MAX_RECORDED_LAYERS / max_int(1, passes) / plan->net.layers);
+}
+
+int cuda_shared_steps(const Cuda *cuda) {
+    const int window = cuda->feed[SPLIT_TRAIN].window;
+    int size = 0;
+    while (graph_sizes[size] > most_steps(cuda, SPLIT_TRAIN) || window % graph_sizes[size]) size++;
+    return graph_sizes[size];
+}
+
 void cuda_queue_graphs(Cuda *cuda, int n, const void *context) {
     const GraphRecipe *recipe = context;
-    const Plan *plan = &cuda->backend.plan;
-    const int passes = recipe->split == SPLIT_TRAIN ? ceil_div(plan->batch, plan->micro_batch) : 1;
-    /* NCCL needs all ranks to capture and launch the same graphs. But `n` follows each rank's own
-     * window of streamed rows, so ranks use only the graph of one step. */
-    const bool collective = recipe->split == SPLIT_TRAIN && cuda->backend.wait;
-    for (int size = collective ? GRAPH_SIZES - 1 : 0; size < GRAPH_SIZES; size++) {
+    const bool shared = recipe->split == SPLIT_TRAIN && cuda->backend.wait;
+    const int most = shared ? cuda->shared_steps : most_steps(cuda, recipe->split);
+    for (int size = 0; size < GRAPH_SIZES; size++) {
         const int steps = graph_sizes[size];
-        if (steps > 1 && (int64_t)steps * passes * plan->net.layers > MAX_RECORDED_LAYERS) continue;
-        cudaGraphExec_t *graph = &cuda->graphs[recipe->recording][size];
+        if (steps > most) continue;
         for (; n >= steps && !cuda->status; n -= steps) {
-            if (!*graph) *graph = record(cuda, recipe, steps);
-            if (*graph) cuda_check(cuda, cudaGraphLaunch(*graph, cuda->queue.stream));
+            cudaGraphExec_t graph = cuda_graph(cuda, recipe, size);
+            if (graph) cuda_check(cuda, cudaGraphLaunch(graph, cuda->queue.stream));
         }
     }
 }

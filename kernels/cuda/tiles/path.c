@@ -53,7 +53,7 @@ static void queue_tiles(Cuda *cuda, int n, const void *context) {
     const int seats = cuda->backend.seats;
     TilesArgs args = own->args;
     args.steps = n;
-    args.batch = cuda_batch(cuda, (Pass){SPLIT_TRAIN, 0, 0});
+    args.batch = cuda_batch(cuda, (Pass){.split = SPLIT_TRAIN});
     args.units = cuda_units(cuda, SPLIT_TRAIN);
     args.objective = cuda_objective(cuda, SPLIT_TRAIN);
     args.update = cuda_update(cuda, (SquareParts){0}, own->args.update.losses);

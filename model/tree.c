@@ -1,4 +1,6 @@
-#include "comm/tree.h"
+#include "model/tree.h"
+
+#include <stdbool.h>
 
 #include "base/integers.h"
 
@@ -32,4 +34,24 @@ int tree_slots(int parts, Span share) {
         depth -= tree_closes(parts, share.first, (Span){k, k + 1});
     }
     return slots;
+}
+
+void tree_push(SumOrder *order, int closes) {
+    const int last = order->count++;
+    order->closes[last] = (uint8_t)closes;
+    for (int first = last - 1; first >= 0 && last - first < MAX_TERM_RUN; first--) {
+        const int parts = last - first + 1;
+        bool alike = closes >= tree_closes(parts, 0, (Span){parts - 1, parts});
+        for (int k = 0; k < parts - 1; k++)
+            alike &= order->closes[first + k] == tree_closes(parts, 0, (Span){k, k + 1});
+        if (alike) order->run[first] = (uint8_t)(last - first);
+    }
+}
+
+SumOrder tree_order(SlotSum sum) {
+    SumOrder order = {.count = sum.below};
+    for (int k = 0; k < sum.leaves; k++)
+        tree_push(&order, tree_closes(sum.leaves, 0, (Span){k, k + 1}) +
+                              (k == sum.leaves - 1 ? sum.below : 0));
+    return order;
 }

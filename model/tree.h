@@ -5,29 +5,42 @@
  * It is summed left to right on a stack. Each rank takes a run of parts, makes the additions that
  * lie wholly inside it, and is left with a few subtrees. The reduction makes the other additions,
  * so the number of ranks decides only where each one is made. */
-#ifndef MLPC_COMM_TREE_H
-#define MLPC_COMM_TREE_H
+#ifndef MLPC_MODEL_TREE_H
+#define MLPC_MODEL_TREE_H
 
 #include <stdint.h>
 
 #include "base/portable.h"
 
 enum {
-    MAX_TERMS = 384, /* keeps Terms within a kernel's arguments */
+    MAX_TERMS = 384, /* keeps SumTerms within a kernel's arguments */
     MAX_TREE_DEPTH = 32,
+    MAX_TERM_RUN = 8,
 };
 
-/* The parts [first, end). */
+/* The parts, chunks or ranks [first, end). */
 typedef struct {
     int first, end;
 } Span;
 
-/* Arrays to sum: push each one, then add the stack's top two `closes` times. */
+/* How to sum: push each term, then add the stack's top two `closes` times. */
 typedef struct {
     int count;
-    const void *at[MAX_TERMS];
     uint8_t closes[MAX_TERMS];
-} Terms;
+    /* A shortcut: each term and this many after it add up as the tree of so many parts does. */
+    uint8_t run[MAX_TERMS];
+} SumOrder;
+
+typedef struct {
+    SumOrder order;
+    const void *at[MAX_TERMS];
+} SumTerms;
+
+/* The additions that follow a pass, on the stack of slots. Its `leaves` micro-batches are a
+ * subtree, whose sum is added to each of the `below` slots under them. The result is in `first`. */
+typedef struct {
+    int first, below, leaves;
+} SlotSum;
 
 FORMULA int tree_parts(int batch, int micro_batch) { return (batch - 1) / micro_batch + 1; }
 
@@ -42,5 +55,10 @@ C_API int tree_closes(int parts, int floor, Span subtree);
 
 /* The deepest that a rank's stack gets; at least 1. */
 C_API int tree_slots(int parts, Span share);
+
+/* Appends a term. */
+C_API void tree_push(SumOrder *order, int closes);
+
+C_API SumOrder tree_order(SlotSum sum);
 
 #endif
