@@ -30,6 +30,18 @@ static void the_winners_flags_train_it_again(void **state) {
     assert_null(strstr(succeed("mlpc info race"), "member"));
 }
 
+/* Given these flags, the recipes encode the inputs alike, and differ in their targets' link. */
+static void each_recipe_trains_with_its_own_loss(void **state) {
+    (void)state;
+    succeed("awk 'BEGIN { print \"x,y\"; for (i = 0; i < 2000; i++) print sin(i) \",\" "
+            "exp(2 * sin(i)) }' > y.csv");
+    const char *train = "mlpc train y.csv --hidden none --bins 0 --squash no --screen no --lr 0.05 "
+                        "--weight-decay 0 --refit no --out";
+    succeed("%s race > out && grep -q '^best: --loss poisson' out", train);
+    succeed("%s again $(sed -n 's/^best: //p' out)", train);
+    expect_same("race", "again");
+}
+
 static void threads_and_ranks_change_no_bit(void **state) {
     (void)state;
     need_device();
@@ -305,6 +317,7 @@ int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cpu_test(the_winners_flags_train_it_again),
+        cpu_test(each_recipe_trains_with_its_own_loss),
         device_tests(threads_and_ranks_change_no_bit),
         device_tests(a_stop_in_any_stage_changes_no_bit),
         cpu_test(a_resume_still_shows_the_race),

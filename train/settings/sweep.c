@@ -128,6 +128,8 @@ Status sweep_apply(Settings *point, Text *flags, const Settings *settings, int i
 }
 
 bool sweep_same_rows(const Settings *a, const Settings *b) {
+    /* No sweep varies the loss, but recipes do, and it decides how the targets are encoded. */
+    if (a->columns.loss != b->columns.loss) return false;
     for (const Option *option = options; option->about.name; option++) {
         if (option->sweep != SWEEP_NEW_ROWS) continue;
         const char *ours = settings_get(a, option->about.name),
