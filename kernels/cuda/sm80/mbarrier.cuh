@@ -38,11 +38,12 @@ struct Mbarrier {
                      "r"(bytes)
                      : "memory");
     }
-    // Arrives and waits, as at a named barrier. All who take part are threads of this block.
+    // Arrives and waits, as at a named barrier. All who take part are threads of this block. It
+    // spins, since a suspended thread is slow to wake.
     __device__ void sync() const {
         asm volatile(
             "{ .reg .pred p; .reg .b64 phase; mbarrier.arrive.shared::cta.b64 phase, [%0];"
-            "again: mbarrier.try_wait.shared::cta.b64 p, [%0], phase; @!p bra again; }" ::"r"(
+            "again: mbarrier.test_wait.shared::cta.b64 p, [%0], phase; @!p bra again; }" ::"r"(
                 address)
             : "memory");
     }
