@@ -15,6 +15,13 @@ static void expect_same(const char *one, const char *other) {
             other);
 }
 
+/* Several members' lines come in any order. */
+static void expect_same_members(const char *one, const char *other) {
+    succeed("cmp %s/model.safetensors %s/model.safetensors && sort %s/metrics.jsonl > lines &&"
+            " sort %s/metrics.jsonl | cmp - lines",
+            one, other, one, other);
+}
+
 /* ---- The race ---- */
 
 static void the_winners_flags_train_it_again(void **state) {
@@ -289,9 +296,11 @@ static void a_refit_that_diverges_leaves_its_trial(void **state) {
         succeed("%s %s --refit no --out trial", train, ways[i]);
         assert_null(
             strstr(expect(0, "the refit diverged", "%s %s --out run", train, ways[i]), "refitted"));
-        expect_same("trial", "run");
+        void (*const compare)(const char *, const char *) =
+            strstr(ways[i], "--members") ? expect_same_members : expect_same;
+        compare("trial", "run");
         succeed("rm run/model.safetensors && mlpc train --resume run");
-        expect_same("trial", "run");
+        compare("trial", "run");
     }
 }
 
