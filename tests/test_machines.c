@@ -168,6 +168,8 @@ static void test_amx_trains_classifiers_in_bf16_by_default(void **state) {
     expect_run("target side", MLPC_OK, "precision: bf16");
     expect_run("target side precision fp32", MLPC_OK, "precision: fp32");
     expect_run("target side path general", MLPC_OK, "precision: fp32");
+    succeed("cut -d, -f1,2,4 t.csv > numbers.csv");
+    expect_run("data numbers.csv target side scale no", MLPC_OK, "precision: fp32");
     expect_run("target level", MLPC_OK, "precision: fp32");
     expect_run("target side out run", MLPC_OK, "precision: bf16");
     setenv("MLPC_VECTORS", "avx512", 1);

@@ -149,7 +149,8 @@ static Status open_on_gpu(int gpu, void *context) {
 static Status open_device(BackendRequest request, Device device, Settings *settings, Text *notes) {
     const bool gpu = device == DEVICE_CUDA;
     /* A plan may be older than the choice of the device, when a later stage opens it again. */
-    request.plan.or_fp32 = !settings_has(settings, "precision");
+    /* Raw inputs, such as years, can need more digits than bf16 has, so the CPU keeps them. */
+    request.plan.or_fp32 = !settings_has(settings, "precision") && (gpu || settings->scale);
     request.plan.precision = request.plan.or_fp32 ? PRECISION_BF16 : settings->precision;
     if (gpu) request.plan.threads = threads_wanted(settings);
     TRY(gpu ? gpu_open(settings, open_on_gpu, &request, notes)

@@ -68,6 +68,7 @@ static Status open_learner(Learner *learner, int inputs, int outputs, bool weigh
     TRY(start_model(&learner->model, settings, inputs, outputs));
     TRY(engine_net(&learner->model, settings, &defaults));
     TRY(engine_defaults(settings, &defaults, learner->model.encoding->task));
+    settings->scale = false; /* batches are taken as they come */
     return engine_open(&learner->backend, settings, &learner->model, weighted, TYPICAL_STEPS);
 }
 

@@ -114,8 +114,9 @@ Status nccl_open(Reducer *reducer) {
 
 Status nccl_open(Reducer *reducer) {
     (void)reducer;
-    return fail(STATUS_DEVICE, "this build has no NCCL: install it and run make, or on one machine"
-                               " use --reduce clique");
+    return fail(STATUS_DEVICE,
+                "this build has no NCCL: install it and run make. Without it, only"
+                " --reduce clique works, on one machine's GPUs that can address each other");
 }
 
 #endif
