@@ -4,6 +4,7 @@
 #ifdef WITH_NCCL
 #include <dlfcn.h>
 #include <nccl.h>
+#include <stdlib.h>
 
 #include "base/grow.h"
 #include "base/text.h"
@@ -98,6 +99,10 @@ Status nccl_open(Reducer *reducer) {
     gpu->close_peers = close_peers;
     reducer->transport.exchange = exchange;
     if (reducer->reduction == REDUCE_NCCL) reducer->transport.all_reduce = all_reduce;
+    /* Over GPUDirect RDMA, a graph can hang where a small transfer comes before a large one into a
+     * registered buffer, as ours do: github.com/NVIDIA/nccl/issues/2389, seen on 2.28 and 2.31.
+     * The environment is NCCL's only switch for that registration. */
+    if (ranks->local_count < ranks->count) (void)setenv("NCCL_GRAPH_REGISTER", "0", false);
     TRY(load(nccl));
 
     ncclUniqueId id;
