@@ -197,7 +197,11 @@ Status reducer_open(Reducer **reducer, Ranks *ranks, Backend *backend, Reduction
                           .parts = parts,
                           .share = tree_share(parts, ranks->rank, ranks->count),
                           .chunks = chunks_of(&backend->plan.net)};
-    return parts > 1 && ranks->count > 1 ? connect_ranks(*reducer) : STATUS_OK;
+    const Status status = parts > 1 && ranks->count > 1 ? connect_ranks(*reducer) : STATUS_OK;
+    const bool fell_back = reduction == REDUCE_AUTO && *(*reducer)->why_no_clique;
+    if (!status || !fell_back) return status;
+    return fail(status, "%s. The run turned to NCCL as %s", error_message(),
+                (*reducer)->why_no_clique);
 }
 
 void reducer_close(Reducer *reducer) {

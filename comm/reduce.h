@@ -63,6 +63,8 @@ struct Reducer {
     Ranks *ranks;
     Backend *backend;
     Reduction reduction; /* never REDUCE_AUTO, once it is open */
+    /* Empty unless the GPUs tried to form a clique and all found that they cannot. */
+    char why_no_clique[MESSAGE_BYTES];
     int parts;
     Span share;
     SlotSum last; /* the additions that the step's last pass leaves to us */

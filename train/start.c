@@ -147,8 +147,9 @@ static Status announce(const Run *run, bool from_checkpoint, Text *notes) {
     else
         describe_nets(run, notes);
     if (run->reducer && run->reducer->backend->wait && run->settings->reduce == REDUCE_AUTO)
-        text_add(notes, "reduction: %s\n",
-                 run->reducer->reduction == REDUCE_CLIQUE ? "clique" : "ordered");
+        text_add(notes, "reduction: %s%s%s\n",
+                 run->reducer->reduction == REDUCE_CLIQUE ? "clique" : "ordered",
+                 *run->reducer->why_no_clique ? ", as " : "", run->reducer->why_no_clique);
     if (first && run->settings->resume)
         text_add(notes, "resuming after step %lld\n", (long long)run_progress(run).step);
     return settings_say(run->settings, notes, STATUS_OK);

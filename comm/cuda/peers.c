@@ -28,7 +28,6 @@ typedef struct {
 typedef struct {
     CliqueStep step;
     int blocks;
-    bool gated; /* some ranks share a card */
     void *mapped[CLIQUE_RANKS][SHARED];
     Signals *signals;
     bool exported;
@@ -44,7 +43,8 @@ static Status finish(Reducer *reducer) {
     step->losses = cuda->losses;
     step->update = cuda_update_range(cuda, reducer->backend->plan.shard.range[0], 0);
     step->next = cuda_next_rows(cuda);
-    if (peers->gated) TRY(cuda_status(launch_clique_gate(cuda->queue, &step->clique)));
+    if (((Gpu *)reducer->own)->gated)
+        TRY(cuda_status(launch_clique_gate(cuda->queue, &step->clique)));
     return cuda_status(launch_clique_step(cuda->queue, peers->blocks, step));
 }
 
@@ -152,7 +152,7 @@ static Status size_grid(const Reducer *reducer, Peers *peers, const Export *expo
     for (const Export *rank = exports; rank < exports + ranks; rank++) {
         int sharing = 0;
         for (int peer = 0; peer < ranks; peer++) sharing += same_card(rank, &exports[peer]);
-        peers->gated |= sharing > 1;
+        ((Gpu *)reducer->own)->gated |= sharing > 1;
         most = min_int(most, in_sm * rank->sms / max_int(2, sharing));
     }
     const int spare = 1 + most / 12;
@@ -170,19 +170,21 @@ static Status probe(Reducer *reducer, Peers *peers) {
 }
 
 /* Passes a failure on, so that all ranks know that they can still meet. */
-static Status agree(Reducer *reducer, Status status, bool *usable) {
+static Status agree(Reducer *reducer, Status status) {
     int failed = status ? reducer->ranks->rank : CLIQUE_RANKS;
     char why[512] = "";
     if (status) (void)snprintf(why, sizeof why, "%s", error_message());
     TRY(ranks_least(reducer->ranks, &failed));
     if (failed == CLIQUE_RANKS) return STATUS_OK;
     TRY(ranks_broadcast(reducer->ranks, failed, why, sizeof why));
-    *usable = false;
-    return fail(STATUS_DEVICE,
-                "the GPUs cannot form a clique, so use --reduce ordered. Rank %d: %s", failed, why);
+    (void)snprintf(reducer->why_no_clique, sizeof reducer->why_no_clique,
+                   "the GPUs cannot form a clique (rank %d: %s). NCCL may hang on the same peer"
+                   " access; if so, set NCCL_P2P_DISABLE=1",
+                   failed, why);
+    return fail(STATUS_DEVICE, "use --reduce ordered, as %s", reducer->why_no_clique);
 }
 
-static Status share_memory(Reducer *reducer, Peers *peers, bool *usable) {
+static Status share_memory(Reducer *reducer, Peers *peers) {
     Ranks *ranks = reducer->ranks;
     cudaStream_t stream = reducer->backend->stream;
     const size_t inbox_bytes = reducer->routes.order.count * reducer->longest_slice * sizeof(float);
@@ -192,12 +194,12 @@ static Status share_memory(Reducer *reducer, Peers *peers, bool *usable) {
     TRY(cuda_status(cudaStreamSynchronize(stream)));
 
     Export exports[CLIQUE_RANKS] = {0};
-    TRY(agree(reducer, export_memory(&exports[ranks->rank], reducer, peers->signals), usable));
+    TRY(agree(reducer, export_memory(&exports[ranks->rank], reducer, peers->signals)));
     TRY(ranks_gather(ranks, exports, ranks->count, sizeof *exports));
     peers->exported = true;
-    TRY(agree(reducer, map_peers(reducer, peers, exports), usable));
+    TRY(agree(reducer, map_peers(reducer, peers, exports)));
     TRY(size_grid(reducer, peers, exports));
-    return agree(reducer, probe(reducer, peers), usable);
+    return agree(reducer, probe(reducer, peers));
 }
 
 static void describe_step(CliqueStep *step, const Reducer *reducer) {
@@ -225,7 +227,7 @@ static void describe_step(CliqueStep *step, const Reducer *reducer) {
     }
 }
 
-Status clique_open(Reducer *reducer, bool *usable) {
+Status clique_open(Reducer *reducer) {
     const Ranks *ranks = reducer->ranks;
     if (ranks->count > CLIQUE_RANKS || ranks->local_count != ranks->count)
         return fail(STATUS_USAGE, "--reduce clique takes up to %d GPUs of one machine",
@@ -237,7 +239,7 @@ Status clique_open(Reducer *reducer, bool *usable) {
     gpu->check_peers = check_peers;
     gpu->close_peers = close_peers;
     describe_step(&peers->step, reducer);
-    TRY(share_memory(reducer, peers, usable));
+    TRY(share_memory(reducer, peers));
     reducer->transport.finish = finish;
     reducer->transport.gather_params = gather_params;
     return STATUS_OK;

@@ -81,10 +81,9 @@ static Status connect_gpus(Reducer *reducer) {
     if (reducer->reduction != REDUCE_AUTO && reducer->reduction != REDUCE_CLIQUE)
         return nccl_open(reducer);
     const bool forced = reducer->reduction == REDUCE_CLIQUE;
-    bool usable = true;
     reducer->reduction = REDUCE_CLIQUE;
-    const Status status = clique_open(reducer, &usable);
-    if (usable || forced) return status;
+    const Status status = clique_open(reducer);
+    if (forced || !*reducer->why_no_clique) return status;
     gpu->close_peers(reducer);
     free(gpu->peers);
     gpu->peers = NULL;
