@@ -113,7 +113,7 @@ $(call objects,kernels/cuda/backend.c kernels/cuda/forms.c): $(BUILD)/cards
 $(BUILD)/sources: FORCE
 	@mkdir -p $(@D)
 	@echo '$(SOURCES) $(RANK_FLAGS)' | cmp -s - $@ || echo '$(SOURCES) $(RANK_FLAGS)' > $@
-$(call objects,comm/mpi.c comm/cuda/nccl.c tests/test_ranks.c): $(BUILD)/sources
+$(call objects,comm/mpi.c comm/cuda/nccl.c $(wildcard tests/test_ranks*.c)): $(BUILD)/sources
 
 # Every symbol, for tests and experiments.
 $(BUILD)/internal.a: $(call objects,$(SOURCES)) $(BUILD)/sources

@@ -1,65 +1,6 @@
-/* The command on several ranks: under mpirun, and under --gpus on CPUs and on one shared GPU.
- * An argument picks tests by name, with * as a wildcard. All traffic stays on this machine. */
-#include <glob.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include "base/clock.h"
-#include "tests/shell.h"
-#include "train/checkpoint.h"
-
-#include "tests/gpu.h"
-
-/* 328 training rows: the last batch has 8, all in the first of its 8 micro-batches. */
-#define DATA                                                                                       \
-    "train t.csv --target side --ignore level --val-split 0.18 --batch 64 --log-every 1 --race "   \
-    "no "
-#define RECIPE DATA "--hidden 48,24 --dropout 0.2 --clip 0.05 "
-#define SHORT RECIPE "--micro-batch 8 --epochs 3 --device cpu "
-#define ENDLESS RECIPE "--micro-batch 16 --epochs 1000000 --patience 0 --checkpoint-every 2 "
-/* Open MPI keeps memory until the process ends. Ranks under --gpus are checked for leaks. */
-#define MPIRUN "env ASAN_OPTIONS=detect_leaks=0 mpirun "
-
-static void stay_on_loopback(void) {
-    static const char *const settings[][2] = {
-        {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
-        {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-        {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
-        {"OMPI_MCA_pml", "ob1"},
-        {"OMPI_MCA_btl", "self,vader"},
-        {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
-        {"OMPI_MCA_oob_tcp_if_include", "lo"},
-        {"NCCL_SOCKET_IFNAME", "lo"},
-        {"NCCL_IB_DISABLE", "1"},
-    };
-    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
-        setenv(settings[i][0], settings[i][1], 1);
-}
-
-static int enter(void **state) {
-    const int failed = shell_enter(state);
-    if (!failed) write_table("t.csv", 400);
-    return failed;
-}
-#define ranks_test(test) cmocka_unit_test_setup_teardown(test, enter, shell_leave)
-
-static void need_mpi(void) {
-#ifndef MPI_LIBRARY
-    expect(2, "this build has no MPI", "OMPI_COMM_WORLD_SIZE=2 mlpc " SHORT "--out run");
-    succeed("test ! -e run");
-    skip();
-#endif
-}
-
-static void expect_same(const char *one, const char *other) {
-    succeed("for f in model.safetensors metrics.jsonl; do cmp %s/$f %s/$f || exit; done", one,
-            other);
-}
+/* The command on several CPU ranks, under mpirun and under --gpus.
+ * An argument picks tests by name, with * as a wildcard. */
+#include "tests/ranks_command.h"
 
 static int occurrences(const char *text, const char *words) {
     int count = 0;
@@ -68,12 +9,6 @@ static int occurrences(const char *text, const char *words) {
 }
 
 /* ---- The same bits ---- */
-
-static void train_alone(const char *recipe) {
-    expect(0, "328 training rows", "mlpc %s --out one", recipe);
-    const char *last = succeed("grep grad_norm one/metrics.jsonl | tail -1");
-    assert_true(number_after(last, "\"grad_norm\":") > 0.05); /* clipping is at work */
-}
 
 static void mpi_ranks_give_one_ranks_bits(void **state) {
     (void)state;
@@ -212,74 +147,6 @@ static void bench_prints_one_line(void **state) {
 
 /* ---- Faults ---- */
 
-enum { JOB_RANKS = 3, GIVE_UP_SECONDS = 120 };
-typedef struct {
-    pid_t parent, rank[JOB_RANKS];
-} Job;
-
-/* Ranks are started in order, so their numbers rise. */
-static void find_ranks(Job *job) {
-    glob_t found;
-    int count = 0;
-    assert_int_equal(glob("/proc/[0-9]*/stat", GLOB_NOSORT, NULL, &found), 0);
-    for (size_t i = 0; i < found.gl_pathc && count < JOB_RANKS; i++) {
-        char line[256] = "";
-        FILE *file = fopen(found.gl_pathv[i], "r");
-        if (!file) continue;
-        const char *name = fgets(line, sizeof line, file) ? strstr(line, "(mlpc) ") : NULL;
-        fclose(file);
-        if (!name || strtol(name + strlen("(mlpc) S"), NULL, 10) != job->parent) continue;
-        int at = count++;
-        const pid_t pid = (pid_t)strtol(line, NULL, 10);
-        for (; at > 0 && job->rank[at - 1] > pid; at--) job->rank[at] = job->rank[at - 1];
-        job->rank[at] = pid;
-    }
-    globfree(&found);
-    assert_int_equal(count, JOB_RANKS);
-}
-
-/* Returns once the run has a checkpoint past its first step. */
-static Job start_job(const char *before, const char *after) {
-    char line[1024];
-    succeed("rm -rf run");
-    snprintf(line, sizeof line, "exec %s mlpc " ENDLESS "%s --out run >log 2>&1 </dev/null", before,
-             after);
-    Job job = {.parent = shell_start(line)};
-    const double end = clock_now() + GIVE_UP_SECONDS;
-    for (struct stat info; stat("run/metrics.jsonl", &info) != 0 || info.st_size < 500;) {
-        if (clock_now() > end) kill(job.parent, SIGTERM);
-        if (waitpid(job.parent, NULL, WNOHANG)) expect(0, "a running job", "cat log");
-        usleep(10000);
-    }
-    find_ranks(&job);
-    return job;
-}
-
-/* An ended process that nothing has reaped yet is no orphan. */
-static void expect_no_orphans(const Job *job) {
-    for (int rank = 0; rank < JOB_RANKS; rank++)
-        succeed("for i in $(seq 100); do grep -qs '(mlpc) [^Z]' /proc/%d/stat || exit 0; sleep 0.1;"
-                " done; exit 1",
-                job->rank[rank]);
-}
-
-static void expect_failure(const Job *job, const char *words) {
-    assert_int_not_equal(shell_wait(job->parent), 0);
-    expect(0, words, "cat log");
-    expect_no_orphans(job);
-    Checkpoint saved = {0};
-    assert_int_equal(checkpoint_load(&saved, "run/checkpoint.safetensors"), STATUS_OK);
-    assert_true(saved.members->at.step > 0);
-    checkpoint_free(&saved);
-}
-
-static void signal_one(const char *before, const char *after, int rank, int number,
-                       const char *words) {
-    const Job job = start_job(before, after);
-    kill(job.rank[rank], number);
-    expect_failure(&job, words);
-}
-
 static void a_started_rank_dies_or_stalls(void **state) {
     (void)state;
     signal_one("", "--device cpu --gpus 3", 1, SIGKILL, "rank 1 died");
@@ -320,150 +187,6 @@ static void a_signal_to_one_rank_stops_all(void **state) {
     signal_one("", "--device cpu --gpus 3", 2, SIGTERM, "stopped after step");
 }
 
-/* ---- One GPU, on which ranks take turns; so these runs are very short ---- */
-
-static void expect_same_moments(const char *one, const char *other) {
-    Checkpoint saved[2] = {0};
-    for (int i = 0; i < 2; i++) {
-        char path[64];
-        snprintf(path, sizeof path, "%s/checkpoint.safetensors", i ? other : one);
-        assert_int_equal(checkpoint_load(&saved[i], path), STATUS_OK);
-    }
-    for (State moment = STATE_MEAN; moment <= STATE_SQUARE; moment++)
-        assert_memory_equal(saved[0].members->state[moment], saved[1].members->state[moment],
-                            saved->members->net.size * sizeof(float));
-    for (int i = 0; i < 2; i++) checkpoint_free(&saved[i]);
-}
-
-static void compare_on_gpu(const char *recipe, int most_ranks) {
-    need_gpu();
-    train_alone(recipe);
-    for (int ranks = 2; ranks <= most_ranks; ranks *= 2)
-        for (int clique = 0; clique < 2; clique++) {
-            succeed("mlpc %s --gpus %d --gpu 0 --reduce %s --timeout 30 --out many --overwrite",
-                    recipe, ranks, clique ? "clique" : "ordered");
-            expect_same("one", "many");
-            expect_same_moments("one", "many");
-        }
-}
-
-static void gpu_ranks_give_one_ranks_bits(void **state) {
-    (void)state;
-    compare_on_gpu(RECIPE "--micro-batch 11 --steps 8 --device cuda", 4);
-}
-
-/* The fourth rank has no micro-batch at all, and in the last batch only the first has rows. */
-static void gpu_ranks_stream_their_rows(void **state) {
-    (void)state;
-    need_gpu();
-    const char *recipe = RECIPE "--micro-batch 11 --steps 8 --device cuda";
-    train_alone(recipe);
-    succeed("MLPC_RESIDENT_MIB=0 mlpc %s --gpus 4 --gpu 0 --timeout 30 --out many", recipe);
-    expect_same("one", "many");
-}
-
-static void write_long_table(void) {
-    succeed(
-        "awk 'BEGIN { for (r = 0; r <= 8300; r++) { for (c = 0; c < 784; c++)"
-        " printf r ? \"%%d,\" : \"x%%d,\", r ? (r * c + r) %% 97 : c; print r ? r %% 7 : \"y\" } }'"
-        " > long.csv");
-}
-
-/* The micro-batch is large enough that the first layer's products gather it. */
-static void gpu_ranks_gather_in_their_products(void **state) {
-    (void)state;
-    need_gpu();
-    write_long_table();
-    const char *recipe = "train long.csv --target y --val-split 0 --hidden 16 --batch 8192"
-                         " --micro-batch 5500 --steps 4 --log-every 1 --device cuda --gpu 0";
-    succeed("mlpc %s --out one", recipe);
-    succeed("mlpc %s --gpus 2 --timeout 30 --out many", recipe);
-    expect_same("one", "many");
-}
-
-/* The ranks' shares give them windows of 3, 3 and 5 steps. */
-static void gpu_ranks_stream_in_unlike_windows(void **state) {
-    (void)state;
-    need_gpu();
-    write_long_table();
-    const char *recipe = "train long.csv --target y --val-split 0 --hidden 16 --batch 8192"
-                         " --micro-batch 1024 --steps 40 --log-every 1 --device cuda --gpu 0";
-    succeed("mlpc %s --out one", recipe);
-    succeed("MLPC_RESIDENT_MIB=0 mlpc %s --gpus 3 --reduce ordered --timeout 30 --out many",
-            recipe);
-    expect_same("one", "many");
-}
-
-/* Wide enough that two layers' gradients leave during the backward pass. */
-#define WIDE_NET                                                                                   \
-    DATA "--hidden 1536,1536,1536 --dropout 0.2 --clip 0.05 --micro-batch 16 --steps 3"            \
-         " --device cuda"
-
-static void gpu_overlap_changes_no_bit(void **state) {
-    (void)state;
-    compare_on_gpu(WIDE_NET, 2);
-}
-
-static void gpu_overlap_changes_no_bit_on_the_general_path(void **state) {
-    (void)state;
-    compare_on_gpu(WIDE_NET " --precision fp32", 2);
-}
-
-/* Shards of the moments go into a checkpoint on imitated machines, and come out in a clique. */
-static void gpu_shards_resume_on_other_ranks(void **state) {
-    (void)state;
-    need_mpi();
-    need_gpu();
-    const char *recipe =
-        DATA "--hidden 1536,1536 --clip 0.05 --micro-batch 16 --steps 12 --refit no"
-             " --device cuda --gpu 0";
-    train_alone(recipe);
-    expect(1, "stopped after step",
-           MPIRUN
-           "-n 3 sh -c 'echo $$ >> pids; MLPC_HOST=$((OMPI_COMM_WORLD_RANK / 2)) NCCL_HOSTID=$$"
-           " exec mlpc %s --checkpoint-every 1 --out many' & until test -s many/metrics.jsonl ||"
-           " ! kill -0 $!; do :; done; kill $(head -1 pids); wait $!",
-           recipe);
-    expect(0, "resuming after step",
-           "mlpc train --resume many --gpus 2 --gpu 0 --checkpoint-every 1000");
-    expect_same("one", "many");
-    expect_same_moments("one", "many");
-}
-
-static void gpu_ranks_under_mpirun(void **state) {
-    (void)state;
-    need_mpi();
-    need_gpu();
-    const char *recipe = RECIPE "--micro-batch 32 --steps 8 --device cuda --gpu 0";
-    succeed("mlpc %s --out one", recipe);
-    /* Two terms have only one sum, so even NCCL's own order gives our bits. The rows stream. */
-    succeed(MPIRUN "-n 2 sh -c 'NCCL_HOSTID=$$ MLPC_RESIDENT_MIB=0 exec mlpc %s --reduce nccl"
-                   " --out many'",
-            recipe);
-    expect_same("one", "many");
-}
-
-static void gpu_rank_dies(void **state) {
-    (void)state;
-    need_gpu();
-    signal_one("", "--gpus 3 --gpu 0 --reduce ordered", 1, SIGKILL, "rank 1 died");
-    signal_one("", "--gpus 3 --gpu 0 --reduce clique", 1, SIGKILL, "rank 1 died");
-}
-
-static void gpu_rank_stalls_in_nccl(void **state) {
-    (void)state;
-    need_gpu();
-    signal_one("", "--gpus 3 --gpu 0 --timeout 6 --reduce ordered", 2, SIGSTOP,
-               "rank 2 did not answer");
-}
-
-static void gpu_rank_stalls_in_a_clique(void **state) {
-    (void)state;
-    need_gpu();
-    signal_one("", "--gpus 3 --gpu 0 --timeout 6 --reduce clique", 2, SIGSTOP,
-               "rank 2 did not answer");
-}
-
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         ranks_test(mpi_ranks_give_one_ranks_bits),
@@ -481,17 +204,6 @@ int main(int argc, char **argv) {
         ranks_test(an_mpi_rank_dies_stalls_or_never_starts),
         ranks_test(a_stopped_run_resumes_on_other_ranks),
         ranks_test(a_signal_to_one_rank_stops_all),
-        ranks_test(gpu_ranks_give_one_ranks_bits),
-        ranks_test(gpu_ranks_stream_their_rows),
-        ranks_test(gpu_ranks_gather_in_their_products),
-        ranks_test(gpu_ranks_stream_in_unlike_windows),
-        ranks_test(gpu_overlap_changes_no_bit),
-        ranks_test(gpu_overlap_changes_no_bit_on_the_general_path),
-        ranks_test(gpu_shards_resume_on_other_ranks),
-        ranks_test(gpu_ranks_under_mpirun),
-        ranks_test(gpu_rank_dies),
-        ranks_test(gpu_rank_stalls_in_nccl),
-        ranks_test(gpu_rank_stalls_in_a_clique),
     };
     stay_on_loopback();
     if (argc > 1) cmocka_set_test_filter(argv[1]);
