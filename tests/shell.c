@@ -83,6 +83,14 @@ const char *expect(int code, const char *words, const char *format, ...) {
     return output;
 }
 
+void expect_same_runs(const char *one, const char *other) {
+    succeed("a=%s b=%s; order=$(grep -q member $a/metrics.jsonl && echo sort || echo cat);"
+            " cmp $a/model.safetensors $b/model.safetensors && $order $a/metrics.jsonl > lines &&"
+            " $order $b/metrics.jsonl | cmp - lines &&"
+            " f=out_of_fold.csv && if test -e $a/$f -o -e $b/$f; then cmp $a/$f $b/$f; fi",
+            one, other);
+}
+
 double number_after(const char *text, const char *key) {
     const char *found = strstr(text, key);
     assert_non_null(found);

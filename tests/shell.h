@@ -25,6 +25,10 @@ const char *expect(int code, const char *words, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 #define succeed(...) expect(0, "", __VA_ARGS__)
 
+/* Two runs' folders hold the same model, predictions and metrics. Only the lines of several members
+ * may come in another order. */
+void expect_same_runs(const char *one, const char *other);
+
 /* The number that follows `key` in `text`. */
 double number_after(const char *text, const char *key);
 

@@ -10,18 +10,6 @@
 #define SIDE "mlpc train t.csv --target side --ignore level --hidden 24,16 --device $DEVICE "
 #define SAME_GPU " $(test $DEVICE = cpu || echo --gpu 0) "
 
-static void expect_same(const char *one, const char *other) {
-    succeed("for f in model.safetensors metrics.jsonl; do cmp %s/$f %s/$f || exit; done", one,
-            other);
-}
-
-/* Several members' lines come in any order. */
-static void expect_same_members(const char *one, const char *other) {
-    succeed("cmp %s/model.safetensors %s/model.safetensors && sort %s/metrics.jsonl > lines &&"
-            " sort %s/metrics.jsonl | cmp - lines",
-            one, other, one, other);
-}
-
 /* ---- The race ---- */
 
 static void the_winners_flags_train_it_again(void **state) {
@@ -33,7 +21,7 @@ static void the_winners_flags_train_it_again(void **state) {
     assert_non_null(strstr(said, "  40%  ")); /* a loser stopped early */
     succeed("grep -c -e --dropout out | grep -qx 0 && ! grep -q member race/metrics.jsonl");
     expect(0, "--dropout 0.05", SIDE "--dropout 0.05 $(sed -n 's/^best: //p' out) --out again");
-    expect_same("race", "again");
+    expect_same_runs("race", "again");
     assert_null(strstr(succeed("mlpc info race"), "member"));
 }
 
@@ -46,7 +34,7 @@ static void each_recipe_trains_with_its_own_loss(void **state) {
                         "--weight-decay 0 --refit no --out";
     succeed("%s race > out && grep -q '^best: --loss poisson' out", train);
     succeed("%s again $(sed -n 's/^best: //p' out)", train);
-    expect_same("race", "again");
+    expect_same_runs("race", "again");
 }
 
 static void threads_and_ranks_change_no_bit(void **state) {
@@ -56,7 +44,7 @@ static void threads_and_ranks_change_no_bit(void **state) {
     static const char *const ways[] = {"--threads 3", "--gpus 2", "--gpus 5"};
     for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
         succeed(LEVEL "--epochs 30 --micro-batch 32 %s" SAME_GPU "--out many --overwrite", ways[i]);
-        expect_same("one", "many");
+        expect_same_runs("one", "many");
     }
 }
 
@@ -104,9 +92,9 @@ static void a_stop_in_any_stage_changes_no_bit(void **state) {
     succeed(LEVEL "--hidden 19,8 --epochs 10 --out whole");
     assert_string_equal(train_in_pieces("target level ignore side epochs 10 race yes refit yes"),
                         "race refit train ");
-    expect_same("whole", "run");
+    expect_same_runs("whole", "run");
     succeed("rm run/model.safetensors && mlpc train --resume run");
-    expect_same("whole", "run");
+    expect_same_runs("whole", "run");
 }
 
 static bool stop_in_the_refit(const mlpc_progress *progress, void *context) {
@@ -240,7 +228,8 @@ static void an_ensemble_blends_recipes(void **state) {
     assert_true(blend <= number_after(said, "recipes differ\n"));
     assert_true(number_after(succeed("mlpc eval one t.csv"), "rmse") < 1.2 * blend);
     succeed("%s --gpus 3" SAME_GPU "--out many", train);
-    succeed("for f in model.safetensors out_of_fold.csv; do cmp one/$f many/$f || exit; done");
+    succeed("test -s one/out_of_fold.csv");
+    expect_same_runs("one", "many");
     succeed("rm many/model.safetensors && mlpc train --resume many && cmp one/model.safetensors "
             "many/model.safetensors");
     expect(2, "drop --sweep", "%s --sweep lr=0.1,0.2 --out no", train);
@@ -296,11 +285,9 @@ static void a_refit_that_diverges_leaves_its_trial(void **state) {
         succeed("%s %s --refit no --out trial", train, ways[i]);
         assert_null(
             strstr(expect(0, "the refit diverged", "%s %s --out run", train, ways[i]), "refitted"));
-        void (*const compare)(const char *, const char *) =
-            strstr(ways[i], "--members") ? expect_same_members : expect_same;
-        compare("trial", "run");
+        expect_same_runs("trial", "run");
         succeed("rm run/model.safetensors && mlpc train --resume run");
-        compare("trial", "run");
+        expect_same_runs("trial", "run");
     }
 }
 

@@ -18,12 +18,6 @@
     LEVEL "--folds 3 --patience 3 --epochs 20 --log-every 4 --sweep hidden=24,16/40"               \
           " --sweep lr=0.002,0.1 "
 
-static void expect_same(const char *one, const char *other) {
-    succeed("for f in model.safetensors out_of_fold.csv; do cmp %s/$f %s/$f || exit; done;"
-            " sort %s/metrics.jsonl > lines && sort %s/metrics.jsonl | cmp - lines",
-            one, other, one, other);
-}
-
 static bool same_member(const char *run, int member, const char *other_run, int other_member) {
     mlpc_model *a = NULL, *b = NULL;
     OK(mlpc_model_load(&a, run, NULL));
@@ -47,7 +41,7 @@ static void threads_and_ranks_change_no_bit(void **state) {
                                        "--gpus 2",    "--gpus 5 --threads 2", "--gpus 13"};
     for (size_t i = 0; i < sizeof ways / sizeof *ways; i++) {
         succeed(GRID "%s $(test $DEVICE = cpu || echo --gpu 0) --out many --overwrite", ways[i]);
-        expect_same("one", "many");
+        expect_same_runs("one", "many");
     }
 }
 
@@ -56,7 +50,7 @@ static void idle_threads_join_the_last_member(void **state) {
     (void)state;
     const char *recipe = LEVEL "--hidden 128,128 --folds 2 --sweep steps=5,500";
     succeed("%s --threads 1 --out one && %s --threads 4 --out many", recipe, recipe);
-    expect_same("one", "many");
+    expect_same_runs("one", "many");
 }
 
 static void stops_and_kills_change_no_bit(void **state) {
@@ -76,10 +70,10 @@ static void stops_and_kills_change_no_bit(void **state) {
     expect(0, "resuming after step",
            "mlpc train --resume run --gpus 2 --checkpoint-every 1000"
            " --device $DEVICE $(test $DEVICE = cpu || echo --gpu 0)");
-    expect_same("whole", "run");
+    expect_same_runs("whole", "run");
     expect(0, "already finished", "mlpc train --resume run");
     expect(0, "best: ", "rm run/model.safetensors run/*.csv && mlpc train --resume run");
-    expect_same("whole", "run");
+    expect_same_runs("whole", "run");
 }
 
 static void a_member_is_the_lone_run(void **state) {
