@@ -19,6 +19,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/integers.h"
+#include "base/threads.h"
 #include "model/walk.h"
 #include "train/judge.h"
 #include "train/race.h"
@@ -40,8 +41,7 @@ typedef struct {
 static int call_limit(const Shift *shift, Split split) {
     const Worker *worker = shift->worker;
     const double in_time = worker->call_steps[split] * fmin(1, shift->seconds_left / CALL_SECONDS);
-    return (int)fmax(
-        1, fmin(in_time, min_int(MAX_RUN_STEPS, MAX_RUN_RECORDS / worker->backend->seats)));
+    return (int)fmax(1, fmin(in_time, worker->most_steps));
 }
 
 /* Runs the first n of worker->steps, and sizes the next call from the time that they took. It goes
@@ -403,7 +403,10 @@ static Status end_stage(Run *run, bool *over) {
 static Status train(Run *run, mlpc_callback callback, void *context) {
     for (bool over = false; !over;) {
         if (!work_left(run)) {
-            TRY(end_stage(run, &over));
+            const int threads = threads_swap(threads_wanted(run->settings));
+            const Status status = end_stage(run, &over);
+            threads_swap(threads);
+            TRY(status);
             continue;
         }
         const double start = clock_now();

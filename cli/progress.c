@@ -40,9 +40,8 @@ static void show_line(const mlpc_progress *progress) {
     else
         fprintf(stderr, "epoch %lld/%lld  step %lld  loss %.4g", epoch_of(progress, progress->step),
                 epoch_of(progress, progress->steps), (long long)progress->step, progress->loss);
-    const bool validated = progress->validated_step && !stage_is(progress, "refit");
-    if (validated) fprintf(stderr, "  val_loss %.4g", progress->val_loss);
-    if (validated && !isnan(progress->val_accuracy))
+    if (progress->validated_step) fprintf(stderr, "  val_loss %.4g", progress->val_loss);
+    if (progress->validated_step && !isnan(progress->val_accuracy))
         fprintf(stderr, "  val_accuracy %.4f", progress->val_accuracy);
     fputc('\n', stderr);
 }

@@ -156,9 +156,7 @@ static Status read_member(Ensemble *ensemble, int member, json_t *json, TensorFi
     if (json_unpack(json, "{s:F, s:s, s:o!}", "weight", &ensemble->weights[member], "activation",
                     &name, "encoding", &encoding) != 0)
         return fail(STATUS_DATA, "%s: the entry of member %d is damaged", file->path, member + 1);
-    Activation activation = ACTIVATION_GELU;
-    TRY(activation_find(&activation, name, file));
-    TRY(model_read_weights(model, file, activation, member_prefix(member, "").chars));
+    TRY(model_read_weights(model, file, name, member_prefix(member, "").chars));
     const Status status = read_encoding(ensemble, member, encoding);
     if (status) return fail(status, "%s: %s", file->path, error_message());
     return model_check_encoding(model, file);

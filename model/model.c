@@ -21,12 +21,6 @@ Status model_write(const Model *model, const Destination *to) {
     return status;
 }
 
-Status activation_find(Activation *activation, const char *name, const TensorFile *file) {
-    for (*activation = 0; name && (int)*activation < ACTIVATIONS; ++*activation)
-        if (!strcmp(name, activation_name(*activation))) return STATUS_OK;
-    return fail(STATUS_DATA, "%s: its activation is missing or unknown", file->path);
-}
-
 Status model_check_encoding(const Model *model, const TensorFile *file) {
     const Net *net = &model->net;
     if (model->encoding->inputs != net->layer[0].in ||
@@ -44,8 +38,12 @@ static Status read_encoding(Model *model, const TensorFile *file) {
     return model_check_encoding(model, file);
 }
 
-Status model_read_weights(Model *model, TensorFile *file, Activation activation,
-                          const char *prefix) {
+Status model_read_weights(Model *model, TensorFile *file, const char *name, const char *prefix) {
+    Activation activation = 0;
+    while (name && (int)activation < ACTIVATIONS && strcmp(name, activation_name(activation)) != 0)
+        activation++;
+    if (!name || (int)activation == ACTIVATIONS)
+        return fail(STATUS_DATA, "%s: its activation is missing or unknown", file->path);
     TRY(tensors_net(file, &model->net, activation, prefix));
     TRY(NEW(model->params, model->net.size));
     touch_pages(model->params, model->net.size * sizeof *model->params);
@@ -53,15 +51,13 @@ Status model_read_weights(Model *model, TensorFile *file, Activation activation,
 }
 
 Status model_read(Model *model, TensorFile *file, bool groups) {
-    Activation activation = ACTIVATION_GELU;
-    TRY(activation_find(&activation, tensors_text(file, "activation"), file));
-    TRY(model_read_weights(model, file, activation, groups ? "" : NULL));
+    TRY(model_read_weights(model, file, tensors_text(file, "activation"), groups ? "" : NULL));
     return read_encoding(model, file);
 }
 
 Status model_read_file(Model *model, TensorFile *file) {
     if (!tensors_text(file, MODEL_FORMAT.name) && !tensors_text(file, "encoding"))
-        return model_read_weights(model, file, ACTIVATION_GELU, NULL);
+        return model_read_weights(model, file, "gelu", NULL);
     TRY(tensors_check(file, &MODEL_FORMAT));
     return model_read(model, file, false);
 }

@@ -22,11 +22,9 @@ void model_free(Model *model);
 json_t *model_metadata(const Model *model);
 Status model_read(Model *model, TensorFile *file, bool groups);
 
-/* The steps of model_read, for files that hold several nets. `prefix` is tensors_net's, and a NULL
- * `name` is refused. */
-Status activation_find(Activation *activation, const char *name, const TensorFile *file);
-Status model_read_weights(Model *model, TensorFile *file, Activation activation,
-                          const char *prefix);
+/* The steps of model_read, for files that hold several nets. `name` is the activation's, and is
+ * refused if it is NULL. `prefix` is tensors_net's. */
+Status model_read_weights(Model *model, TensorFile *file, const char *name, const char *prefix);
 Status model_check_encoding(const Model *model, const TensorFile *file);
 
 /* "784-256-128-10, gelu, 235146 parameters" */

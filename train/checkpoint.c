@@ -186,9 +186,7 @@ static Status read_leader(Model *model, TensorFile *file, json_t *leader) {
                     &encoding) != 0 ||
         strlen(prefix) >= sizeof(TensorPrefix))
         return fail(STATUS_DATA, "%s: the entry of its leader is damaged", file->path);
-    Activation activation = ACTIVATION_GELU;
-    TRY(activation_find(&activation, name, file));
-    TRY(model_read_weights(model, file, activation, prefix));
+    TRY(model_read_weights(model, file, name, prefix));
     TRY(encoding_from_json(&model->encoding, encoding));
     return model_check_encoding(model, file);
 }

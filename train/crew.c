@@ -1,12 +1,12 @@
 #include "train/crew.h"
 
 #include <omp.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/grow.h"
 #include "base/integers.h"
+#include "base/threads.h"
 #include "train/engine.h"
 
 /* Back ends on separate streams fill a GPU that one small net leaves idle, and each hides the
@@ -168,13 +168,13 @@ static Status attach_rows(Worker *worker) {
 /* Readies a worker whose back end has just opened. */
 static Status settle_in(Worker *worker) {
     const int seats = worker->backend->seats;
-    const int records = min_int(MAX_RUN_STEPS * seats, MAX_RUN_RECORDS);
+    worker->most_steps = min_int(MAX_RUN_STEPS, MAX_RUN_RECORDS / seats);
     pthread_mutex_lock(&worker->crew->lock);
     worker->group->seats = seats;
     pthread_mutex_unlock(&worker->crew->lock);
     worker->call_steps[SPLIT_TRAIN] = worker->call_steps[SPLIT_VALIDATE] = 1;
-    TRY(NEW(worker->steps, records));
-    TRY(NEW(worker->results, records));
+    TRY(NEW(worker->steps, worker->most_steps * seats));
+    TRY(NEW(worker->results, worker->most_steps * seats));
     if (!worker->factors) TRY(NEW(worker->factors, 1));
     return attach_rows(worker);
 }
@@ -238,11 +238,17 @@ Status worker_seat_members(Worker *worker) {
 
 /* ---- Rounds ---- */
 
-static void work_and_report(Worker *worker, RoundWork work, void *context) {
+typedef struct {
+    Crew *crew;
+    RoundWork work;
+    void *context;
+} Round;
+
+static Status take_part(int index, void *context) {
+    const Round *round = context;
     /* A GPU's back end encodes its rows on threads of its own. */
-    if (worker->crew->on_gpu && omp_in_parallel()) omp_set_max_active_levels(2);
-    worker->status = work(worker, context);
-    if (worker->status) snprintf(worker->message, sizeof worker->message, "%s", error_message());
+    if (round->crew->on_gpu && omp_in_parallel()) omp_set_max_active_levels(2);
+    return round->work(&round->crew->workers[index], round->context);
 }
 
 /* A worker that found no room is let go, and so are idle ones whose back ends may be in its way. */
@@ -287,17 +293,12 @@ static Status spread_threads(Crew *crew) {
 
 Status crew_round(Crew *crew, RoundWork work, void *context, Records *records) {
     TRY(spread_threads(crew));
-    const int count = crew->worker_count;
-    if (count == 1) {
-        work_and_report(crew->workers, work, context);
-    } else {
-#pragma omp parallel for schedule(static, 1) num_threads(count)
-        for (int w = 0; w < count; w++) work_and_report(&crew->workers[w], work, context);
-    }
+    const int count = crew->worker_count, threads = threads_swap(count);
+    const Status status =
+        threads_for_each(count, count > 1, take_part, &(Round){crew, work, context});
+    threads_swap(threads);
     for (int w = 0; w < count; w++) TRY(records_move(records, &crew->workers[w].records));
-    for (int w = 0; w < count; w++)
-        if (crew->workers[w].status)
-            return fail(crew->workers[w].status, "%s", crew->workers[w].message);
+    TRY(status);
     dismiss_idle(crew);
     return STATUS_OK;
 }

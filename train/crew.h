@@ -44,14 +44,12 @@ typedef struct {
     bool no_room; /* for a back end, the last time that it tried to open one */
 
     /* The clock decides how many steps go in a call, which changes no result. */
-    int call_steps[SPLITS];
-    Step *steps;         /* [n, seats] */
-    StepResult *results; /* [n, seats] */
+    int call_steps[SPLITS], most_steps;
+    Step *steps;         /* [most_steps, seats] */
+    StepResult *results; /* [most_steps, seats] */
     FactorCache *factors;
 
     Records records; /* for metrics.jsonl */
-    Status status;   /* of its last round, with the message */
-    char message[MESSAGE_BYTES];
 } Worker;
 
 struct Crew {

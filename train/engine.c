@@ -62,12 +62,10 @@ Status engine_layout(Net *net, const Net *given, const Encoding *encoding, Setti
     return net_layout(net, widths, hidden->count + 1, settings->activation);
 }
 
-Status engine_net(Model *model, Settings *settings, const Defaults *defaults) {
-    Net *net = &model->net;
-    TRY(engine_layout(net, model->params ? net : NULL, model->encoding, settings, defaults));
-    if (model->params) return STATUS_OK;
-    TRY(NEW(model->params, net->size));
-    net_init(net, model->params, (uint64_t)settings->seed);
+Status engine_draw_weights(float **params, const Net *net, int64_t seed) {
+    if (*params) return STATUS_OK;
+    TRY(NEW(*params, net->size));
+    net_init(net, *params, (uint64_t)seed);
     return STATUS_OK;
 }
 
@@ -209,21 +207,6 @@ void engine_describe(const Backend *backend, const char *device, const Settings 
     text_add(notes, *backend->declined ? " (%s)\n" : "%s\n", backend->declined);
 }
 
-Status engine_open(Backend **backend, Settings *settings, const Model *model, bool weighted,
-                   int64_t steps) {
-    Objective objective = encoding_objective(model->encoding);
-    objective.weighted = weighted;
-    Plan plan;
-    TRY(engine_plan(&plan, settings, &model->net, objective, NULL));
-    plan.threads = threads_wanted(settings);
-    Text notes = {0};
-    const Status status = engine_start(backend, settings, &plan, workload_of(&plan, steps), &notes);
-    if (status) return settings_say(settings, &notes, status);
-    engine_describe(*backend, (*backend)->device, settings, &notes);
-    TRY(settings_say(settings, &notes, status));
-    return (*backend)->ops.write(*backend, 0, STATE_PARAMS, model->params);
-}
-
 bool engine_lost(const Backend *backend) { return backend && backend->stream && fork_lost_cuda(); }
 
 Status engine_check(const Backend *backend) {
@@ -232,13 +215,6 @@ Status engine_check(const Backend *backend) {
 
 void engine_close(Backend *backend) {
     if (backend && !engine_lost(backend)) backend->ops.close(backend);
-}
-
-Step engine_step(const Settings *settings, int64_t number, int rows) {
-    const uint32_t key = random_key((uint64_t)settings->seed, STREAM_DROPOUT);
-    return (Step){.rows = rows,
-                  .dropout_key = random_bits(key, (uint32_t)number),
-                  .coefs = optim_coefs(&settings->optim, number)};
 }
 
 Status engine_too_many_skips(int64_t step, int64_t in_a_row) {

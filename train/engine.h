@@ -15,8 +15,8 @@ Status engine_defaults(Settings *settings, const Defaults *defaults, Task task);
  * is their net, and is checked against both. Call it before engine_defaults. */
 Status engine_layout(Net *net, const Net *given, const Encoding *encoding, Settings *settings,
                      const Defaults *defaults);
-/* The same for a model, which is given first weights unless it has some. */
-Status engine_net(Model *model, Settings *settings, const Defaults *defaults);
+/* Makes first weights, unless there are some. */
+Status engine_draw_weights(float **params, const Net *net, int64_t seed);
 
 /* All of a plan but its threads. `ranks` are those that share its steps, or NULL. */
 Status engine_plan(Plan *plan, Settings *settings, const Net *net, Objective objective,
@@ -42,18 +42,11 @@ Status engine_start(Backend **backend, Settings *settings, const Plan *plan, Wor
 void engine_describe(const Backend *backend, const char *device, const Settings *settings,
                      Text *notes);
 
-/* Those three for one model and about `steps` steps. The back end gets the model's parameters. */
-Status engine_open(Backend **backend, Settings *settings, const Model *model, bool weighted,
-                   int64_t steps);
-
 /* Whether this is a GPU's back end in a child of fork, which must not use it; and the same as a
  * failure. These three take NULL. */
 bool engine_lost(const Backend *backend);
 Status engine_check(const Backend *backend);
 void engine_close(Backend *backend);
-
-/* Step `number`, counted from 1, on the first `rows` rows in their own order. */
-Step engine_step(const Settings *settings, int64_t number, int rows);
 
 /* STATUS_DIVERGED, with its message. */
 Status engine_too_many_skips(int64_t step, int64_t in_a_row);

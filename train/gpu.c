@@ -34,7 +34,7 @@ static Status choose_for_rank(int *gpu, const Settings *settings, int count) {
 static Status open_any(int first, int count, GpuOpener open, void *context, Text *notes) {
     const Status status = open(first, context);
     if (!status) return STATUS_OK;
-    char why[1024];
+    char why[MESSAGE_BYTES];
     snprintf(why, sizeof why, "%s", error_message());
     for (int gpu = first; (gpu = next_usable(gpu + 1, count)) < count;)
         if (open(gpu, context) == STATUS_OK) {

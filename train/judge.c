@@ -3,14 +3,15 @@
 #include <omp.h>
 #include <string.h>
 
+#include "base/floats.h"
 #include "base/grow.h"
 #include "base/integers.h"
 #include "base/threads.h"
 #include "train/calibrate.h"
-#include "train/final_check.h"
 #include "train/fine_tune.h"
 #include "train/held_out.h"
 #include "train/out_of_fold.h"
+#include "train/outputs.h"
 
 /* With fewer pieces of work than threads, each piece shares out its rows instead. */
 static bool fills_threads(int count) { return count > 1 && count >= omp_get_max_threads(); }
@@ -131,12 +132,31 @@ Status run_rank(Run *run) {
     if (!run_has_contest(run)) return STATUS_OK;
     HeldOut *held_out = NULL;
     TRY(NEW(held_out, run->candidate_count));
-    const int threads = threads_swap(threads_wanted(run->settings));
     const Status status = rank_candidates(run, held_out);
-    threads_swap(threads);
     for (int i = 0; i < run->candidate_count; i++) held_out_free(&held_out[i]);
     free(held_out);
     return status;
+}
+
+/* No step's loss shows what the last update did, so this tries the weights on a few rows. Single
+ * rows vary, so their bound is far above an epoch's, and a few may exceed it. */
+static Status final_check(const Member *member) {
+    enum { ROWS = 32, GROWTH = 1000000, OUTLIERS_ONE_IN = 4 };
+    const double bound = GROWTH * fmax(fmax(member->at.first_loss, member->untrained_loss), 1);
+    Outputs tried = {0};
+    const Status status =
+        outputs_find(&tried, member, member_model(member, NULL).params, SPLIT_TRAIN, ROWS);
+    const int rows = tried.rows;
+    int wild = 0;
+    for (int row = 0; row < rows && !status; row++)
+        wild += !all_finite(outputs_row(&tried, row), (size_t)tried.objective.outputs) ||
+                !(outputs_loss(&tried, row, 1) <= bound * outputs_weight(&tried, row));
+    outputs_free(&tried);
+    if (status || wild * OUTLIERS_ONE_IN <= rows) return status;
+    return fail(STATUS_DIVERGED,
+                "Diverged at step %lld: the weights give a loss of over %.3g on %d of %d rows; "
+                "lower --lr",
+                (long long)member->at.step, bound, wild, rows);
 }
 
 /* The last check of a member's weights, and their last touches, which must not be repeated. */
@@ -170,11 +190,7 @@ static Status report_undone(const Run *run) {
 }
 
 Status run_judge(Run *run) {
-    const int threads = threads_swap(threads_wanted(run->settings));
-    const Status status =
-        threads_for_each(run->state.count, fills_threads(run->state.count), polish, run);
-    threads_swap(threads);
-    TRY(status);
+    TRY(threads_for_each(run->state.count, fills_threads(run->state.count), polish, run));
     TRY(run_report_dropped(run));
     TRY(report_undone(run));
     return run_rank(run);

@@ -1,6 +1,4 @@
-/* What follows training: the members' last check, the candidates' scores, and the choice among
- * them.
- */
+/* What follows training: the members' last check, and the choice among the candidates. */
 #ifndef MLPC_TRAIN_JUDGE_H
 #define MLPC_TRAIN_JUDGE_H
 

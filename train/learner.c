@@ -47,8 +47,24 @@ static Status start_model(Model *model, const Settings *settings, int inputs, in
                 inputs, outputs, settings->init);
 }
 
-static Status open_learner(Learner *learner, int inputs, int outputs, bool weighted) {
+static Status open_backend(Learner *learner, bool weighted) {
     enum { TYPICAL_STEPS = 1000 };
+    Settings *settings = learner->settings;
+    Objective objective = encoding_objective(learner->model.encoding);
+    objective.weighted = weighted;
+    Plan plan;
+    TRY(engine_plan(&plan, settings, &learner->model.net, objective, NULL));
+    plan.threads = threads_wanted(settings);
+    Text notes = {0};
+    const Status status =
+        engine_start(&learner->backend, settings, &plan, workload_of(&plan, TYPICAL_STEPS), &notes);
+    Backend *backend = learner->backend;
+    if (!status) engine_describe(backend, backend->device, settings, &notes);
+    TRY(settings_say(settings, &notes, status));
+    return backend->ops.write(backend, 0, STATE_PARAMS, learner->model.params);
+}
+
+static Status open_learner(Learner *learner, int inputs, int outputs, bool weighted) {
     Settings *settings = learner->settings;
     if (inputs < 1 || inputs > MAX_WIDTH || outputs < 1 || outputs > MAX_WIDTH)
         return fail(STATUS_USAGE, "a learner has 1 to %d inputs and outputs, not %d and %d",
@@ -65,11 +81,14 @@ static Status open_learner(Learner *learner, int inputs, int outputs, bool weigh
     if (settings->optim.schedule != SCHEDULE_CONSTANT && !settings->optim.steps)
         return fail(STATUS_USAGE, "a falling schedule needs steps to be set");
     TRY(settings_fill(settings));
-    TRY(start_model(&learner->model, settings, inputs, outputs));
-    TRY(engine_net(&learner->model, settings, &defaults));
-    TRY(engine_defaults(settings, &defaults, learner->model.encoding->task));
+    Model *model = &learner->model;
+    TRY(start_model(model, settings, inputs, outputs));
+    TRY(engine_layout(&model->net, model->params ? &model->net : NULL, model->encoding, settings,
+                      &defaults));
+    TRY(engine_draw_weights(&model->params, &model->net, settings->seed));
+    TRY(engine_defaults(settings, &defaults, model->encoding->task));
     settings->scale = false; /* batches are taken as they come */
-    return engine_open(&learner->backend, settings, &learner->model, weighted, TYPICAL_STEPS);
+    return open_backend(learner, weighted);
 }
 
 Status learner_open(Learner **learner, int inputs, int outputs, bool weighted,
@@ -164,7 +183,11 @@ Status learner_start_step(Learner *learner, CallerRows batch, int rows) {
     TRY(backend->ops.set_rows ? backend->ops.set_rows(backend, &batch)
                               : backend->ops.attach(backend, SPLIT_TRAIN,
                                                     &(Rows){rows, learner, .fill = fill_batch}));
-    const Step step = engine_step(learner->settings, ++learner->step, rows);
+    const uint32_t key = random_key((uint64_t)learner->settings->seed, STREAM_DROPOUT);
+    learner->step++;
+    const Step step = {.rows = rows,
+                       .dropout_key = random_bits(key, (uint32_t)learner->step),
+                       .coefs = optim_coefs(&learner->settings->optim, learner->step)};
     learner->queued = true;
     learner->outcome.skipped_before = skipped_in_a_row(&learner->outcome);
     return walk_steps(backend, SPLIT_TRAIN, &step, &learner->outcome.last, 1);

@@ -155,11 +155,7 @@ void member_undo_refit(Member *member) {
 }
 
 Status member_draw_weights(Member *member) {
-    float **params = &member->state[STATE_PARAMS];
-    if (*params) return STATUS_OK;
-    TRY(NEW(*params, member->net.size));
-    net_init(&member->net, *params, (uint64_t)member->seed);
-    return STATUS_OK;
+    return engine_draw_weights(&member->state[STATE_PARAMS], &member->net, member->seed);
 }
 
 Status member_write(const Member *member, Backend *backend, int seat, bool seat_was_used) {

@@ -20,30 +20,36 @@ static json_t *finite_or_null(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-static double rate_at(const Member *member, int64_t step) {
+mlpc_record metrics_describe(const Record *record, const Member *members) {
+    const Member *member = &members[record->member];
     const Optim optim = member_optim(member, false);
-    return optim_rate(&optim, step);
+    const bool step = record->split == SPLIT_TRAIN,
+               classify = member_training(member)->encoding->task == TASK_CLASSIFY;
+    return (mlpc_record){.member = record->member,
+                         .validation = !step,
+                         .step = record->step,
+                         .loss = step ? record->loss : unbounded(record->loss),
+                         .grad_norm = step ? record->other : NAN,
+                         .lr = step ? optim_rate(&optim, record->step) : NAN,
+                         .accuracy = !step && classify ? record->other : NAN};
 }
 
-static json_t *step_line(const Record *record, const Member *member, json_t *number) {
-    return json_pack("{s:o*, s:I, s:o, s:o, s:f}", "member", number, "step",
-                     (json_int_t)record->step, "loss", finite_or_null(record->loss), "grad_norm",
-                     finite_or_null(record->other), "lr", rate_at(member, record->step));
-}
-
-static json_t *validation_line(const Record *record, const Member *member, json_t *number) {
+static json_t *line_of(mlpc_record record, const Member *member, json_t *number) {
+    const json_int_t step = record.step, epoch = (step - 1) / member->at.steps_per_epoch + 1;
+    if (!record.validation)
+        return json_pack("{s:o*, s:I, s:o, s:o, s:f}", "member", number, "step", step, "loss",
+                         finite_or_null(record.loss), "grad_norm", finite_or_null(record.grad_norm),
+                         "lr", record.lr);
     const Encoding *encoding = member_training(member)->encoding;
     const bool classify = encoding->task == TASK_CLASSIFY;
-    const double loss = unbounded(record->loss);
     /* The loss mixes the targets' scales, so only a lone target's own units can be recovered. */
-    json_t *score = classify ? json_real(record->other)
+    json_t *score = classify ? json_real(record.accuracy)
                     : encoding->targets == 1 && encoding->loss == LOSS_MSE
-                        ? finite_or_null(sqrt(loss) / encoding->target->code.scale)
+                        ? finite_or_null(sqrt(record.loss) / encoding->target->code.scale)
                         : NULL;
-    const json_int_t step = record->step, epoch = (step - 1) / member->at.steps_per_epoch + 1;
     return json_pack("{s:o*, s:I, s:I, s:o, s:o*}", "member", number, "step", step, "epoch", epoch,
-                     "val_loss", finite_or_null(loss), classify ? "val_accuracy" : "val_rmse",
-                     score);
+                     "val_loss", finite_or_null(record.loss),
+                     classify ? "val_accuracy" : "val_rmse", score);
 }
 
 /* Takes the line. */
@@ -57,12 +63,9 @@ static Status write_line(Folder *folder, json_t *line) {
 Status metrics_write(Folder *folder, const Records *records, const Member *members, int count) {
     const size_t lines = folder->metrics ? records->count : 0;
     for (size_t i = 0; i < lines; i++) {
-        const Record *record = &records->record[i];
-        const Member *member = &members[record->member];
-        json_t *number = count > 1 ? json_integer(record->member) : NULL;
-        json_t *line = record->split == SPLIT_TRAIN ? step_line(record, member, number)
-                                                    : validation_line(record, member, number);
-        TRY(write_line(folder, line));
+        const mlpc_record record = metrics_describe(&records->record[i], members);
+        json_t *number = count > 1 ? json_integer(record.member) : NULL;
+        TRY(write_line(folder, line_of(record, &members[record.member], number)));
     }
     return folder_flush(folder, NULL);
 }
@@ -99,17 +102,4 @@ Status metrics_keep_only(Folder *folder, Records *history, int member) {
         status = write_line(folder, json_incref(json_array_get(kept, i)));
     json_decref(kept);
     return status ? status : folder_flush(folder, NULL);
-}
-
-mlpc_record metrics_describe(const Record *record, const Member *members) {
-    const Member *member = &members[record->member];
-    const bool step = record->split == SPLIT_TRAIN,
-               classify = member_training(member)->encoding->task == TASK_CLASSIFY;
-    return (mlpc_record){.member = record->member,
-                         .validation = !step,
-                         .step = record->step,
-                         .loss = step ? record->loss : unbounded(record->loss),
-                         .grad_norm = step ? record->other : NAN,
-                         .lr = step ? rate_at(member, record->step) : NAN,
-                         .accuracy = !step && classify ? record->other : NAN};
 }

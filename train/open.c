@@ -30,9 +30,9 @@ static Status check_call(const Run *run) {
                                   " --overwrite");
     if (settings->val_labels && !settings->val && !settings->resume)
         return fail(STATUS_USAGE, "--val-labels needs --val");
-    if ((settings->val || run->data[SPLIT_VALIDATE]) && settings->columns.val_split > 0)
-        return fail(STATUS_USAGE, "give validation data or --val-split, not both");
     const bool validated = settings->val || run->data[SPLIT_VALIDATE];
+    if (validated && settings->columns.val_split > 0)
+        return fail(STATUS_USAGE, "give validation data or --val-split, not both");
     if ((settings->folds || settings->ensemble) && validated)
         return fail(STATUS_USAGE, "--%s scores every row in turn: drop --val",
                     settings->ensemble ? "ensemble" : "folds");

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/threads.h"
 #include "data/encode/measure.h"
 #include "train/judge.h"
 #include "train/plan.h"
@@ -114,9 +113,7 @@ static Status take_flags(Settings *settings, const Settings *winner) {
 static Status replan(Run *run, Member *trained) {
     run_close_device(run);
     if (!run_races_a_sample(run)) plan_keep_rows(run, run->chosen->rows);
-    const int threads = threads_swap(threads_wanted(run->settings));
     const Status status = plan_without_a_race(run, &(Model){0}, NULL);
-    threads_swap(threads);
     if (status) {
         plan_free(run);
         checkpoint_clear_members(&run->state);
