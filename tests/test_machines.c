@@ -16,8 +16,8 @@
 #include "train/engine.h"
 #include "train/gpu.h"
 
-/* A letter for each GPU: g is good, o is too old, f fails to start and m has no free memory. With
- * no letters, the driver is too old. */
+/* A letter for each GPU: g is good, o is too old, f fails to start, m has no free memory and u
+ * refuses a setting. With no letters, the driver is too old. */
 static const char *gpus = "";
 static int gpus_closed, lock_error;
 static _Atomic int opened_in[PRECISION_BF16 + 1];
@@ -49,6 +49,7 @@ Status cuda_check_gpu(int gpu) {
 
 Status cuda_start(int gpu) {
     TRY(cuda_check_gpu(gpu));
+    if (gpus[gpu] == 'u') return fail(STATUS_USAGE, "MLPC_CARD is wrong");
     if (gpus[gpu] == 'm') return fail(STATUS_MEMORY, "GPU %d is full", gpu);
     return gpus[gpu] == 'f' ? fail(STATUS_DEVICE, "GPU %d did not start", gpu) : STATUS_OK;
 }
@@ -131,6 +132,9 @@ static void test_auto_takes_the_best_device_that_works(void **state) {
         gpus = machines[i][0];
         expect_run("device auto", MLPC_OK, machines[i][1]);
     }
+    gpus = "u";
+    expect_run("device auto", MLPC_USAGE, "MLPC_CARD is wrong");
+    expect_run("device auto path fused", MLPC_OK, "device: CPU");
 }
 
 static void test_every_stage_opens_the_gpu_in_bf16(void **state) {

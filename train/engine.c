@@ -114,8 +114,12 @@ static bool needs_a_gpu(const Settings *settings) {
            (is_path_of(cuda_paths, settings->path) && !is_path_of(cpu_paths, settings->path));
 }
 
-/* Judged from sizes alone, for a nominal CPU, so that neither timing nor --threads changes the
- * bits. */
+static bool needs_the_cpu(const Settings *settings) {
+    return is_path_of(cpu_paths, settings->path) && !is_path_of(cuda_paths, settings->path);
+}
+
+/* Judged from sizes alone, for a nominal CPU, so that neither timing, --threads nor the host's
+ * processor changes the bits. One with more cores or with AMX loses at most the GPU's start. */
 static bool worth_a_gpu(Workload workload) {
     const double cpu_flops = 1.5e11, cpu_step_seconds = 2e-5, gpu_start_seconds = 0.5;
     return workload.steps * cpu_step_seconds + 6 * workload.products / cpu_flops >
@@ -125,6 +129,7 @@ static bool worth_a_gpu(Workload workload) {
 /* A low estimate: it counts only the first layer, and takes each value to fill eight bytes. */
 bool engine_expects_gpu(const Settings *settings, int64_t data_bytes, int members) {
     if (settings->device != DEVICE_AUTO) return settings->device == DEVICE_CUDA;
+    if (needs_the_cpu(settings)) return false;
     if (needs_a_gpu(settings) || settings->precision == PRECISION_BF16) return true;
     if (settings->optim.steps || settings->init) return false;
     const int units = settings_has(settings, "hidden") ? settings->hidden.width[0] : TYPICAL_WIDTH;
@@ -158,8 +163,9 @@ static Status open_device(BackendRequest request, Device device, Settings *setti
     return settings_default(settings, "precision", bf16 ? "bf16" : "fp32");
 }
 
-/* `auto` falls back on the CPU whatever is wrong with the GPUs, unless a setting needs one. A
- * job in bf16 tries them however short it is, since few processors could take it. */
+/* `auto` falls back on the CPU whatever is wrong with the GPUs, unless a setting needs one or is
+ * itself wrong. A job in bf16 tries them however short it is, since few processors could take it.
+ */
 Status engine_start(Backend **backend, Settings *settings, const Plan *plan, Workload workload,
                     Text *notes) {
     const BackendRequest request = {backend, *plan};
@@ -167,11 +173,11 @@ Status engine_start(Backend **backend, Settings *settings, const Plan *plan, Wor
     if (settings->device != DEVICE_AUTO)
         return open_device(request, settings->device, settings, notes);
     if (needs_a_gpu(settings)) return open_device(request, DEVICE_CUDA, settings, notes);
-    if (cuda_paths[0]) {
+    if (cuda_paths[0] && !needs_the_cpu(settings)) {
         const bool wanted = settings->precision == PRECISION_BF16 || worth_a_gpu(workload);
         const Status status =
             wanted ? open_device(request, DEVICE_CUDA, settings, notes) : STATUS_OK;
-        if (*request.backend) return status;
+        if (*backend || status == STATUS_USAGE) return status;
         if (status && settings->precision == PRECISION_BF16 && !cpu_has_bf16())
             return fail(status, "%s; and for bf16 this CPU lacks AVX512-BF16 or AMX",
                         error_message());
