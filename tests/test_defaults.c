@@ -204,6 +204,24 @@ static void a_net_that_is_too_sure_is_cooled(void **state) {
     assert_true(raw > 1.5 && number_after(succeed("%s", train), "log loss") < raw / 2);
 }
 
+/* A net that has learned its rows' noise gives intervals that are too narrow for new ones. */
+static void an_interval_covers_new_rows(void **state) {
+    (void)state;
+    for (int i = 0; i < 2; i++) {
+        write_function("one.csv", 1000, i, "x + u");
+        succeed("awk -F, '{ print $0 \",\" (NR > 1 ? 50 * $1 - 9 * $2 : \"z\") }' one.csv > %d.csv",
+                i);
+    }
+    const char *train = "mlpc train 0.csv --target y,z --quantiles 0.1,0.4,0.9 --fourier 12"
+                        " --hidden 64,64 --batch 64 --epochs 65 --keep last --val-split 0.5"
+                        " --refit yes --overwrite --out run";
+    const char *eval = "> /dev/null && mlpc eval run 1.csv";
+    assert_true(number_after(succeed("%s --calibrate no %s", train, eval), "coverage") < 0.68);
+    assert_float_equal(number_after(succeed("%s --refit no %s", train, eval), "coverage"), 0.8,
+                       0.05);
+    assert_true(number_after(succeed("%s %s", train, eval), "coverage") > 0.75);
+}
+
 static void class_weights_weigh_the_validation(void **state) {
     (void)state;
     write_function("y.csv", 2000, 0, "u < x / 100");
@@ -322,6 +340,7 @@ int main(int argc, char **argv) {
         device_tests(a_line_goes_on),
         device_tests(rates_and_totals_add_up),
         cpu_test(a_net_that_is_too_sure_is_cooled),
+        cpu_test(an_interval_covers_new_rows),
         cpu_test(class_weights_weigh_the_validation),
         device_tests(an_ensemble_blends_recipes),
         cpu_test(dated_rows_all_reach_the_model),

@@ -7,7 +7,7 @@
 /* Both fits are drawn towards no change by the weight of a few rows. */
 static const double PRIOR_ROWS = 4;
 
-/* ---- Temperature ---- */
+/* ---- One factor: the temperature of logits, or the width of quantiles ---- */
 
 /* About the loss of a typical row if its label were drawn at random. */
 static double cost_of_a_surprise(const Outputs *held_out) {
@@ -35,7 +35,8 @@ static double loss_at(const Outputs *held_out, double surprise, double log_facto
 
 /* By golden section. */
 static double best_factor(const Outputs *held_out) {
-    const double cut = (3 - sqrt(5)) / 2, surprise = cost_of_a_surprise(held_out);
+    const double cut = (3 - sqrt(5)) / 2,
+                 surprise = held_out->objective.quantiles ? 0 : cost_of_a_surprise(held_out);
     double near = -2, far = 1.2, best = 0, least = loss_at(held_out, surprise, best);
     while (fabs(far - near) > 0.02) {
         if (fabs(far - best) < fabs(near - best)) {
@@ -55,6 +56,42 @@ static double best_factor(const Outputs *held_out) {
     return exp(best);
 }
 
+/* Interpolated among one target's quantiles, which lie `stride` apart. */
+static float median_of(const float *values, size_t stride, const Quantiles *quantiles) {
+    int below = 0;
+    while (quantiles->level[below + 1] < 0.5) below++;
+    const double *level = quantiles->level + below,
+                 share = (0.5 - level[0]) / (level[1] - level[0]);
+    return (float)((1 - share) * values[below * stride] + share * values[(below + 1) * stride]);
+}
+
+/* Counts each quantile and its target from the median, in units of the quantile's own distance. A
+ * narrow interval then weighs as much as a wide one, so the least loss is at the right coverage. */
+static void measure_from_medians(const Outputs *held_out, const Quantiles *quantiles) {
+    const float unit = 4; /* gives a row about the say that it has in a temperature */
+    for (int32_t row = 0; row < held_out->rows; row++) {
+        float *outputs = outputs_row(held_out, row), *targets = outputs_record(held_out, row),
+              median = 0;
+        for (int i = 0; i < held_out->objective.outputs; i++) {
+            if (i % quantiles->count == 0) median = median_of(outputs + i, 1, quantiles);
+            const float distance = fmaxf(fabsf(outputs[i] - median), 1e-4F);
+            outputs[i] = unit * (outputs[i] - median) / distance;
+            targets[i] = unit * (targets[i] - median) / distance;
+        }
+    }
+}
+
+/* Multiplies logits by `factor`, or else the distances of quantiles from their median. */
+static void stretch(float *values, size_t stride, int count, const Quantiles *quantiles,
+                    float factor) {
+    float median = 0;
+    for (int i = 0; i < count; i++, values += stride) {
+        if (quantiles->count && i % quantiles->count == 0)
+            median = median_of(values, stride, quantiles);
+        *values = quantiles->count ? median + factor * (*values - median) : factor * *values;
+    }
+}
+
 /* A fold that is its own validation is left alone, unless it chooses the epochs anyway. */
 static bool may_learn_from_validation(const Member *member) {
     const Candidate *candidate = member->candidate;
@@ -64,19 +101,23 @@ static bool may_learn_from_validation(const Member *member) {
 }
 
 /* A refitted net has no validation rows, and takes its trial's factor. */
-static Status scale_logits(Member *member, float *params) {
+static Status scale_outputs(Member *member, float *params) {
+    const Quantiles *quantiles = &member_training(member)->encoding->quantiles;
     if (may_learn_from_validation(member)) {
         Outputs held_out = {0};
         const Status status = outputs_find(&held_out, member, params, SPLIT_VALIDATE, INT32_MAX);
-        if (!status) member->at.logit_factor = best_factor(&held_out);
+        if (!status && quantiles->count) measure_from_medians(&held_out, quantiles);
+        /* Where targets tie, as at 0, an interval that is narrowed at all can lose them all. */
+        if (!status)
+            member->at.logit_factor = fmax(best_factor(&held_out), quantiles->count ? 1 : 0);
         outputs_free(&held_out);
         TRY(status);
     }
     const float factor = member->at.logit_factor > 0 ? (float)member->at.logit_factor : 1;
     const Layer *last = &member->net.layer[member->net.layers - 1];
-    for (size_t i = 0; i < (size_t)last->out * last->in_pad; i++)
-        params[last->weight + i] *= factor;
-    for (int i = 0; i < last->out; i++) params[last->bias + i] *= factor;
+    for (int in = 0; in < last->in_pad; in++)
+        stretch(params + last->weight + in, (size_t)last->in_pad, last->out, quantiles, factor);
+    stretch(params + last->bias, 1, last->out, quantiles, factor);
     return STATUS_OK;
 }
 
@@ -158,12 +199,16 @@ static Status shift_biases(const Member *member, float *params) {
 Status calibrate(Member *member) {
     const Encoding *encoding = member_training(member)->encoding;
     float *kept = member_model(member, encoding).params, *params = NULL;
-    /* A median or a quantile has no total to match. */
-    if (loss_scaling(encoding->loss) == SCALING_ROBUST) return STATUS_OK;
+    const Quantiles *quantiles = &encoding->quantiles;
+    const bool has_spread =
+        encoding->task != TASK_REGRESS || (quantiles->count > 1 && quantiles->level[0] <= 0.5 &&
+                                           quantiles->level[quantiles->count - 1] >= 0.5);
+    const bool has_total = loss_scaling(encoding->loss) != SCALING_ROBUST; /* as no median has */
+    if (!has_spread && !has_total) return STATUS_OK;
     TRY(NEW(params, member->net.size)); /* so that a failure changes nothing */
     memcpy(params, kept, member->net.size * sizeof *params);
-    Status status = encoding->task == TASK_REGRESS ? STATUS_OK : scale_logits(member, params);
-    if (!status) status = shift_biases(member, params);
+    Status status = has_spread ? scale_outputs(member, params) : STATUS_OK;
+    if (!status && has_total) status = shift_biases(member, params);
     if (!status && all_finite(params, member->net.size))
         memcpy(kept, params, member->net.size * sizeof *params);
     free(params);

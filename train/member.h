@@ -51,7 +51,7 @@ typedef struct {
     int64_t stale_epochs; /* validations since the best */
     int64_t retired;      /* whether it fell behind in a race */
     int64_t polished;     /* whether its weights have had their last touches */
-    double logit_factor;  /* of its calibration; 0 if it has none */
+    double logit_factor;  /* of its calibration, for quantiles too; 0 if it has none */
     int64_t undone;       /* whether it went back to the weights of --init, or of its trial */
     /* A refit starts again from step 0, on all rows, for about as long as the trial before it took
      * to be best. The figures of validation stay the trial's. These two are 0 until then. */

@@ -24,7 +24,7 @@ static void fill_tile(const Tile *tile, int group, const void *context) {
             &job->order, spaced_row(tile->first + r, (size_t)outputs->rows, (size_t)outputs->all),
             job->rows.count);
     job->rows.fill(job->rows.source, picked, (int)tile->rows, tile->x,
-                   outputs->records + tile->first * target_stride(&outputs->objective));
+                   outputs_record(outputs, (int32_t)tile->first));
 }
 
 static Status predict_tile(const Tile *tile, const void *context) {
@@ -70,24 +70,20 @@ void outputs_free(Outputs *outputs) {
     *outputs = (Outputs){0};
 }
 
-static const float *record_of(const Outputs *outputs, int32_t row) {
-    return outputs->records + (size_t)row * target_stride(&outputs->objective);
-}
-
 static int label_of(const Outputs *outputs, int32_t row) {
     int32_t label = 0;
-    memcpy(&label, record_of(outputs, row), sizeof label);
+    memcpy(&label, outputs_record(outputs, row), sizeof label);
     return label;
 }
 
 double outputs_weight(const Outputs *outputs, int32_t row) {
     const Objective *objective = &outputs->objective;
-    return objective->weighted ? record_of(outputs, row)[target_weight_at(objective)] : 1;
+    return objective->weighted ? outputs_record(outputs, row)[target_weight_at(objective)] : 1;
 }
 
 double outputs_target(const Outputs *outputs, int32_t row, int output) {
     if (target_is_label(&outputs->objective)) return label_of(outputs, row) == output;
-    return record_of(outputs, row)[output];
+    return outputs_record(outputs, row)[output];
 }
 
 double outputs_loss(const Outputs *outputs, int32_t row, double factor) {
@@ -99,8 +95,9 @@ double outputs_loss(const Outputs *outputs, int32_t row, double factor) {
         return weight * class_loss(values, objective->outputs, label_of(outputs, row), factor);
     double sum = 0;
     for (int i = 0; i < objective->outputs; i++)
-        sum += loss_term(objective->loss, (float)(factor * values[i]), record_of(outputs, row)[i],
-                         objective->quantiles ? objective->quantiles[i] : 0)
-                   .loss;
+        sum +=
+            loss_term(objective->loss, (float)(factor * values[i]), outputs_record(outputs, row)[i],
+                      objective->quantiles ? objective->quantiles[i] : 0)
+                .loss;
     return weight * sum / objective->outputs;
 }

@@ -21,6 +21,10 @@ static inline float *outputs_row(const Outputs *outputs, int32_t row) {
     return outputs->outputs + (size_t)row * outputs->objective.outputs;
 }
 
+static inline float *outputs_record(const Outputs *outputs, int32_t row) {
+    return outputs->records + (size_t)row * target_stride(&outputs->objective);
+}
+
 double outputs_weight(const Outputs *outputs, int32_t row);
 /* What the row's output should predict: its scaled target, or 1 for its class and 0 for others. */
 double outputs_target(const Outputs *outputs, int32_t row, int output);
