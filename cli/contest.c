@@ -1,7 +1,6 @@
 #include "cli/contest.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "cli/measures.h"
@@ -16,37 +15,40 @@ bool find_place(mlpc_candidate *candidate, const mlpc_run *run, int place) {
     return false;
 }
 
-/* Of the first flag with its value. */
-static size_t flag_length(const char *flags) {
-    const char *next = strstr(flags, " --");
-    return next ? (size_t)(next - flags) : strlen(flags);
+static Word word_at(const char *text) { return (Word){(int)strcspn(text, " "), text}; }
+
+static Word next_word(Word word) {
+    return word_at(word.chars + word.length + (word.chars[word.length] == ' '));
 }
 
-static const char *next_flag(const char *flags) {
-    flags += flag_length(flags);
-    return flags + (*flags == ' ');
+static bool same_word(Word a, Word b) {
+    return a.length == b.length && !memcmp(a.chars, b.chars, (size_t)a.length);
 }
 
-static bool all_have(const mlpc_run *run, const char *flag) {
-    const size_t length = flag_length(flag);
-    mlpc_candidate other;
-    for (int i = 0; !mlpc_run_candidate(run, i, &other); i++) {
-        const char *at = other.flags;
-        while (*at && (flag_length(at) != length || strncmp(at, flag, length) != 0))
-            at = next_flag(at);
-        if (!*at) return false;
+Word recipe_value(const mlpc_candidate *recipe, Word name) {
+    Word word = word_at(recipe->flags);
+    while (word.length && !same_word(word, name)) word = next_word(word);
+    return next_word(word);
+}
+
+Flags recipe_flags(const mlpc_run *run, bool differing) {
+    Flags flags = {0};
+    mlpc_candidate first, other;
+    if (mlpc_run_candidate(run, 0, &first)) return flags;
+    for (Word name = word_at(first.flags); name.length && flags.count < MOST_FLAGS;
+         name = next_word(next_word(name))) {
+        bool differs = false;
+        int width = name.length;
+        for (int i = 0; !mlpc_run_candidate(run, i, &other); i++) {
+            const Word value = recipe_value(&other, name);
+            differs |= !same_word(value, next_word(name));
+            if (value.length > width) width = value.length;
+        }
+        if (differs != differing) continue;
+        flags.name[flags.count] = name;
+        flags.width[flags.count++] = width;
     }
-    return true;
-}
-
-char *sift_flags(const mlpc_run *run, const char *flags, bool shared) {
-    char *kept = calloc(strlen(flags) + 1, 1), *end = kept;
-    for (; kept && *flags; flags = next_flag(flags)) {
-        if (all_have(run, flags) != shared) continue;
-        if (end > kept) *end++ = ' ';
-        end = mempcpy(end, flags, flag_length(flags));
-    }
-    return kept;
+    return flags;
 }
 
 const char *lack_of_score(const mlpc_candidate *candidate) {
@@ -64,46 +66,62 @@ static void put_score(FILE *out, const mlpc_candidate *candidate, bool spread) {
     fprintf(out, "%12.5g", score->loss);
 }
 
-/* Recipes have many flags in common, which would hide how they differ. */
-static void put_sifted(FILE *out, const mlpc_run *run, const char *flags, bool shared) {
-    char *sifted = sift_flags(run, flags, shared);
-    fputs(sifted ? sifted : flags, out);
-    free(sifted);
+/* A recipe's values, or for NULL their names. */
+static void put_cells(FILE *out, const Flags *flags, const mlpc_candidate *recipe) {
+    for (int i = 0; i < flags->count; i++) {
+        const Word word = recipe ? recipe_value(recipe, flags->name[i]) : flags->name[i];
+        fprintf(out, " %*.*s", flags->width[i], word.length, word.chars);
+    }
 }
 
 void write_candidates(FILE *out, const mlpc_run *run, const mlpc_summary *summary, int most_rows) {
     const mlpc_progress progress = mlpc_run_progress(run);
-    const bool race = contest_is(&progress, "race"), ensemble = contest_is(&progress, "ensemble");
+    const bool race = contest_is(&progress, "race"), sweep = contest_is(&progress, "sweep");
     mlpc_candidate best, candidate;
     if (!find_place(&best, run, 0)) return;
     const bool spread = summary->folds && !isnan(best.spread);
+    const Flags flags = sweep ? (Flags){0} : recipe_flags(run, true);
+    if (!sweep)
+        fprintf(out, "%s: how its %d recipes differ\n",
+                race ? "the race" : "the ensemble, out of fold", progress.candidates);
     fprintf(out, "%12s%s%12s", summary->score.measure, spread ? "      spread" : "", "loss");
-    if (race)
-        fprintf(out, "  steps  the race: how its %d recipes differ\n", progress.candidates);
-    else if (ensemble)
-        fprintf(out, "  share  out of fold: how the %d recipes differ\n", progress.candidates);
+    if (sweep)
+        fprintf(out, "  flags, the best %s first", best.by_loss ? "loss" : summary->score.measure);
     else
-        fprintf(out, "  flags, the best %s first\n",
-                best.by_loss ? "loss" : summary->score.measure);
+        fputs(race ? "  steps" : "  share", out);
+    put_cells(out, &flags, NULL);
+    fputc('\n', out);
     for (int i = 0; i < most_rows && i < progress.candidates && find_place(&candidate, run, i);
          i++) {
         put_score(out, &candidate, spread);
-        if (race || ensemble) {
-            fprintf(out, "%6.0f%%  ", 100 * (race ? candidate.done : candidate.share));
-            put_sifted(out, run, candidate.flags, false);
-        } else {
+        if (sweep)
             fprintf(out, "  %s", candidate.flags);
-        }
+        else
+            fprintf(out, "%6.0f%%", 100 * (race ? candidate.done : candidate.share));
+        put_cells(out, &flags, &candidate);
         if (candidate.dropped && candidate.score.rows)
             fprintf(out, "  (%d of %d members dropped)", candidate.dropped, candidate.members);
         fputc('\n', out);
     }
     put_rest(out, progress.candidates, most_rows);
-    char *shared = ensemble ? sift_flags(run, best.flags, true) : NULL;
-    if (shared && *shared) fprintf(out, "all have: %s\n", shared);
-    free(shared);
-    /* Without its sweep, a run that is free to would race for the other settings. */
-    const bool would_race =
-        !race && !summary->folds && !mlpc_run_get(run, "init") && !mlpc_run_get(run, "plain");
-    if (!ensemble) fprintf(out, "best: %s%s\n", best.flags, would_race ? " --race no" : "");
+}
+
+void write_choice(FILE *out, const mlpc_run *run, const mlpc_summary *summary) {
+    const mlpc_progress progress = mlpc_run_progress(run);
+    mlpc_candidate best;
+    if (!find_place(&best, run, 0)) return;
+    if (!contest_is(&progress, "ensemble")) {
+        /* Without its sweep, a run that is free to would race for the other settings. */
+        const bool would_race = contest_is(&progress, "sweep") && !summary->folds &&
+                                !mlpc_run_get(run, "init") && !mlpc_run_get(run, "plain");
+        fprintf(out, "best: %s%s\n", best.flags, would_race ? " --race no" : "");
+        return;
+    }
+    const Flags shared = recipe_flags(run, false);
+    if (shared.count) fputs("all have:", out);
+    for (const Word *name = shared.name; name < shared.name + shared.count; name++) {
+        const Word value = recipe_value(&best, *name);
+        fprintf(out, " %.*s %.*s", name->length, name->chars, value.length, value.chars);
+    }
+    fputs(shared.count ? "\nthe blend:\n" : "the blend:\n", out);
 }

@@ -16,6 +16,7 @@ const Command commands[] = {
      "mlpc train --resume RUN [DATA]",
      "Train a model. What no option sets is chosen from the data, and printed.",
      "mlpc train houses.csv --target price --out run\n"
+     "mlpc train houses.csv --target price --ensemble --out run\n"
      "mlpc train houses.csv --target price --quantiles 0.1,0.5,0.9 --out run\n"
      "mlpc train images.npy --labels labels.npy --hidden 512,256 --epochs 30 --out run\n"
      "mlpc train images.npy --labels labels.npy --gpus 4 --batch 8192 --out run\n"
@@ -67,7 +68,7 @@ void print_overview(FILE *out) {
 }
 
 void print_help(const Command *command) {
-    enum { HELP_COLUMN = 36 };
+    enum { HELP_COLUMN = 28 };
     printf("Usage: ");
     print_indented(stdout, command->usage, 0, 7);
     printf("\n%s\n\nOptions:\n", command->summary);
@@ -75,7 +76,8 @@ void print_help(const Command *command) {
     for (int i = 0; (option = mlpc_option_at(i)); i++) {
         if (!(option->commands & command->bit)) continue;
         const int used = printf("  --%s %s", option->name, option->value ? option->value : "");
-        printf("%*s %s\n", used < HELP_COLUMN ? HELP_COLUMN - used : 0, "", option->help);
+        if (used >= HELP_COLUMN) putchar('\n');
+        printf("%*s %s\n", HELP_COLUMN - (used < HELP_COLUMN ? used : 0), "", option->help);
     }
     printf("\nExamples:\n");
     print_indented(stdout, command->examples, 2, 2);

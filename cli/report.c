@@ -1,7 +1,5 @@
 #include "cli/report.h"
 
-#include <stdlib.h>
-
 #include "cli/contest.h"
 #include "cli/panels.h"
 
@@ -24,8 +22,7 @@ static const char STYLE[] =
     ".c0{color:var(--a)}.c1{color:var(--b)}.c2{color:#1a9e5c}.c3{color:#d6336c}.c4{color:#9057e0}"
     ".c5{color:#0ea5b7}.c6{color:#b59a00}.c7{color:#a0623a}.c8{color:#7c8798}.c9{color:#e879c9}\n"
     ".key{color:var(--soft);font-size:12px;font-weight:400;display:inline-block}\n"
-    ".recipes{width:100%}.recipes .flags{text-align:left;font-family:monospace}"
-    ".bar{width:22%;min-width:90px}.bar div{height:12px;background:currentColor}\n"
+    ".recipes{width:100%}.bar{min-width:60px}.bar div{height:12px;background:currentColor}\n"
     "table{border-collapse:collapse;font-size:12px;margin:auto}td,th{padding:4px 7px;"
     "text-align:right}th{color:var(--soft);font-weight:400;max-width:11em;overflow:hidden;"
     "text-overflow:ellipsis;white-space:nowrap}\n";
@@ -37,38 +34,42 @@ static void put_lines(FILE *page, const char *lines) {
     fprintf(page, "</pre></section>\n");
 }
 
-static bool put_recipe(FILE *page, const mlpc_run *run, const mlpc_candidate *recipe, bool race) {
-    char *flags = sift_flags(run, recipe->flags, false);
-    if (!flags) return false;
+static void put_cell(FILE *page, const char *tag, Word word) {
+    char text[64];
+    snprintf(text, sizeof text, "%.*s", word.length, word.chars);
+    fputs(tag, page);
+    put_html(page, text);
+}
+
+static void put_recipe(FILE *page, const Flags *flags, const mlpc_candidate *recipe, bool race) {
     const double percent = 100 * (race ? recipe->done : recipe->share);
     fprintf(page, "\n<tr><td class='bar c%d'><div style='width:%.1f%%'></div><td>%.0f%%",
             recipe->share > 0 || !recipe->place ? 0 : 8, percent, percent);
     if (recipe->score.rows)
-        fprintf(page, "<td>%.4g<td>%.4g", recipe->score.loss, recipe->score.value);
+        fprintf(page, "<td>%.5g<td>%.5g", recipe->score.value, recipe->score.loss);
     else
         fprintf(page, "<td colspan='2'>%s", lack_of_score(recipe));
-    fputs("<td class='flags'>", page);
-    put_html(page, flags);
-    free(flags);
-    return true;
+    for (int i = 0; i < flags->count; i++)
+        put_cell(page, "<td>", recipe_value(recipe, flags->name[i]));
 }
 
 /* A bar for each recipe: how far it ran in a race, or its share of an ensemble. */
-static bool put_contest(FILE *page, const Report *report) {
+static void put_contest(FILE *page, const Report *report) {
     const mlpc_progress progress = mlpc_run_progress(report->run);
     const bool race = contest_is(&progress, "race");
-    if (!race && !contest_is(&progress, "ensemble")) return true;
+    if (!race && !contest_is(&progress, "ensemble")) return;
     fprintf(page,
             "<section class='wide'><h2>%s</h2><table class='recipes'><tr><th colspan='2'>%s"
-            "<th>loss<th>%s<th class='flags'>how it differs",
+            "<th>%s<th>loss",
             race ? "The race <small>the winner first; losers stop early</small>"
                  : "The blend <small>each recipe's score is out of fold</small>",
             race ? "steps taken" : "share", report->summary->score.measure);
+    const Flags flags = recipe_flags(report->run, true);
+    for (int i = 0; i < flags.count; i++) put_cell(page, "<th>", flags.name[i]);
     mlpc_candidate recipe;
     for (int i = 0; i < progress.candidates && find_place(&recipe, report->run, i); i++)
-        if (!put_recipe(page, report->run, &recipe, race)) return false;
+        put_recipe(page, &flags, &recipe, race);
     fputs("</table></section>\n", page);
-    return true;
 }
 
 static bool put_page(FILE *page, const Report *report, const History *history) {
@@ -79,10 +80,10 @@ static bool put_page(FILE *page, const Report *report, const History *history) {
     put_html(page, report->title);
     fprintf(page, "</h1><main>\n");
     put_lines(page, report->lines);
+    put_contest(page, report);
     put_losses(page, history);
     if (!put_results(page, report)) return false;
     put_steps(page, history);
-    if (!put_contest(page, report)) return false;
     put_lines(page, report->details);
     fprintf(page, "</main></html>\n");
     return true;

@@ -6,7 +6,7 @@
 
 typedef struct {
     const char *title;
-    const char *lines;   /* the summary, as on the terminal */
+    const char *lines;   /* the summary */
     const char *details; /* more of them, shown last: the settings and the columns; or NULL */
     const char *metrics; /* the path of metrics.jsonl */
     const mlpc_run *run;

@@ -1,5 +1,6 @@
 #include "cli/summary.h"
 
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -127,12 +128,16 @@ static void write_members_notes(FILE *out, const mlpc_summary *summary,
 }
 
 void summary_write(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
-                   mlpc_scorecard *card, const mlpc_shape *shape, int most_rows) {
+                   mlpc_scorecard *card, const mlpc_shape *shape, bool for_report) {
+    enum { TERMINAL_ROWS = 20 };
+    const int most_rows = for_report ? INT_MAX : TERMINAL_ROWS;
     const mlpc_progress progress = mlpc_run_progress(run);
-    if (progress.candidates) write_candidates(out, run, summary, most_rows);
+    if (for_report ? contest_is(&progress, "sweep") : progress.candidates) {
+        write_candidates(out, run, summary, most_rows);
+        write_choice(out, run, summary);
+    }
     if (progress.members > 1 && (!progress.candidates || contest_is(&progress, "race")))
         write_members(out, run, shape->classify, most_rows);
-    if (contest_is(&progress, "ensemble")) fputs("the blend:\n", out);
     write_score(out, summary, shape);
     if (shape->classify || shape->multilabel) write_probabilities(out, card, shape);
     write_targets(out, card, shape, most_rows);

@@ -4,11 +4,11 @@
 
 #include "mlpc.h"
 
-/* It begins with the table of the candidates or the members, if any. A table has at most
- * `most_rows` rows. The card is already measured. The text may hold the user's control characters.
- */
+/* It begins with the table of the candidates or the members, if any. The report's has whole tables,
+ * but none of recipes, which get a panel. The card is already measured. The text may hold the
+ * user's control characters. */
 void summary_write(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
-                   mlpc_scorecard *card, const mlpc_shape *shape, int most_rows);
+                   mlpc_scorecard *card, const mlpc_shape *shape, bool for_report);
 
 /* "validation", "out-of-fold" or "training". */
 const char *scored_rows(const mlpc_summary *summary);

@@ -107,12 +107,12 @@ static mlpc_status take_predictions(const mlpc_predictions *batch, void *context
 
 /* The caller frees the text. NULL when memory runs out. */
 static char *summary_text(const Session *session, const mlpc_summary *summary, const Sample *sample,
-                          int most_rows) {
+                          bool for_report) {
     char *text = NULL;
     size_t length = 0;
     FILE *stream = open_memstream(&text, &length);
     if (!stream) return NULL;
-    summary_write(stream, session->run, summary, sample->card, &sample->shape, most_rows);
+    summary_write(stream, session->run, summary, sample->card, &sample->shape, for_report);
     char *shown = fclose(stream) == 0 && text ? printable_copy(text) : NULL;
     free(text);
     return shown;
@@ -155,7 +155,6 @@ static int write_report(Session *session, const mlpc_summary *summary, const Sam
 }
 
 static int conclude_with(Session *session, Sample *sample) {
-    enum { TERMINAL_ROWS = 20 };
     mlpc_summary summary;
     sample->out_of_fold = &session->out_of_fold;
     mlpc_status status = mlpc_scorecard_new(&sample->card, sample->model);
@@ -163,8 +162,8 @@ static int conclude_with(Session *session, Sample *sample) {
         status = mlpc_run_score(session->run, sample->model, &summary, take_predictions, sample);
     if (!status) status = mlpc_scorecard_measures(sample->card, MLPC_WHOLE, &(mlpc_measures){0});
     if (status) return exit_code(status);
-    char *shown = summary_text(session, &summary, sample, TERMINAL_ROWS),
-         *whole = summary_text(session, &summary, sample, INT_MAX);
+    char *shown = summary_text(session, &summary, sample, false),
+         *whole = summary_text(session, &summary, sample, true);
     if (shown) fputs(shown, stdout);
     say(stdout, "saved %s/model.safetensors\n", session->folder);
     if (summary.folds && !sample->code) say(stdout, "saved %s\n", session->out_of_fold.path);

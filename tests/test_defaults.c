@@ -115,7 +115,7 @@ static void a_resume_still_shows_the_race(void **state) {
     expect(0, "resuming after step", "mlpc train --resume run > run.txt");
     expect(0, "the race: how its",
            "for r in whole run; do sed '/^trained in/,$d' $r.txt > $r.top; done;"
-           " cmp whole.top run.top && grep -q 'The race' run/report.html && cat run.top");
+           " cmp whole.top run.top && grep -q 'The race.*<th>--lr' run/report.html && cat run.top");
 }
 
 enum { ROWS = 300 };
@@ -243,7 +243,7 @@ static void an_ensemble_blends_recipes(void **state) {
     const int kept = (int)number_after(strstr(said, "the blend:"), "kept");
     assert_true(kept % 5 == 0 && kept < number_after(said, "folds:"));
     /* The table's first row is the best single recipe. */
-    assert_true(blend <= number_after(said, "recipes differ\n"));
+    assert_true(blend <= strtod(strchr(strstr(said, "  share"), '\n'), NULL));
     assert_true(number_after(succeed("mlpc eval one t.csv"), "rmse") < 1.2 * blend);
     succeed("%s --gpus 3" SAME_GPU "--out many", train);
     succeed("test -s one/out_of_fold.csv");
