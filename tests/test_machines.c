@@ -166,7 +166,7 @@ static void test_a_gpu_that_was_asked_for_is_not_swapped(void **state) {
     unsetenv("MLPC_VECTORS");
 }
 
-static void test_amx_trains_classifiers_in_bf16_by_default(void **state) {
+static void test_classifiers_train_in_bf16_where_it_is_faster(void **state) {
     (void)state;
     setenv("MLPC_VECTORS", "emulated", 1);
     expect_run("target side", MLPC_OK, "precision: bf16");
@@ -177,7 +177,10 @@ static void test_amx_trains_classifiers_in_bf16_by_default(void **state) {
     expect_run("target level", MLPC_OK, "precision: fp32");
     expect_run("target side out run", MLPC_OK, "precision: bf16");
     setenv("MLPC_VECTORS", "avx512", 1);
-    expect_run("target side", MLPC_OK, "precision: fp32");
+#ifdef __x86_64__
+    const bool faster = cpu_has_bf16() && __builtin_cpu_is("amd");
+    expect_run("target side", MLPC_OK, faster ? "precision: bf16" : "precision: fp32");
+#endif
     setenv("MLPC_VECTORS", "avx2", 1);
     expect_run("target side resume run", MLPC_OK, "precision: fp32");
     unsetenv("MLPC_VECTORS");
@@ -285,7 +288,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         machine_test(test_auto_takes_the_best_device_that_works),
         machine_test(test_every_stage_opens_the_gpu_in_bf16),
-        machine_test(test_amx_trains_classifiers_in_bf16_by_default),
+        machine_test(test_classifiers_train_in_bf16_where_it_is_faster),
         machine_test(test_a_gpu_that_was_asked_for_is_not_swapped),
         machine_test(test_ranks_take_the_usable_gpus_in_turn),
         machine_test(test_a_forked_child_leaves_its_parents_gpu_alone),

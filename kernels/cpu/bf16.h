@@ -36,8 +36,6 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    bool by_default; /* it beats fp32 on every processor that has it, or stands in for one that does
-                      */
     void (*multiply)(const Bf16Product *);
     /* Rounds a block of a matrix, which starts at multiples of 32 and lies in the corner of `from`.
      * `along` gets it with the columns as depth, and `down` with the rows. Either may be NULL. */
@@ -50,6 +48,8 @@ extern const Bf16Kernels amx_kernels, avx512_bf16_kernels, emulated_bf16_kernels
 
 /* The fastest that this processor runs and MLPC_VECTORS allows, or NULL. */
 const Bf16Kernels *choose_bf16_kernels(void);
+/* Whether those beat fp32 on this kind of processor, or stand in for kernels that do. */
+bool bf16_beats_fp32(void);
 
 FORMULA Factor factor_from(Factor factor, int outer, int depth) {
     factor.at += (size_t)(outer / PAD) * factor.stride + (size_t)(depth / TILE_DEPTH);

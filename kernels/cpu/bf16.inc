@@ -86,25 +86,38 @@ INLINE Bf16Product product_from(Bf16Product product, int row, int column) {
     return product;
 }
 
-/* One tile of C, in 16 vector registers. */
-INLINE void multiply_corner(Bf16Product corner) {
+/* Keeps 16 vectors of C in registers: a few rows from `row` on, across `tiles` tiles. */
+INLINE void multiply_rows(Bf16Product corner, int row, int tiles) {
+    const Matrix c = matrix_from(corner.c, row, 0), start = optional_from(corner.start, row, 0);
     Floats sums[PAD];
-    UNROLLED for (int r = 0; r < PAD; r++) {
-        sums[r] = corner.start.at ? *(Floats *)matrix_from(corner.start, r, 0).at : (Floats){0};
+    UNROLLED for (int i = 0; i < PAD; i++) {
+        sums[i] =
+            start.at ? ((Floats *)matrix_from(start, i / tiles, 0).at)[i % tiles] : (Floats){0};
     }
-    for (int tile = 0; tile * TILE_DEPTH < corner.depth; tile++) {
-        for (int k = 0; k < PAD; k++) {
-            const Words b = *(const Words *)corner.b.at[tile].word[k];
-            UNROLLED for (int r = 0; r < PAD; r++) {
-                add_pair_products(&sums[r], corner.a.at[tile].word[r][k], &b);
+    const Bf16Tile *a = corner.a.at, *b = corner.b.at;
+    /* Past the depth, both halves of a word are padding. */
+    for (int left = corner.depth; left > 0; left -= TILE_DEPTH, a++, b++) {
+        for (int k = 0; k < min_int(left, PAD); k++) {
+            UNROLLED for (int i = 0; i < PAD; i++) {
+                add_pair_products(&sums[i], a->word[row + i / tiles][k],
+                                  (const Words *)b[i % tiles * corner.b.stride].word[k]);
             }
         }
     }
-    UNROLLED for (int r = 0; r < PAD; r++) { *(Floats *)matrix_from(corner.c, r, 0).at = sums[r]; }
+    UNROLLED for (int i = 0; i < PAD; i++) {
+        ((Floats *)matrix_from(c, i / tiles, 0).at)[i % tiles] = sums[i];
+    }
 }
 
+/* Across two tiles, 16 products take 10 loads rather than 17, which would set the pace on Zen 5. */
 TARGET static void multiply_by_vectors(const Bf16Product *product) {
-    for (int row = 0; row < product->rows; row += PAD)
-        for (int column = 0; column < product->columns; column += PAD)
-            multiply_corner(product_from(*product, row, column));
+    for (int column = 0; column < product->columns; column += 2 * PAD) {
+        for (int row = 0; row < product->rows; row += PAD) {
+            const Bf16Product corner = product_from(*product, row, column);
+            if (product->columns - column <= PAD)
+                multiply_rows(corner, 0, 1);
+            else
+                for (int half = 0; half < PAD; half += PAD / 2) multiply_rows(corner, half, 2);
+        }
+    }
 }

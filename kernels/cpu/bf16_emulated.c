@@ -31,5 +31,5 @@ INLINE void add_pair_products(Floats *sums, uint32_t a, const Words *b) {
     *sums += low.value * (Floats)(*b << 16);
 }
 
-const Bf16Kernels emulated_bf16_kernels = {"emulated bf16", true, multiply_by_vectors, round_block,
+const Bf16Kernels emulated_bf16_kernels = {"emulated bf16", multiply_by_vectors, round_block,
                                            scale_block};

@@ -92,7 +92,7 @@ TARGET static void multiply_by_tiles(const Bf16Product *product) {
     _tile_release();
 }
 
-const Bf16Kernels amx_kernels = {"AMX", true, multiply_by_tiles, round_block, scale_block};
-const Bf16Kernels avx512_bf16_kernels = {"AVX512-BF16", false, multiply_by_vectors, round_block,
+const Bf16Kernels amx_kernels = {"AMX", multiply_by_tiles, round_block, scale_block};
+const Bf16Kernels avx512_bf16_kernels = {"AVX512-BF16", multiply_by_vectors, round_block,
                                          scale_block};
 #endif

@@ -117,10 +117,8 @@ bool cpu_has_bf16(void) { return choose_bf16_kernels() != NULL; }
 /* bf16 costs a classifier of noisy data nothing, but blurs a regression on exact data. The shape
  * plays no part, so that a member of a sweep gets what it would get alone. */
 static bool bf16_by_default(const Plan *plan) {
-    if (!target_is_label(&plan->objective) || (plan->path && strcmp(plan->path, "fused") != 0))
-        return false;
-    const Bf16Kernels *bf16 = choose_bf16_kernels();
-    return bf16 && bf16->by_default;
+    return target_is_label(&plan->objective) && (!plan->path || strcmp(plan->path, "fused") == 0) &&
+           bf16_beats_fp32();
 }
 
 static Status choose_precision(Cpu *cpu) {

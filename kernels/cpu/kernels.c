@@ -68,8 +68,15 @@ static const Bf16Kernels *fastest_bf16_kernels(void) {
     return !limited_to("avx512") && may_use_amx() ? &amx_kernels : &avx512_bf16_kernels;
 }
 
+/* AVX512-BF16 peaks at twice the rate of fp32 on AMD's cores, and at half of it on Intel's. */
+bool bf16_beats_fp32(void) {
+    const Bf16Kernels *bf16 = choose_bf16_kernels();
+    return bf16 == &avx512_bf16_kernels ? __builtin_cpu_is("amd") : bf16 != NULL;
+}
+
 #else
 static const Bf16Kernels *fastest_bf16_kernels(void) { return NULL; }
+bool bf16_beats_fp32(void) { return choose_bf16_kernels() != NULL; }
 #endif
 
 const Bf16Kernels *choose_bf16_kernels(void) {
