@@ -3,6 +3,7 @@
 #include <math.h>
 #include <omp.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,21 +13,21 @@ int threads_swap(int threads) {
     return before;
 }
 
-Status threads_for_each(int count, bool at_once, Status (*work)(int index, void *context),
-                        void *context) {
-    if (!at_once) {
+Status threads_for_each_on(int threads, int count, IndexedWork work, void *context) {
+    if (threads == 1) {
         for (int i = 0; i < count; i++) TRY(work(i, context));
         return STATUS_OK;
     }
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    int failed = count;
+    atomic_int failed = count;
     Status first = STATUS_OK;
     char message[MESSAGE_BYTES];
-#pragma omp parallel for schedule(dynamic)
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
     for (int i = 0; i < count; i++) {
-        const Status status = work(i, context);
+        const Status status = i < failed ? work(i, context) : STATUS_OK;
+        if (!status) continue;
         pthread_mutex_lock(&lock);
-        if (status && i < failed) {
+        if (i < failed) {
             failed = i;
             first = status;
             snprintf(message, sizeof message, "%s", error_message());
@@ -34,6 +35,10 @@ Status threads_for_each(int count, bool at_once, Status (*work)(int index, void 
         pthread_mutex_unlock(&lock);
     }
     return first ? fail(first, "%s", message) : STATUS_OK;
+}
+
+Status threads_for_each(int count, bool at_once, IndexedWork work, void *context) {
+    return threads_for_each_on(at_once ? omp_get_max_threads() : 1, count, work, context);
 }
 
 /* A container may see every core and be allowed the time of a few. More threads than that would

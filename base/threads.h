@@ -9,10 +9,13 @@
 /* Sets the size of the calling thread's OpenMP teams, and returns the size to put back. */
 int threads_swap(int threads);
 
-/* Calls `work` for each index, on all threads if `at_once`. Of several failures, it gives that of
- * the lowest index. */
-Status threads_for_each(int count, bool at_once, Status (*work)(int index, void *context),
-                        void *context);
+typedef Status (*IndexedWork)(int index, void *context);
+
+/* Calls `work` for each index, and starts none above one that has failed. Of several failures, it
+ * gives that of the lowest index. One thread opens no parallel region, so `work` may. */
+Status threads_for_each_on(int threads, int count, IndexedWork work, void *context);
+/* On all threads if `at_once`, and otherwise on one. */
+Status threads_for_each(int count, bool at_once, IndexedWork work, void *context);
 
 /* `cores`, or fewer where the container's CPU quota is lower. */
 int cores_allowed(int cores);

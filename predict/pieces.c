@@ -4,6 +4,7 @@
 
 #include "base/grow.h"
 #include "base/integers.h"
+#include "base/threads.h"
 
 /* A piece has rows enough to repay matching its columns and categories with the model's. */
 enum { PIECE_CELLS = 1 << 16, LEAST_PIECE_ROWS = 512 };
@@ -21,7 +22,8 @@ typedef struct {
 
 typedef struct {
     const Job *job;
-    size_t row; /* in the slice */
+    TableSlice rows;
+    size_t row; /* the next to keep, in the slice */
     Tally tally;
 } Piece;
 
@@ -46,11 +48,11 @@ static mlpc_status pass_on(const mlpc_predictions *batch, void *context) {
     return job->sink ? job->sink(batch, job->context) : MLPC_OK;
 }
 
-static Status predict_piece(Piece *piece, TableSlice slice, int threads, mlpc_sink sink) {
+static Status predict_piece(Piece *piece, int threads, mlpc_sink sink) {
     Source source = *piece->job->source;
     source.threads = threads;
     Dataset *dataset = NULL;
-    TRY(dataset_from_slice(&dataset, slice, &source));
+    TRY(dataset_from_slice(&dataset, piece->rows, &source));
     const Status status = score_data(piece->job->model, dataset, &source, NULL,
                                      (Receiver){tally_piece, sink, piece}, NULL);
     dataset_free(dataset);
@@ -64,23 +66,24 @@ static Status finish_piece(Piece *piece, Status status) {
     return tally_finish(&piece->tally, job->model->encoding, status, NULL);
 }
 
-/* Fills the job's outputs. A failure's message may be on another thread. */
+static Status keep_piece(int index, void *pieces) {
+    return predict_piece((Piece *)pieces + index, 1, keep);
+}
+
+/* Fills the job's outputs. */
 static Status predict_pieces(Job *job, TableSlice slice, int count) {
     TRY(GROW(job->outputs, job->output_room, (size_t)slice.rows * job->model->encoding->outputs));
     TRY(GROW(job->classes, job->class_room, slice.rows));
     Piece *pieces = NULL;
     TRY(NEW(pieces, count));
-    _Atomic Status status = STATUS_OK;
-#pragma omp parallel for schedule(dynamic) num_threads(job->source->threads)
     for (int64_t i = 0; i < count; i++) {
         const int64_t first = i * slice.rows / count, end = (i + 1) * slice.rows / count;
-        TableSlice part = slice;
-        part.first += first;
-        part.rows = (int32_t)(end - first);
-        pieces[i] = (Piece){job, .row = (size_t)first};
-        const Status own = status ? STATUS_OK : predict_piece(&pieces[i], part, 1, keep);
-        if (own) status = own;
+        pieces[i] = (Piece){job, slice, .row = (size_t)first};
+        pieces[i].rows.first += first;
+        pieces[i].rows.rows = (int32_t)(end - first);
+        pieces[i].rows.shown.read_only = true;
     }
+    const Status status = threads_for_each_on(job->source->threads, count, keep_piece, pieces);
     for (int i = 0; i < count; i++) (void)finish_piece(&pieces[i], status);
     free(pieces);
     return status;
@@ -100,10 +103,10 @@ static Status predict_slice(TableSlice slice, void *context) {
         const mlpc_predictions batch = {(size_t)slice.rows, job->outputs, .classes = job->classes};
         return send_predictions(&batch, job->sink, job->context);
     }
-    /* Taken whole, a slice gives its first fault's message. It may even have none, since a piece
-     * can lack the date that tells days from months. */
-    Piece whole = {.job = job};
-    return finish_piece(&whole, predict_piece(&whole, slice, job->source->threads, pass_on));
+    /* Taken whole, a slice gives its first fault's message. It may even have none, since only a
+     * whole slice may settle the order of a column's dates. */
+    Piece whole = {job, .rows = slice};
+    return finish_piece(&whole, predict_piece(&whole, job->source->threads, pass_on));
 }
 
 Status predict_table(const LoadedModel *model, const MemoryTable *table, const Source *source,

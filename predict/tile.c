@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/grow.h"
 #include "base/integers.h"
+#include "base/threads.h"
 
 enum { TILE_ROWS = 96, TILE_FLOATS = 1 << 20 };
 
@@ -17,8 +18,6 @@ typedef struct {
     TileWork work;
     const void *context;
     atomic_size_t next;
-    _Atomic Status status; /* the first failure */
-    char *message;         /* its message, which only the failing thread has */
 } TileJob;
 
 void tile_fill_spaced(const Tile *tile, const Examples *examples, size_t first, size_t count) {
@@ -97,22 +96,22 @@ static Status take_tiles(TileJob *job, Tile *tile) {
     tile->dx = tile->y + own_rows * tile->out_pad;
     tile->decoded = tile->values + encoding->features;
     tile->sums = tile->decoded + 2 * (size_t)encoding->outputs;
-    while (!job->status &&
-           (tile->first = atomic_fetch_add(&job->next, job->tile_rows)) < job->rows) {
+    while ((tile->first = atomic_fetch_add(&job->next, job->tile_rows)) < job->rows) {
         tile->rows = min_size(job->tile_rows, job->rows - tile->first);
         TRY(job->gpu ? work_on_gpu(job, *tile) : job->work(tile, job->context));
     }
     return STATUS_OK;
 }
 
-static void join_job(TileJob *job) {
+static Status join_job(int thread, void *context) {
+    (void)thread;
+    TileJob *job = context;
     Tile tile = {.out_pad = round_up(job->model->encoding->outputs, PAD)};
     const Status status = take_tiles(job, &tile);
-    Status none = STATUS_OK;
-    if (status && atomic_compare_exchange_strong(&job->status, &none, status))
-        (void)copy_string(&job->message, error_message());
+    if (status) job->next = job->rows;
     free(tile.x);
     free(tile.values);
+    return status;
 }
 
 Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradient, TileWork work,
@@ -122,14 +121,7 @@ Status each_tile(const LoadedModel *model, size_t rows, int threads, bool gradie
     if (gpu) TRY(fork_check_cuda());
     const size_t most = gpu ? (size_t)gpu->rows : min_size(TILE_ROWS, TILE_FLOATS / width + 1);
     TileJob job = {model, gpu, rows, min_size(rows, most), gradient, work, .context = context};
-    /* Opening a parallel region, even of one thread, costs as much as a small net's row. */
-    if (rows > most) {
-#pragma omp parallel num_threads(threads)
-        join_job(&job);
-    } else {
-        join_job(&job);
-    }
-    if (job.status) error_set("%s", job.message ? job.message : "out of memory for a prediction");
-    free(job.message);
-    return job.status;
+    /* Opening a parallel region costs as much as a small net's row. */
+    if (rows <= most) threads = 1;
+    return threads_for_each_on(threads, threads, join_job, &job);
 }

@@ -140,22 +140,26 @@ static Status refuse_stray(Place place, const Column *column, int32_t word) {
                 wanted_kind(column), hint);
 }
 
-/* `order` is the user's, if any. */
 static Status read_dates(Lookup *lookup, const Column *column, const Words *words,
-                         DateOrder order) {
+                         const Dataset *dataset) {
     const char *file = lookup->place.table->name;
+    const DateOrder order = dataset->dates; /* the user's, if any */
     DateStyle style = column->dates;
     /* Version 1, which stored no first year, kept its own order away from dotted dates. */
     if (order && (style.first_year || order != style.order)) style.order = style.dotted = order;
+    DateOrder *so_far = dataset->shown.column && lookup->place.table == &dataset->main
+                            ? &dataset->shown.column[lookup->place.index]
+                            : &(DateOrder){DATES_AUTO};
+    if (!style.order) style.order = *so_far;
     for (int32_t i = 0; i < words->count; i++) {
         const char *text = words_text(words, i);
         Date date;
         bool known = parse_date(text, style, &date);
-        if (!known && !style.order && spells_date(text)) {
+        if (!known && !style.order && !dataset->shown.read_only && spells_date(text)) {
             /* The training file needed no order, so this file has to show its own. */
             DateStyle shown = style;
             TRY(find_date_style(&shown, words, file, column->name, NULL));
-            style.order = shown.order;
+            style.order = *so_far = shown.order;
             known = parse_date(text, style, &date);
         }
         if (!known && !spells_no_number(text)) return refuse_stray(lookup->place, column, i);
@@ -211,7 +215,7 @@ Status lookup_open(Lookup *lookup, const Dataset *dataset, Place place, const Co
     if (column->type == COLUMN_CATEGORY) return index_categories(lookup, column, words);
     if (!words) return STATUS_OK;
     if (column->type != COLUMN_NUMBER) TRY(refuse_numbers(place, column));
-    return column->type == COLUMN_DATE ? read_dates(lookup, column, words, dataset->dates)
+    return column->type == COLUMN_DATE ? read_dates(lookup, column, words, dataset)
                                        : read_words(lookup, column, words);
 }
 

@@ -112,13 +112,17 @@ Status dataset_stream(const Source *source, Status (*visit)(const Dataset *, voi
     Readers readers;
     Status status = readers_open(&readers, source, notes);
     const int32_t most = status ? 0 : piece_rows(&readers);
+    ShownOrders shown = {0};
+    if (!status) status = NEW(shown.column, readers.main.columns);
     for (bool more = true; more && !status;) {
         Dataset *piece = NULL;
         status = read_piece(&readers, &piece, most);
+        if (!status) piece->shown = shown;
         if (!status && piece->main.rows > 0) status = visit(piece, context);
         more = !status && piece->main.rows >= most;
         dataset_free(piece);
     }
+    free(shown.column);
     reader_close(&readers.main);
     reader_close(&readers.labels);
     return status;

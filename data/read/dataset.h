@@ -9,10 +9,18 @@
 #include "data/read/schema.h"
 #include "data/read/table.h"
 
+/* Where neither the model nor the user gives the order of a column's dates, the first rows to show
+ * one settle it for the rest of a table that comes in pieces. */
+typedef struct {
+    DateOrder *column; /* [columns], borrowed; NULL for a whole table */
+    bool read_only;    /* for a piece that is read beside others: it may not settle an order */
+} ShownOrders;
+
 typedef struct Dataset {
     Table main;
     Table labels; /* has no columns when there is none */
     DateOrder dates;
+    ShownOrders shown;
     char *missing;
 } Dataset;
 
@@ -69,6 +77,7 @@ typedef struct {
     int32_t rows;
     int columns;
     bool borrowed; /* an array with no gaps, so that reading copies nothing */
+    ShownOrders shown;
 } TableSlice;
 
 /* Goes through a table in slices of some tens of MB, or less if `visit` makes that much with its

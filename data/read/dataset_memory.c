@@ -89,6 +89,7 @@ static Status take_slice(Table *table, TableSlice slice, const Source *source) {
 
 Status dataset_from_slice(Dataset **dataset, TableSlice slice, const Source *source) {
     Status status = start_dataset(dataset, source);
+    if (!status) (*dataset)->shown = slice.shown;
     if (!status) status = take_slice(&(*dataset)->main, slice, source);
     return finish_dataset(dataset, status);
 }
@@ -119,8 +120,10 @@ Status dataset_each_slice(const MemoryTable *table, const Source *source, int mo
     }
     Batches batches;
     Status status = batches_open(&batches, table->stream, INPUTS);
-    const TableSlice slice = {table, &batches, .columns = (int)batches.schema.n_children};
+    TableSlice slice = {table, &batches, .columns = (int)batches.schema.n_children};
+    if (!status) status = NEW(slice.shown.column, slice.columns);
     if (!status) status = visit_slices(slice, &batches, more_columns, visit, context);
+    free(slice.shown.column);
     batches_close(&batches);
     return status;
 }

@@ -182,11 +182,22 @@ def test_a_long_table_names_its_first_faulty_row(form):
             model.predict(form(x))
 
 
-def test_one_date_shows_the_order_for_every_piece():
+@pytest.mark.parametrize("rows", [100_000, 1 << 18])  # in one slice of a table, and past it
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_a_column_of_dates_has_one_order_in_all_its_pieces(rows, in_a_file):
     days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=60)})
-    model = small(mlpc.Regressor).fit(days, np.arange(60.0))
-    spelled = pd.DataFrame({"day": ["13/01/2024"] + ["01/02/2024"] * 100_000})
-    assert model.predict(spelled)[-1] == model.predict(days)[31]
+    model = small(mlpc.Regressor, threads=2).fit(days, np.arange(60.0))
+
+    def predict(first, last):
+        spelled = pd.DataFrame({"day": [first] * rows + [last] * 1000})
+        spelled.loc[rows // 2 : rows - 1, "day"] = "2024-01-05"
+        spelled.to_csv("t.csv", index=False)
+        return model.predict("t.csv" if in_a_file else spelled)
+
+    assert predict("13/01/2024", "01/02/2024")[-1] == model.predict(days)[31]
+    assert predict("01/13/2024", "01/02/2024")[-1] == model.predict(days)[1]
+    with pytest.raises(mlpc.DataError, match="'01/14/2024' in column day .* --date-order"):
+        predict("13/01/2024", "01/14/2024")
 
 
 def failing_stream():
