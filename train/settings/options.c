@@ -171,7 +171,7 @@ const Option options[] = {
      ROLE_FREE, AT(CHOICE, reduce)},
     {{"timeout", "S", "seconds to wait for another rank (default: 300)", STEPS},
      ROLE_CALL, AT(REAL, timeout), RANGE(0.1, 1e6)},
-    {{"precision", "fp32|tf32|bf16", "of products (default: bf16 on a GPU, and for classes with AMX)", STEPS},
+    {{"precision", "fp32|tf32|bf16", "of products (default: bf16 on a GPU, and for classes on some CPUs)", STEPS},
      ROLE_FREE, AT(CHOICE, precision)},
     {{"path", "NAME", "force one of the device's kernel paths", STEPS},
      ROLE_FREE, AT(TEXT, path)},
