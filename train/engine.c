@@ -119,7 +119,7 @@ static bool needs_the_cpu(const Settings *settings) {
 }
 
 /* Judged from sizes alone, for a nominal CPU, so that neither timing, --threads nor the host's
- * processor changes the bits. One with more cores or with AMX loses at most the GPU's start. */
+ * processor changes the bits. One with more cores or with bf16 loses at most the GPU's start. */
 static bool worth_a_gpu(Workload workload) {
     const double cpu_flops = 1.5e11, cpu_step_seconds = 2e-5, gpu_start_seconds = 0.5;
     return workload.steps * cpu_step_seconds + 6 * workload.products / cpu_flops >

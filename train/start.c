@@ -105,12 +105,11 @@ static void describe_settings(const Run *run, Text *notes) {
     if (common.sweep) text_add(notes, "sweep: %s\n", common.sweep);
 }
 
-/* In operations, and for the CPU in the time that a nominal core takes over them. AMX speeds up
- * only the products. */
+/* In operations, and for the CPU in the time that a nominal core takes over them. */
 static void describe_work(const Run *run, Text *notes) {
     const Settings *settings = run->settings;
     const double operations = 6 * run_workload(run).products,
-                 core_rate = strstr(run->device, "AMX") ? 1.5e11 : 6e10;
+                 core_rate = settings->precision == PRECISION_BF16 ? 1.2e11 : 6e10;
     text_add(notes, "%s of %d recipes", settings->ensemble ? "an ensemble" : "a race",
              run->candidate_count);
     if (settings->ensemble)
