@@ -293,10 +293,9 @@ static Status spread_threads(Crew *crew) {
 
 Status crew_round(Crew *crew, RoundWork work, void *context, Records *records) {
     TRY(spread_threads(crew));
-    const int count = crew->worker_count, threads = threads_swap(count);
+    const int count = crew->worker_count;
     const Status status =
-        threads_for_each(count, count > 1, take_part, &(Round){crew, work, context});
-    threads_swap(threads);
+        threads_for_each_on(count, count, take_part, &(Round){crew, work, context});
     for (int w = 0; w < count; w++) TRY(records_move(records, &crew->workers[w].records));
     TRY(status);
     dismiss_idle(crew);
