@@ -2,6 +2,9 @@
  */
 #include "tests/sample_checks.h"
 
+#include <time.h>
+
+#include "data/read/calendar.h"
 #include "data/read/dates.h"
 
 enum { BEYOND_PREVIEW = 20000 }; /* rows */
@@ -171,6 +174,28 @@ TEST(dates_count_days) {
     assert_false(parse_date_in_order("01/02/2024", DATES_AUTO, &date));
 }
 
+TEST(every_day_is_where_libc_has_it) {
+    for (int days = days_before(0, 1); days < days_before(LAST_YEAR, 13); days++) {
+        /* A different time on each day. */
+        const time_t seconds = (time_t)days * SECONDS_A_DAY + abs(days) % SECONDS_A_DAY;
+        struct tm parts;
+        assert_non_null(gmtime_r(&seconds, &parts));
+        const CalendarDay day = calendar_day(days);
+        assert_true(day.year == parts.tm_year + 1900 && day.month == parts.tm_mon + 1 &&
+                    day.day == parts.tm_mday);
+        if (day.year < 1000 || days % 11) continue;
+        char text[32];
+        Date date;
+        assert_true(
+            strftime(text, sizeof text, days % 2 ? "%F %T" : "%-d/%m/%Y %-H:%M:%S", &parts));
+        assert_true(parse_date_in_order(text, DATES_DAY_FIRST, &date));
+        assert_true(date.days == (double)seconds / SECONDS_A_DAY);
+    }
+    assert_true(spells_date("2000-02-29") && spells_date("2024-12-31 23:59:60"));
+    assert_false(spells_date("1900-02-29") || spells_date("2024-11-31") ||
+                 spells_date("2024-13-01") || spells_date("2024-01-01 24:00:00"));
+}
+
 static void assert_encode_alike(const Sample *sample, const char *text, const char *other) {
     Text rows = encoded(sample, text);
     assert_encodes_as(sample, other, rows.chars);
@@ -267,6 +292,7 @@ int main(void) {
         cmocka_unit_test(a_quoted_or_listed_marker_is_a_word),
         cmocka_unit_test(a_version_1_model_reads_as_it_did),
         cmocka_unit_test(dates_count_days),
+        cmocka_unit_test(every_day_is_where_libc_has_it),
         cmocka_unit_test(a_columns_dates_settle_order_and_century),
         cmocka_unit_test(times_of_day_are_numbers_on_a_circle),
         cmocka_unit_test(the_decimal_mark_is_checked_beyond_the_first_rows),

@@ -3,9 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
-enum { SECONDS_A_DAY = 86400, NANOSECONDS = 1000000000 };
+#include "data/read/calendar.h"
+
+enum { NANOSECONDS = 1000000000 };
 
 static bool number_type(CellType *type, const char *format) {
     static const char LETTERS[] = "CcSsIiLlefg"; /* in the order of CellType */
@@ -156,32 +157,35 @@ static void read_view(ArrowCell *cell, const ArrowArray *array, int64_t at) {
 static int64_t floor_divide(int64_t value, int64_t by) { return value / by - (value % by < 0); }
 
 /* snprintf would take most of the time of reading a date. */
-static void spell_digits(ArrowCell *cell, char before, int64_t value, int digits) {
-    if (before) cell->spelling[cell->length++] = before;
-    cell->length += (size_t)digits;
-    for (int i = 1; i <= digits; i++, value /= 10)
-        cell->spelling[cell->length - i] = (char)('0' + value % 10);
+static inline void spell_digits(ArrowCell *cell, char before, int64_t value, int digits) {
+    char *start = cell->spelling + cell->length;
+    if (before) *start++ = before;
+    for (uint32_t rest = (uint32_t)value, i = (uint32_t)digits; i-- > 0; rest /= 10)
+        start[i] = (char)('0' + rest % 10);
+    cell->length = (size_t)(start + digits - cell->spelling);
     cell->text = cell->spelling;
 }
 
 static void spell_moment(ArrowCell *cell, const ArrowType *type, int64_t value) {
     const int64_t whole = floor_divide(value, type->ticks);
     const int64_t fraction = (value % type->ticks + type->ticks) % type->ticks;
-    const time_t seconds = type->kind == ARROW_DATE ? whole * SECONDS_A_DAY : whole;
-    struct tm parts;
-    if (!gmtime_r(&seconds, &parts) || parts.tm_year < -1900 || parts.tm_year > 9999 - 1900) {
+    const int64_t seconds = type->kind == ARROW_DATE ? whole * SECONDS_A_DAY : whole;
+    const int64_t days = floor_divide(seconds, SECONDS_A_DAY);
+    if (days < days_before(0, 1) || days >= days_before(LAST_YEAR, 13)) {
         SPELL(cell, "%" PRId64 " seconds", seconds); /* refused later, as no date */
         return;
     }
     if (type->kind != ARROW_TIME) {
-        spell_digits(cell, 0, parts.tm_year + 1900, 4);
-        spell_digits(cell, '-', parts.tm_mon + 1, 2);
-        spell_digits(cell, '-', parts.tm_mday, 2);
+        const CalendarDay date = calendar_day((int)days);
+        spell_digits(cell, 0, date.year, 4);
+        spell_digits(cell, '-', date.month, 2);
+        spell_digits(cell, '-', date.day, 2);
     }
     if (type->kind == ARROW_DATE) return;
-    spell_digits(cell, type->kind == ARROW_TIME ? 0 : ' ', parts.tm_hour, 2);
-    spell_digits(cell, ':', parts.tm_min, 2);
-    spell_digits(cell, ':', parts.tm_sec, 2);
+    const int64_t clock = seconds - days * SECONDS_A_DAY;
+    spell_digits(cell, type->kind == ARROW_TIME ? 0 : ' ', clock / 3600, 2);
+    spell_digits(cell, ':', clock / 60 % 60, 2);
+    spell_digits(cell, ':', clock % 60, 2);
     if (fraction) spell_digits(cell, '.', fraction * (NANOSECONDS / type->ticks), 9);
 }
 

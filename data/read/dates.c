@@ -4,18 +4,58 @@
 #include <time.h>
 
 #include "base/text.h"
+#include "data/read/calendar.h"
 #include "data/read/spelling.h"
 
-enum { SECONDS_A_DAY = 86400, TM_YEAR_ZERO = 1900 };
+enum { TM_YEAR_ZERO = 1900 };
 
 static const char DIGITS[] = "0123456789";
+
+/* A field of exactly `digits`, from `least` to `most`. NULL if the text is anything else. */
+static inline const char *scan_field(const char *text, int digits, int least, int most,
+                                     int *value) {
+    *value = 0;
+    for (; digits > 0; digits--, text++) {
+        if (*text < '0' || *text > '9') return NULL;
+        *value = *value * 10 + (*text - '0');
+    }
+    return *value >= least && *value <= most ? text : NULL;
+}
+
+/* As strptime, and several times as fast where each field is a number with all its digits. */
+static const char *scan_format(const char *text, const char *format, struct tm *parts) {
+    struct tm read = *parts;
+    read.tm_year += TM_YEAR_ZERO;
+    read.tm_mon++;
+    const char *at = text;
+    for (const char *field = format; at && *field; field++) {
+        if (*field != '%') {
+            at = *at == *field ? at + 1 : NULL;
+            continue;
+        }
+        switch (*++field) {
+        case 'Y': at = scan_field(at, 4, 0, LAST_YEAR, &read.tm_year); break;
+        case 'm': at = scan_field(at, 2, 1, 12, &read.tm_mon); break;
+        case 'd': at = scan_field(at, 2, 1, 31, &read.tm_mday); break;
+        case 'H': at = scan_field(at, 2, 0, 23, &read.tm_hour); break;
+        case 'M': at = scan_field(at, 2, 0, 59, &read.tm_min); break;
+        case 'S': at = scan_field(at, 2, 0, 59, &read.tm_sec); break;
+        default: at = NULL;
+        }
+    }
+    if (!at) return strptime_l(text, format, parts, c_locale());
+    *parts = read;
+    parts->tm_year -= TM_YEAR_ZERO;
+    parts->tm_mon--;
+    return at;
+}
 
 /* A time with an optional zone, in seconds after midnight UTC. */
 static bool parse_clock(const char *text, double *seconds) {
     static const char *const FORMATS[] = {"%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%H%M%S"};
     for (size_t i = 0; i < sizeof FORMATS / sizeof *FORMATS; i++) {
         struct tm time = {0};
-        const char *rest = strptime_l(text, FORMATS[i], &time, c_locale());
+        const char *rest = scan_format(text, FORMATS[i], &time);
         double fraction = 0;
         if (rest && *rest == '.') rest = scan_number(rest, '.', &fraction);
         if (rest && strcmp(rest, " UTC") == 0) rest = "";
@@ -74,7 +114,7 @@ bool parse_date(const char *text, DateStyle style, Date *date) {
         if (order && order != (date->dotted ? style.dotted : style.order)) continue;
         if (DATE_FORMATS[i].length && strcspn(text, " T,") != DATE_FORMATS[i].length) continue;
         struct tm parts = {.tm_mday = 1};
-        const char *rest = strptime_l(text, format, &parts, c_locale());
+        const char *rest = scan_format(text, format, &parts);
         double seconds = 0;
         date->year = parts.tm_year + TM_YEAR_ZERO;
         /* %Y would also read the 24 of 01/02/24, as the year 24. */
@@ -82,10 +122,9 @@ bool parse_date(const char *text, DateStyle style, Date *date) {
         date->short_year = strchr(format, 'y');
         if (date->short_year && style.first_year > 0)
             date->year = style.first_year + (date->year % 100 + 100 - style.first_year % 100) % 100;
-        parts.tm_year = date->year - TM_YEAR_ZERO;
-        const int day = parts.tm_mday;
-        date->days = ((double)timegm(&parts) + seconds) / SECONDS_A_DAY;
-        if (parts.tm_mday == day) return true; /* timegm moves 30 February into March */
+        const int day = days_before(date->year, parts.tm_mon + 1) + parts.tm_mday - 1;
+        date->days = ((double)day * SECONDS_A_DAY + seconds) / SECONDS_A_DAY;
+        if (day < days_before(date->year, parts.tm_mon + 2)) return true; /* not 30 February */
     }
     return false;
 }
