@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/digits.h"
 #include "base/printable.h"
 #include "cli/cli.h"
 
@@ -46,7 +47,8 @@ static void put_text(FILE *out, const char *prefix, const char *name) {
     if (!text) exit(complain(EXIT_FAILURE, "out of memory"));
     if (!*prefix && is_formula(text)) prefix = "'";
     if (*text && !strpbrk(text, ",\"\r\n") && *text != ' ' && text[strlen(text) - 1] != ' ') {
-        fprintf(out, "%s%s", prefix, text);
+        fputs(prefix, out);
+        fputs(text, out);
     } else {
         const int length = asprintf(&cell, "%s%s", prefix, text);
         if (length < 0) exit(complain(EXIT_FAILURE, "out of memory"));
@@ -106,12 +108,13 @@ static void put_row(FILE *out, const Output *output, const mlpc_predictions *bat
                                  : mlpc_label_name(output->model, i, values[i] > 0.5));
         fputc(',', out);
     }
-    for (int i = 0; i < shape->outputs; i++)
-        fprintf(out, i ? ",%.*g" : "%.*g", shape->digits, values[i]);
-    fputc('\n', out);
+    for (int i = 0; i < shape->outputs; i++) {
+        print_digits(out, values[i], shape->digits);
+        fputc_unlocked(i + 1 < shape->outputs ? ',' : '\n', out);
+    }
 }
 
-/* Printing the numbers costs as much as a small net does, so the threads share that too. */
+/* The threads share the printing too, or it would take longer than a small net does. */
 static mlpc_status put_csv(const mlpc_predictions *batch, const mlpc_copies *copies,
                            void *context) {
     Output *output = context;

@@ -4,6 +4,8 @@
 
 #include <time.h>
 
+#include "base/digits.h"
+#include "base/random.h"
 #include "data/read/calendar.h"
 #include "data/read/dates.h"
 
@@ -196,6 +198,32 @@ TEST(every_day_is_where_libc_has_it) {
                  spells_date("2024-13-01") || spells_date("2024-01-01 24:00:00"));
 }
 
+static void assert_printed_as_by_printf(double value, int digits) {
+    char got[40] = "", expected[40];
+    FILE *out = fmemopen(got, sizeof got, "w");
+    print_digits(out, value, digits);
+    assert_int_equal(fclose(out), 0);
+    snprintf(expected, sizeof expected, "%.*g", digits, value);
+    assert_string_equal(got, expected);
+}
+
+TEST(numbers_are_printed_as_by_printf) {
+    const double EDGES[] = {0, -0.0, NAN, INFINITY, 5e-324, DBL_MAX, 0.125, 2.5, 100, 12345678.5};
+    for (int digits = 1; digits <= 17; digits++) {
+        for (size_t i = 0; i < COUNT(EDGES); i++) assert_printed_as_by_printf(EDGES[i], digits);
+        for (int exponent = -102; exponent <= 102; exponent++) {
+            const double power = exp10(exponent), last = exp10(exponent - digits);
+            for (int i = -8; i <= 8; i++) assert_printed_as_by_printf(power + i * last / 4, digits);
+            for (uint32_t i = 0; i < 30; i++) {
+                const double share = random_bits((uint32_t)(exponent * 17 + digits), i) * 0x1p-32;
+                assert_printed_as_by_printf((share - 0.5) * power, digits);
+                /* Within a rounding of halfway between two texts. */
+                assert_printed_as_by_printf((floor(share * exp10(digits)) + 0.5) * last, digits);
+            }
+        }
+    }
+}
+
 static void assert_encode_alike(const Sample *sample, const char *text, const char *other) {
     Text rows = encoded(sample, text);
     assert_encodes_as(sample, other, rows.chars);
@@ -291,6 +319,7 @@ int main(void) {
         cmocka_unit_test(numbers_that_differ_only_in_spelling_are_labels),
         cmocka_unit_test(a_quoted_or_listed_marker_is_a_word),
         cmocka_unit_test(a_version_1_model_reads_as_it_did),
+        cmocka_unit_test(numbers_are_printed_as_by_printf),
         cmocka_unit_test(dates_count_days),
         cmocka_unit_test(every_day_is_where_libc_has_it),
         cmocka_unit_test(a_columns_dates_settle_order_and_century),

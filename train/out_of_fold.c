@@ -9,11 +9,6 @@ typedef struct {
     double sum, weight;
 } FoldSums;
 
-typedef struct {
-    int32_t row; /* of the data set */
-    int32_t arrival;
-} RowArrival;
-
 /* The predictions arrive fold by fold. */
 typedef struct {
     const Encoding *encoding;
@@ -73,10 +68,6 @@ static double spread_of(const OutOfFold *all) {
     return all->parts > 1 ? sqrt(squares / (all->parts - 1)) : NAN;
 }
 
-static int by_row(const void *left, const void *right) {
-    return ((const RowArrival *)left)->row - ((const RowArrival *)right)->row;
-}
-
 static Status make_room(OutOfFold *all) {
     size_t rows = 0;
     for (int i = 0; i < all->parts; i++) rows += examples_rows(all->scored[i].examples).count;
@@ -87,19 +78,20 @@ static Status make_room(OutOfFold *all) {
     TRY(NEW(all->classes, rows));
     TRY(NEW(all->folds, rows));
     TRY(NEW(all->rows, rows));
-    RowArrival *order = NULL;
-    TRY(NEW(order, rows));
-    for (int32_t i = 0, arrival = 0; i < all->parts; i++) {
+    const int32_t source_rows = dataset_rows(examples_dataset(all->scored->examples));
+    int32_t *arrivals = NULL; /* 1 + that of each row of the data set */
+    TRY(NEW(arrivals, source_rows));
+    for (int32_t i = 0, arrived = 0; i < all->parts; i++) {
         const Examples *examples = all->scored[i].examples;
-        for (int32_t row = 0; row < examples_rows(examples).count; row++, arrival++)
-            order[arrival] = (RowArrival){examples_source_row(examples, row), arrival};
+        for (int32_t row = 0; row < examples_rows(examples).count; row++)
+            arrivals[examples_source_row(examples, row)] = ++arrived;
     }
-    qsort(order, rows, sizeof *order, by_row);
-    for (size_t i = 0; i < rows; i++) {
-        all->place[order[i].arrival] = (int32_t)i;
-        all->rows[i] = order[i].row;
+    for (int32_t row = 0, place = 0; row < source_rows; row++) {
+        if (!arrivals[row]) continue;
+        all->place[arrivals[row] - 1] = place;
+        all->rows[place++] = row;
     }
-    free(order);
+    free(arrivals);
     return STATUS_OK;
 }
 
