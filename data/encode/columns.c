@@ -171,7 +171,7 @@ static Status add_column(const Chooser *chooser, Column *column, int position, C
         return STATUS_OK;
     }
     column->dates.order = column->dates.dotted = chooser->dataset->dates;
-    return find_date_style(&column->dates, &place.table->text[place.index].words, place.table->name,
+    return find_date_style(&column->dates, &place.table->text[place.index], place.table->name,
                            column->name, chooser->notes);
 }
 

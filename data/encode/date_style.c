@@ -43,14 +43,15 @@ static bool find_span(const Years *years, int *first, int *last) {
     return gap >= LEAST_GAP && years->high <= *last;
 }
 
-Status find_date_style(DateStyle *style, const Words *words, const char *file, const char *column,
-                       Text *notes) {
+Status find_date_style(DateStyle *style, const ColumnText *cells, const char *file,
+                       const char *column, Text *notes) {
+    const Words *words = &cells->words;
     Years years = {.low = INT_MAX};
     int32_t unclear = -1;
     for (int32_t i = 0; i < words->count; i++) {
-        const char *text = words_text(words, i);
         Date date;
-        if (!parse_date(text, *style, &date)) {
+        if (!word_date(cells, i, *style, &date)) {
+            const char *text = words_text(words, i);
             Date by_month;
             const bool day_first = parse_date_in_order(text, DATES_DAY_FIRST, &date);
             const bool month_first = parse_date_in_order(text, DATES_MONTH_FIRST, &by_month);

@@ -14,8 +14,9 @@ static Status find_extent(Extent *extent, Ranges *numbers, const Lookup *lookup,
         extent->high = numbers->high[lookup->place.index];
     }
     for (int32_t row = 0; type != COLUMN_NUMBER && row < table->rows; row++) {
-        extent->low = fmin(extent->low, lookup_value(lookup, row));
-        extent->high = fmax(extent->high, lookup_value(lookup, row));
+        const double value = lookup_value(lookup, row);
+        if (value < extent->low) extent->low = value;
+        if (value > extent->high) extent->high = value;
     }
     return STATUS_OK;
 }

@@ -140,8 +140,9 @@ static Status refuse_stray(Place place, const Column *column, int32_t word) {
                 wanted_kind(column), hint);
 }
 
-static Status read_dates(Lookup *lookup, const Column *column, const Words *words,
-                         const Dataset *dataset) {
+static Status read_dates(Lookup *lookup, const Column *column, const Dataset *dataset) {
+    const ColumnText *cells = &lookup->place.table->text[lookup->place.index];
+    const Words *words = &cells->words;
     const char *file = lookup->place.table->name;
     const DateOrder order = dataset->dates; /* the user's, if any */
     DateStyle style = column->dates;
@@ -154,11 +155,11 @@ static Status read_dates(Lookup *lookup, const Column *column, const Words *word
     for (int32_t i = 0; i < words->count; i++) {
         const char *text = words_text(words, i);
         Date date;
-        bool known = parse_date(text, style, &date);
+        bool known = word_date(cells, i, style, &date);
         if (!known && !style.order && !dataset->shown.read_only && spells_date(text)) {
             /* The training file needed no order, so this file has to show its own. */
             DateStyle shown = style;
-            TRY(find_date_style(&shown, words, file, column->name, NULL));
+            TRY(find_date_style(&shown, cells, file, column->name, NULL));
             style.order = *so_far = shown.order;
             known = parse_date(text, style, &date);
         }
@@ -215,7 +216,7 @@ Status lookup_open(Lookup *lookup, const Dataset *dataset, Place place, const Co
     if (column->type == COLUMN_CATEGORY) return index_categories(lookup, column, words);
     if (!words) return STATUS_OK;
     if (column->type != COLUMN_NUMBER) TRY(refuse_numbers(place, column));
-    return column->type == COLUMN_DATE ? read_dates(lookup, column, words, dataset)
+    return column->type == COLUMN_DATE ? read_dates(lookup, column, dataset)
                                        : read_words(lookup, column, words);
 }
 

@@ -1,6 +1,7 @@
 /* Scaling for images and other wide data: a shift and a factor for each column, and nothing more.
  */
 #include "base/grow.h"
+#include "base/integers.h"
 #include "data/encode/learn.h"
 #include "data/encode/scaling.h"
 
@@ -49,7 +50,10 @@ static Status find_sparse_ranges(Ranges *ranges, const Table *table, Subset subs
 Status find_ranges(Ranges *ranges, const Table *table, Subset subset) {
     if (table->row_ends) return find_sparse_ranges(ranges, table, subset);
     const int columns = table->columns;
-    const int parts = useful_threads(0, (size_t)subset.count * columns, THREAD_CELLS);
+    /* A part's scratch is three rows of doubles, so a few long rows do not get one for each thread.
+     */
+    const int parts = min_int(useful_threads(0, (size_t)subset.count * columns, THREAD_CELLS),
+                              subset.count / 16 + 1);
     double *block = NULL;
     TRY(NEW(block, 3 * ((size_t)columns + 16) * parts));
 #pragma omp parallel for num_threads(parts)

@@ -53,7 +53,9 @@ static Status read_table(Reader *reader, Table *table, Table *labels, int32_t mo
     TRY(check_file_unchanged(input->descriptor, &input->opened, input->name));
     table->rows_before = reader->rows_read;
     reader->rows_read += table->rows;
-    return status ? status : table_fold_names(table);
+    TRY(status);
+    TRY(table_keep_dates(table, reader->threads));
+    return table_fold_names(table);
 }
 
 static Status read_labels(Readers *readers, Dataset *dataset, bool last) {

@@ -30,7 +30,7 @@ static Status builder_open(Builder *builder, Table *table, const Source *source)
     return cell_reader_open(&builder->rules, &source->dialect, source->model);
 }
 
-/* Gives the table the cells, if there are any, and returns `status`. */
+/* Gives the table the cells, if there are any, and passes on a failed `status`. */
 static Status builder_close(Builder *builder, Status status) {
     Table *table = builder->table;
     if (builder->cells) {
@@ -42,7 +42,7 @@ static Status builder_close(Builder *builder, Status status) {
     text_free(&builder->copy);
     free(builder->types);
     free(builder->pending);
-    return status;
+    return status ? status : table_keep_dates(table, builder->threads);
 }
 
 static Status reserve_rows(Builder *builder, size_t rows) {

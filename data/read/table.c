@@ -104,6 +104,27 @@ Status table_fold_names(Table *table) {
     return STATUS_OK;
 }
 
+/* The year is 0 unless the text is a date that no style bears on. */
+static Date plain_date(const char *text) {
+    Date date;
+    const bool plain = parse_date(text, (DateStyle){0}, &date) && !date.short_year && !date.dotted;
+    return plain ? date : (Date){0};
+}
+
+Status table_keep_dates(Table *table, int threads) {
+    enum { MANY_WORDS = 1 << 14 };
+    for (int i = 0; table->text && i < table->columns; i++) {
+        ColumnText *column = &table->text[i];
+        const Words *words = &column->words;
+        if (words->count < MANY_WORDS || !plain_date(words_text(words, 0)).year) continue;
+        TRY(NEW(column->dates, words->count));
+#pragma omp parallel for num_threads(useful_threads(threads, words->count, MANY_WORDS))
+        for (int32_t word = 0; word < words->count; word++)
+            column->dates[word] = plain_date(words_text(words, word));
+    }
+    return STATUS_OK;
+}
+
 int table_find(const Table *table, const char *name, int likely) {
     const int exact = words_find(&table->names, name);
     if (exact >= 0) return exact;
@@ -147,9 +168,8 @@ Status table_refuse_column(const Table *table, const char *flag, const char *tex
 }
 
 int useful_threads(int threads, size_t work, size_t least) {
-    const size_t useful = work / least + 1;
-    if (threads < 1) threads = omp_get_max_threads();
-    return (size_t)threads < useful ? threads : (int)useful;
+    if (work < least) return 1;
+    return threads < 1 ? omp_get_max_threads() : threads;
 }
 
 enum { CHECKED_RUN = 512 };
@@ -198,6 +218,7 @@ void table_free(Table *table) {
     for (int i = 0; table->text && i < table->columns; i++) {
         words_free(&table->text[i].words);
         text_free(&table->text[i].kept);
+        free(table->text[i].dates);
     }
     free(table->text);
     free(table->forms);

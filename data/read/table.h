@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/floats.h"
+#include "data/read/dates.h"
 #include "data/read/spelling.h"
 #include "data/read/words.h"
 
@@ -26,10 +27,11 @@ typedef enum {
     CELL_F64,
 } CellType;
 
-enum { THREAD_CELLS = 1 << 21 }; /* worth waking a thread for, in a quick pass over an array */
+enum { THREAD_CELLS = 1 << 21 }; /* worth waking threads for, in a quick pass over an array */
 
 typedef struct {
     Words words;         /* the cells that are not numbers */
+    Date *dates;         /* NULL, or each word's; `year` is 0 unless every style reads it alike */
     Text kept;           /* the text of each cell whose form asks for it, with its NUL, in order */
     int32_t gaps;        /* missing cells */
     int32_t non_numbers; /* missing cells and words */
@@ -97,6 +99,17 @@ NumberText table_where(const Table *table, int32_t row);
 /* Prepares for table_find, once the names are complete. */
 Status table_fold_names(Table *table);
 
+/* Once the words are complete. Many steps ask for a column's dates, and this reads them for all. */
+Status table_keep_dates(Table *table, int threads);
+
+/* parse_date, of one of a column's words. */
+static inline bool word_date(const ColumnText *column, int32_t word, DateStyle style, Date *date) {
+    if (!column->dates || !column->dates[word].year)
+        return parse_date(words_text(&column->words, word), style, date);
+    *date = column->dates[word];
+    return true;
+}
+
 /* By exact name, or else whatever the case; -1 when there is none. Of several names that differ
  * only in case, just the one in column `likely` can match inexactly. */
 int table_find(const Table *table, const char *name, int likely);
@@ -111,7 +124,9 @@ Status table_refuse_column(const Table *table, const char *flag, const char *tex
 /* Refuses an array with a NaN or an infinity. `rows_before` the table's count in the message. */
 Status table_check_finite(const Table *table, int64_t rows_before, int threads);
 
-/* Up to `threads`, or OpenMP's default for 0, but no more than have `least` of the `work` each. */
+/* One thread for less `work` than `least`, and otherwise all `threads`, or OpenMP's default for 0.
+ * Any number between would make GCC's OpenMP end the rest, and start them again for the next loop.
+ */
 int useful_threads(int threads, size_t work, size_t least);
 
 /* Releases the cells, and owns these from the heap instead. */

@@ -200,6 +200,15 @@ def test_a_column_of_dates_has_one_order_in_all_its_pieces(rows, in_a_file):
         predict("13/01/2024", "01/14/2024")
 
 
+def test_many_dates_are_read_as_few_are():
+    stamps = pd.date_range("2024-01-01", periods=20_000, freq="17min").astype(str)
+    rows = pd.DataFrame({"at": [*stamps, "02.03.2024", "02/03/24", "3 Feb 2024", "none"]})
+    model = small(mlpc.Regressor, date_order="mdy").fit(rows, np.arange(len(rows)) / 7)
+    days = model.rows(rows)[:, 0]
+    np.testing.assert_array_equal(days[-99:], model.rows(rows[-99:])[:, 0])
+    np.testing.assert_array_equal(days[-4:], [19756, 19756, 19756, np.nan])
+
+
 def failing_stream():
     def batches():
         yield pa.record_batch({"a": [1.0]})
