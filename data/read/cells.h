@@ -32,16 +32,20 @@ static inline bool is_missing_code(const CellReader *reader, double value) {
 Status cell_read(double *value, CellForm *form, const CellReader *reader, Table *table, int column,
                  SplitCell cell, int64_t line);
 
-/* The same, if the text is already one of the column's words. Most words recur, and looking one up
- * is quicker than trimming it and finding that it is no number. */
+static inline void cell_put_word(double *value, CellForm *form, ColumnText *column, int32_t word) {
+    column->non_numbers++;
+    *value = cell_of_word(word);
+    *form = FORM_NONE;
+}
+
+/* As cell_read, if the text is already one of the column's words. Most words recur, and looking one
+ * up is quicker than trimming it and finding that it is no number. */
 static inline bool cell_read_known(double *value, CellForm *form, ColumnText *column,
                                    const char *text, size_t length) {
     const int32_t word = words_find_sized(&column->words, text, length);
     if (word < 0) return false;
     column->words.word[word].uses++;
-    column->non_numbers++;
-    *value = cell_of_word(word);
-    *form = FORM_NONE;
+    cell_put_word(value, form, column, word);
     return true;
 }
 

@@ -210,19 +210,27 @@ static bool put_numbers(const Builder *builder, int64_t first, int column) {
 static Status put_cells(Builder *builder, int64_t first, int column) {
     const Table *table = builder->table;
     const ArrowArray *batch = builder->batch;
+    ColumnText *text = &table->text[column];
+    /* Timestamps seldom recur, and are words unless the user lists one as missing. */
+    const bool all_words =
+        builder->types[column].kind == ARROW_TIMESTAMP && !builder->rules.missing.count;
     for (int64_t row = first; row < first + block_rows(builder, first); row++) {
+        const int64_t line = table->rows_before + table->rows + row + 1;
         ArrowCell cell;
         if (!arrow_cell(&cell, &builder->types[column], batch->children[column],
                         batch->offset + row))
             return fail(STATUS_DATA, "%s: row %ld, column %d lies outside its dictionary",
-                        table->name, (long)(table->rows_before + table->rows + row + 1),
-                        column + 1);
+                        table->name, (long)line, column + 1);
         const size_t at = (size_t)(table->rows + row) * table->columns + column;
-        if (cell.text && cell_read_known(&builder->cells[at], &table->forms[at],
-                                         &table->text[column], cell.text, cell.length))
-            continue;
-        TRY(put_cell(builder, (int32_t)(table->rows + row), column, cell.number, cell.text,
-                     cell.length));
+        if (cell.text && all_words) {
+            int32_t word = 0;
+            TRY(words_add(&text->words, cell.text, cell.length, line, &word));
+            cell_put_word(&builder->cells[at], &table->forms[at], text, word);
+        } else if (!cell.text || !cell_read_known(&builder->cells[at], &table->forms[at], text,
+                                                  cell.text, cell.length)) {
+            TRY(put_cell(builder, (int32_t)(table->rows + row), column, cell.number, cell.text,
+                         cell.length));
+        }
     }
     return STATUS_OK;
 }
