@@ -3,6 +3,7 @@
 
 #include "base/grow.h"
 #include "data/encode/encoding.h"
+#include "data/read/calendar.h"
 #include "data/read/spelling.h"
 
 static const char *const TASK_NAMES[] = {"", "classify", "regress", "multilabel"};
@@ -10,7 +11,7 @@ static const char *const LOSS_NAMES[] = {EACH_LOSS(LIST_NAME)};
 static const char *const ORDER_NAMES[] = {"", "dmy", "mdy"};
 static const char *const MATCH_NAMES[] = {"", "text", "quoted"};
 
-enum { VERSION = 2, LAST_YEAR = 9999 };
+enum { VERSION = 2 };
 
 /* Jansson's setters fail when given NULL, so checking them checks the allocations too. */
 static json_t *unless_failed(json_t *json, int failed) {
