@@ -20,7 +20,7 @@ static inline bool round_to_digits(double size, int digits, int64_t *whole, int 
         ++*exponent;
     }
     *whole = (int64_t)(scaled + 0.5);
-    return fabs(scaled - (double)*whole) < 0.499;
+    return fabs(scaled - (double)*whole) < 0.498; /* stricter, so that the limit never passes */
 }
 
 /* It takes no lock on the stream. */

@@ -214,6 +214,7 @@ TEST(numbers_are_printed_as_by_printf) {
         for (int exponent = -102; exponent <= 102; exponent++) {
             const double power = exp10(exponent), last = exp10(exponent - digits);
             for (int i = -8; i <= 8; i++) assert_printed_as_by_printf(power + i * last / 4, digits);
+            assert_printed_as_by_printf(power - 0.499 * last, digits);
             for (uint32_t i = 0; i < 30; i++) {
                 const double share = random_bits((uint32_t)(exponent * 17 + digits), i) * 0x1p-32;
                 assert_printed_as_by_printf((share - 0.5) * power, digits);
