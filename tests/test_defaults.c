@@ -222,6 +222,18 @@ static void an_interval_covers_new_rows(void **state) {
     assert_true(number_after(succeed("%s %s", train, eval), "coverage") > 0.75);
 }
 
+/* Most targets are tied, and have moved by a hair. Only a large factor would cover them. */
+static void near_misses_spare_the_other_intervals(void **state) {
+    (void)state;
+    write_function("old.csv", 2000, 0, "x < 6 ? 0 : 2 * u - 1");
+    write_function("new.csv", 2000, 1, "x < 6 ? 0.02 : 2 * u - 1");
+    const char *train = "mlpc train old.csv --val new.csv --quantiles 0.1,0.9 --hidden 32 --race no"
+                        " --batch 64 --epochs 60 --keep last --seed 2 --overwrite --out run";
+    const char *eval = "> /dev/null && mlpc eval run new.csv";
+    const double raw = number_after(succeed("%s --calibrate no %s", train, eval), "pinball");
+    assert_true(number_after(succeed("%s %s", train, eval), "pinball") < 1.02 * raw);
+}
+
 static void class_weights_weigh_the_validation(void **state) {
     (void)state;
     write_function("y.csv", 2000, 0, "u < x / 100");
@@ -341,6 +353,7 @@ int main(int argc, char **argv) {
         device_tests(rates_and_totals_add_up),
         cpu_test(a_net_that_is_too_sure_is_cooled),
         cpu_test(an_interval_covers_new_rows),
+        cpu_test(near_misses_spare_the_other_intervals),
         cpu_test(class_weights_weigh_the_validation),
         device_tests(an_ensemble_blends_recipes),
         cpu_test(dated_rows_all_reach_the_model),

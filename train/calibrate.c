@@ -9,6 +9,8 @@ static const double PRIOR_ROWS = 4;
 
 /* ---- One factor: the temperature of logits, or the width of quantiles ---- */
 
+static const double LEAST_LOG_FACTOR = -2, MOST_LOG_FACTOR = 1.2;
+
 /* About the loss of a typical row if its label were drawn at random. */
 static double cost_of_a_surprise(const Outputs *held_out) {
     const int count = held_out->objective.outputs;
@@ -24,20 +26,25 @@ static double cost_of_a_surprise(const Outputs *held_out) {
     return sum / count / held_out->rows;
 }
 
+static double total_loss(const Outputs *held_out, double factor) {
+    double loss = 0;
+    for (int32_t row = 0; row < held_out->rows; row++) loss += outputs_loss(held_out, row, factor);
+    return loss;
+}
+
 /* It allows for one surprise more than the rows hold, since a few rows that are all predicted right
  * are no ground for certainty. */
 static double loss_at(const Outputs *held_out, double surprise, double log_factor) {
     const double factor = exp(log_factor);
-    double loss = PRIOR_ROWS * log_factor * log_factor + factor * surprise;
-    for (int32_t row = 0; row < held_out->rows; row++) loss += outputs_loss(held_out, row, factor);
-    return loss;
+    return PRIOR_ROWS * log_factor * log_factor + factor * surprise + total_loss(held_out, factor);
 }
 
 /* By golden section. */
 static double best_factor(const Outputs *held_out) {
     const double cut = (3 - sqrt(5)) / 2,
                  surprise = held_out->objective.quantiles ? 0 : cost_of_a_surprise(held_out);
-    double near = -2, far = 1.2, best = 0, least = loss_at(held_out, surprise, best);
+    double near = LEAST_LOG_FACTOR, far = MOST_LOG_FACTOR, best = 0,
+           least = loss_at(held_out, surprise, best);
     while (fabs(far - near) > 0.02) {
         if (fabs(far - best) < fabs(near - best)) {
             const double swapped = far;
@@ -65,20 +72,44 @@ static float median_of(const float *values, size_t stride, const Quantiles *quan
     return (float)((1 - share) * values[below * stride] + share * values[(below + 1) * stride]);
 }
 
-/* Counts each quantile and its target from the median, in units of the quantile's own distance. A
- * narrow interval then weighs as much as a wide one, so the least loss is at the right coverage. */
-static void measure_from_medians(const Outputs *held_out, const Quantiles *quantiles) {
-    const float unit = 4; /* gives a row about the say that it has in a temperature */
+/* Counts each quantile and its target from the median. */
+static void subtract_medians(const Outputs *held_out, const Quantiles *quantiles) {
     for (int32_t row = 0; row < held_out->rows; row++) {
         float *outputs = outputs_row(held_out, row), *targets = outputs_record(held_out, row),
               median = 0;
         for (int i = 0; i < held_out->objective.outputs; i++) {
             if (i % quantiles->count == 0) median = median_of(outputs + i, 1, quantiles);
-            const float distance = fmaxf(fabsf(outputs[i] - median), 1e-4F);
-            outputs[i] = unit * (outputs[i] - median) / distance;
-            targets[i] = unit * (targets[i] - median) / distance;
+            outputs[i] -= median;
+            targets[i] -= median;
         }
     }
+}
+
+/* Then in units of the quantile's own distance. A narrow interval weighs as much as a wide one, so
+ * the least loss is at the right coverage. */
+static void divide_by_distances(const Outputs *held_out) {
+    const float unit = 4; /* gives a row about the say that it has in a temperature */
+    for (int32_t row = 0; row < held_out->rows; row++) {
+        float *outputs = outputs_row(held_out, row), *targets = outputs_record(held_out, row);
+        for (int i = 0; i < held_out->objective.outputs; i++) {
+            const float distance = fmaxf(fabsf(outputs[i]), 1e-4F);
+            outputs[i] = unit * outputs[i] / distance;
+            targets[i] = unit * targets[i] / distance;
+        }
+    }
+}
+
+/* Tied targets, as at 0 or a list price, set both bounds. Narrowing could lose them all. And where
+ * they miss their narrow intervals by a hair, covering them would blow up the other rows'
+ * intervals, so the pinball loss may rise by only 1%. */
+static double best_width(const Outputs *held_out, const Quantiles *quantiles) {
+    subtract_medians(held_out, quantiles);
+    const double step = 1.05, affordable = 1.01 * total_loss(held_out, 1);
+    double widest = 1;
+    while (widest < exp(MOST_LOG_FACTOR) && total_loss(held_out, widest * step) <= affordable)
+        widest *= step;
+    divide_by_distances(held_out);
+    return fmax(1, fmin(best_factor(held_out), widest));
 }
 
 /* Multiplies logits by `factor`, or else the distances of quantiles from their median. */
@@ -106,10 +137,9 @@ static Status scale_outputs(Member *member, float *params) {
     if (may_learn_from_validation(member)) {
         Outputs held_out = {0};
         const Status status = outputs_find(&held_out, member, params, SPLIT_VALIDATE, INT32_MAX);
-        if (!status && quantiles->count) measure_from_medians(&held_out, quantiles);
-        /* Where targets tie, as at 0, an interval that is narrowed at all can lose them all. */
         if (!status)
-            member->at.logit_factor = fmax(best_factor(&held_out), quantiles->count ? 1 : 0);
+            member->at.logit_factor =
+                quantiles->count ? best_width(&held_out, quantiles) : best_factor(&held_out);
         outputs_free(&held_out);
         TRY(status);
     }
