@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "model/dropout.h"
 #include "model/net.h"
 #include "model/objective.h"
@@ -18,6 +19,8 @@ enum { MAX_SEATS = 256, PAIRED_BACKENDS = 2 };
 /* The most steps in one call of Ops.run, and the most for all seats together. The host goes through
  * those several times, so they should stay in its L2 cache. */
 enum { MAX_RUN_STEPS = 4096, MAX_RUN_RECORDS = 4 * MAX_RUN_STEPS };
+
+FORMULA int most_run_steps(int seats) { return min_int(MAX_RUN_STEPS, MAX_RUN_RECORDS / seats); }
 
 /* A gradient slot is a flat array followed by PAD floats: the pass's share of the step's loss,
  * then zeros. Adding slots, here or across ranks, thus adds the losses too. */

@@ -168,7 +168,7 @@ static Status attach_rows(Worker *worker) {
 /* Readies a worker whose back end has just opened. */
 static Status settle_in(Worker *worker) {
     const int seats = worker->backend->seats;
-    worker->most_steps = min_int(MAX_RUN_STEPS, MAX_RUN_RECORDS / seats);
+    worker->most_steps = most_run_steps(seats);
     pthread_mutex_lock(&worker->crew->lock);
     worker->group->seats = seats;
     pthread_mutex_unlock(&worker->crew->lock);

@@ -156,7 +156,7 @@ static Status open_streams(Cuda *cuda) {
 
 /* The steps on their way to the device, and their results on the way back. */
 static Status open_records(Cuda *cuda) {
-    const size_t records = min_size((size_t)MAX_RUN_STEPS * cuda->backend.seats, MAX_RUN_RECORDS);
+    const size_t records = (size_t)most_run_steps(cuda->backend.seats) * cuda->backend.seats;
     const size_t steps = records * sizeof(Step), results = records * sizeof(StepResult);
     TRY(cuda_check(cuda,
                    cudaMallocHost((void **)&cuda->pinned, sizeof *cuda->pinned + results + steps)));
