@@ -71,7 +71,8 @@ def backends() -> list[str]:
 
 def check(status: int) -> None:
     if status:
-        raise ERRORS[status](text(lib.mlpc_error()))
+        message = text(lib.mlpc_error())
+        raise ERRORS[status](message.replace("pass --overwrite", "pass overwrite=True"))
 
 
 def c_string(value: str | os.PathLike[str]) -> bytes:

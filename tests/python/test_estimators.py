@@ -159,7 +159,7 @@ def test_saving_loading_and_pickling(labels):
     for copy in (mlpc.load(Path("m")), pickle.loads(pickle.dumps(model))):
         assert isinstance(copy, mlpc.Classifier) and repr(copy.classes_.tolist()) == repr(labels)
         np.testing.assert_array_equal(copy.predict_proba(X), model.predict_proba(X))
-    with pytest.raises(OSError, match="m exists"):
+    with pytest.raises(OSError, match="m exists: pass overwrite=True"):
         model.save("m")
     model.model_.export_c("m.c")
     assert "m_predict" in Path("m.h").read_text() and "2 members" in str(model.model_)
