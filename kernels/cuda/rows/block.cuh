@@ -20,11 +20,14 @@ __device__ inline uint32_t bias_byte(const RowsNet &net, int l, int unit) {
 //   ROWS_FULL        from the producer: the next tile of rows has arrived.
 //   BUFFERS_EMPTY    from the wgrad consumers, to it and the producer: the last tile has been read.
 //   DELTA_FULL + i   from it, to the wgrad consumers: the delta of layer `top - i` is ready.
+//   INPUTS_FULL      the same for the saved inputs, and only without wgmma. The first DELTA_FULL
+//                    implies it, but racecheck does not see that.
 enum NamedBarrier {
     ROWS_FULL,
     BUFFERS_EMPTY,
     DELTA_FULL,
-    BARRIERS_PER_CONSUMER = DELTA_FULL + MAX_WGRAD_TILES
+    BARRIERS_PER_CONSUMER = DELTA_FULL + MAX_WGRAD_TILES,
+    INPUTS_FULL = BARRIERS_PER_CONSUMER // those forms have no second row consumer
 };
 
 // The wgrad consumers and the producer are the first warpgroups.

@@ -106,15 +106,15 @@ struct RowConsumer : RowsBlock<WIDTH> {
     __device__ __forceinline__ void backward_layer(Values &below, Bf16Fragment (&deltas)[COUNT],
                                                    int l, int cell, bool stores) {
         Accumulator sum;
+        Values slopes;
+        order_with_ldmatrix();
+        load(slopes, saved_delta(&segment, WIDTH, l - 1));
+        order_with_ldmatrix();
 #pragma unroll
         for (int i = 0; i < COUNT; i++) store(cell, i, deltas[i], stores);
         if (!HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
         mma_start<false>(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT));
         if (HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
-        Values slopes;
-        order_with_ldmatrix();
-        load(slopes, saved_delta(&segment, WIDTH, l - 1));
-        order_with_ldmatrix();
         mma_finish(sum);
 #pragma unroll
         for (int i = 0; i < DEPTH; i++) below[i] = pack_fragment(sum + 8 * i) * slopes[i];
@@ -170,6 +170,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
             with_dropout<Fast, !USUAL || WIDTH == TILE>(args.units, [&](auto kind) {
                 forward(values, kind, step.dropout_key, batch.offset + first_row);
             });
+        if (!HAS_WGMMA) Base::arrive(number, INPUTS_FULL);
         if (!this->takes_loss()) {
             load(values, segment.y + buffer * segment.y_cells);
         } else if (net.last_units == PAD) {

@@ -111,6 +111,7 @@ struct WgradConsumer : RowsBlock<WIDTH> {
         if (is_producer() && more && time_to_wait) producer.commit(0);
 #pragma unroll 1
         for (int consumer = opaque(0); consumer < this->row_consumers(); consumer++) {
+            if (!HAS_WGMMA) Base::wait(consumer, INPUTS_FULL);
             if (!segment.wgrad_tiles) Base::wait(consumer, DELTA_FULL);
 #pragma unroll
             for (int i = 0; i < MAX_WGRAD_TILES; i++) {
