@@ -1,4 +1,5 @@
-/* Dropout's masks. Each is a hash of the step, layer, row and unit, so none is stored. */
+/* Dropout's masks. Each is a hash of the step, layer, row and unit, so none is stored.
+ * A stored checkpoint goes on with these same masks, so the hash must stay as it is. */
 #ifndef MLPC_MODEL_DROPOUT_H
 #define MLPC_MODEL_DROPOUT_H
 

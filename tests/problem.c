@@ -44,6 +44,8 @@ const Case problem_cases[] = {
     {"middle-micro", {300, 400, 200, 150}, 200, WITH_MSE | WITH_DROPOUT | WITH_CLIP | QUICK, 72},
     {"middle-beside", {300, 400, 200, 150}, 420, REGULARISED | WITH_CLIP | QUICK, 64},
     {"middle-long", {40, 300, 260, 7}, 2500, WITH_DROPOUT | HEAVY, 0},
+    {"round-trip", {300, 880, 40}, 200, WITH_MSE | WITH_DROPOUT | WITH_WEIGHTS | HEAVY | QUICK, 0},
+    {"round-trips", {30, 600, 600, 50}, 2200, WITH_DROPOUT | HEAVY, 448},
     {"strips-deep", {256, 256, 256, 256, 256, 256, 10}, 100, WITH_DROPOUT | HEAVY, 0},
     {"strips-splits", {784, 128, 10}, 64, WITH_RELU, 0},
     {"strips-classes", {64, 64, 1000}, 90, REGULARISED, 0},

@@ -67,12 +67,24 @@ static void test_cases_reach_every_split_k_and_wide_loss(void **) {
 static void test_cases_reach_kept_weights(void **) {
     bool reused[GEMM_GRADIENT] = {};
     each_gemm([&](const LayersPlan &, const GemmArgs &p) {
-        const int blocks = gemm_blocks(&p, &card);
-        if (p.work_tiles * BLOCK_CLUSTER(p.shape) <= blocks) return;
-        reused[p.op] |=
-            gemm_keeps_weights(&p, p.op, p.shape, BLOCK_STAGES(p.shape, has_wgmma(&card)), blocks);
+        if (p.work_tiles * BLOCK_CLUSTER(p.shape) <= gemm_blocks(&p, &card)) return;
+        reused[p.op] |= gemm_keeps_weights(&p, &card);
     });
     assert_true(reused[GEMM_FORWARD] && reused[GEMM_LOSS] && reused[GEMM_BACKWARD]);
+}
+
+static void test_cases_reach_round_trips(void **) {
+    bool to_the_first_layer = false, many_outputs[LOSSES] = {};
+    each_plan([&](const LayersPlan &plan) {
+        if (!plan.round_trip) return;
+        const GemmArgs p = round_trip_gemm(&plan);
+        assert_int_equal(backward_gemm(&plan, p.layer).count, 0);
+        assert_int_equal(gradient_gemms(&plan, 0, 2).problem[1].independent, p.layer > 1);
+        to_the_first_layer |= p.layer == 1;
+        many_outputs[plan.loss] |= plan.net->layer[p.layer].out_pad > PAD;
+    });
+    assert_true(to_the_first_layer);
+    assert_true(many_outputs[LOSS_MSE] && many_outputs[LOSS_CROSS_ENTROPY]);
 }
 
 static void test_plans_a_net_too_large_to_run(void **) {
@@ -119,6 +131,7 @@ int main() {
         cmocka_unit_test(test_cases_reach_every_kind_of_plan),
         cmocka_unit_test(test_cases_reach_every_split_k_and_wide_loss),
         cmocka_unit_test(test_cases_reach_kept_weights),
+        cmocka_unit_test(test_cases_reach_round_trips),
         cmocka_unit_test(test_plans_a_net_too_large_to_run),
         cmocka_unit_test(test_gathers_only_where_the_copy_would_dominate),
         cmocka_unit_test(test_leaves_only_large_gemms_without_wgmma_to_blas),

@@ -252,11 +252,14 @@ __device__ inline void store_eight(bf16 *to, const Eight &v) {
                                       pack_bf16(v.at[4], v.at[5]), pack_bf16(v.at[6], v.at[7])};
 }
 
+// Unsigned, which spares the kernels ceil_div's 64-bit arithmetic.
+__device__ inline unsigned tiles_across(unsigned width) { return (width + TILE - 1) / TILE; }
+
 // The address of eight neighbouring values; `column` is a multiple of 8.
 template <class T>
 __device__ inline T *eight_at(const DeviceMatrix &matrix, int row, int column) {
     T *data = static_cast<T *>(matrix.data);
     if (matrix.format != FORMAT_BF16_TILES) return data + size_t(row) * matrix.width + column;
-    const size_t tile_row = size_t(row / TILE) * ceil_div(matrix.width, TILE) * TILE * TILE;
+    const size_t tile_row = size_t(row / TILE) * tiles_across(matrix.width) * TILE * TILE;
     return data + tile_row + size_t(column) * TILE + row % TILE * 8;
 }

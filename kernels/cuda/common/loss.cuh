@@ -72,19 +72,19 @@ __device__ inline LossPart row_cross_entropy(const Row &row, const Objective &ob
                                              const Target &target, float scale) {
     const int outputs = objective.outputs;
     float largest = -INFINITY, sum = 0, loss = 0;
-    row.each([&](int column, float output) {
+    row.each([&](auto column, float output) {
         largest = fmaxf(largest, column < outputs ? output : -INFINITY);
     });
     largest = row.across(largest, [](float a, float b) { return fmaxf(a, b); });
     int guess = outputs;
-    row.each([&](int column, float output) {
+    row.each([&](auto column, float output) {
         sum += expf(column < outputs ? output - largest : -INFINITY);
-        guess = min(guess, output == largest ? column : outputs);
+        guess = min(guess, output - largest == 0 ? int(column) : outputs);
     });
     const float log_sum = logf(row.across(sum, [](float a, float b) { return a + b; }));
     guess = row.across(guess, [](int a, int b) { return min(a, b); });
     scale *= target.weight;
-    row.replace([&](int column, float output) {
+    row.replace([&](auto column, float output) {
         const LossTerm term =
             cross_entropy(output - largest - log_sum, column == target.label, objective.smoothing);
         const bool counts = target.live && column < outputs;

@@ -120,11 +120,14 @@ struct Activator {
     }
 };
 
-// A column of a result, and the index of its value in this thread's accumulator.
+// A column of a result, and the index of its value in this thread's accumulator. Comparisons go by
+// the constant offset, or the compiler would keep every column's number in a register.
 struct FragmentColumn {
-    int column, index;
+    int first, offset, index;
 
-    __device__ operator int() const { return column; }
+    __device__ operator int() const { return first + offset; }
+    __device__ bool operator<(int end) const { return offset < end - first; }
+    __device__ bool operator==(int column) const { return offset == column - first; }
 };
 
 // For a loss that needs the target itself, whose negative is laid out like the accumulator.
@@ -142,10 +145,14 @@ struct FragmentRow : RowInWarp<4> {
 
     template <class Visit>
     __device__ void each(Visit visit) const {
+        // A shuffle that moves nothing keeps ptxas from saving one pass's comparisons for the next.
+        // A long row has no registers for them.
+        const int first =
+            COUNT > TILE / 2 ? __shfl_sync(ALL_LANES, first_column, threadIdx.x) : first_column;
 #pragma unroll
         for (int i = 0; i < COUNT / 2; i++) {
             const int index = i / 2 * 4 + 2 * HALF + i % 2;
-            visit(FragmentColumn{first_column + i / 2 * 8 + i % 2, index}, sum[index]);
+            visit(FragmentColumn{first, i / 2 * 8 + i % 2, index}, sum[index]);
         }
     }
     template <class Visit>
@@ -209,6 +216,14 @@ __device__ inline void store_fragment(char *tiles, int column, const Bf16Fragmen
 #pragma unroll
     for (int i = 0; i < 4; i++)
         *reinterpret_cast<uint32_t *>(to + i / 2 * CHUNK_BYTES + i % 2 * 128) = pairs.at[i];
+}
+
+// A place for a fragment in one piece, which is quicker where only a thread of the same number
+// reads it. It lies within the bytes that store_fragment would give this warp.
+__device__ inline Bf16Fragment *whole_fragment(char *tiles, int column) {
+    const int warp = threadIdx.x % WARPGROUP / WARP, lane = threadIdx.x % WARP;
+    return reinterpret_cast<Bf16Fragment *>(tiles + (column / 8 + lane / 16) * CHUNK_BYTES) +
+           warp * 16 + lane % 16;
 }
 
 // Writes the first `rows` x `columns` of an accumulator to a row-major fp32 matrix. With SQUARES

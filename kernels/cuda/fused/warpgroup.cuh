@@ -18,9 +18,10 @@ __device__ inline void set_registers() {
     if constexpr (TO < FROM) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(TO));
 }
 
-// From sm_90 on, true in one lane of the warp. Unlike a test of the lane's number, this lets the
-// compiler know that only one lane runs what follows.
+// True in one lane of the warp. From sm_90 on, this lets the compiler know that only one lane runs
+// what follows, which a test of the lane's number does not.
 __device__ inline bool elect_one() {
+    if constexpr (!HAS_TMA) return threadIdx.x % WARP == 0;
     uint32_t chosen;
     asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
                  : "=r"(chosen));

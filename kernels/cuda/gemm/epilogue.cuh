@@ -21,19 +21,11 @@ struct WarpgroupTile {
         start_at_bias(sum, in_seat(seat, bias) + across * TILE, split ? 0 : columns());
     }
     __device__ char *tiles_in(void *matrix) const {
-        const size_t tile = size_t(down) * ceil_div(problem.columns, TILE) + across;
+        const size_t tile =
+            size_t(unsigned(down)) * tiles_across(problem.columns) + unsigned(across);
         return static_cast<char *>(in_seat(seat, matrix)) + tile * TILE_BYTES;
     }
 };
-
-// A slope is read only by the same thread of the backward GEMM, so it is stored as a whole
-// fragment. It lies within the bytes where its warp will write the delta, so the two share a
-// buffer.
-__device__ inline Bf16Fragment *slope_at(char *tiles, int column) {
-    const int warp = threadIdx.x % WARPGROUP / WARP, lane = threadIdx.x % WARP;
-    return reinterpret_cast<Bf16Fragment *>(tiles + (column / 8 + lane / 16) * CHUNK_BYTES) +
-           warp * 16 + lane % 16;
-}
 
 __device__ inline Dropout dropout_in(const GemmArgs &p) {
     return seat_dropout(p.units, p.batch.step);
@@ -53,6 +45,8 @@ __device__ __forceinline__ void each_group(int columns, Work work) {
 template <GemmOp OP, int COUNT, bool USUAL = false, bool ROOM = false>
 struct Epilogue;
 
+// A slope is read only by the same thread of the backward GEMM, so it is stored as a whole
+// fragment, in the buffer that its delta will take.
 template <int COUNT, bool USUAL, bool ROOM>
 struct Epilogue<GEMM_FORWARD, COUNT, USUAL, ROOM> {
     uint32_t key = 0;
@@ -72,7 +66,7 @@ struct Epilogue<GEMM_FORWARD, COUNT, USUAL, ROOM> {
             each_group<COUNT>(part.columns(), [&](int column) {
                 const Bf16Fragment slope = activator(sum + column / 2, part.across * TILE + column);
                 store_fragment(values, column, pack_fragment(sum + column / 2));
-                if (p.delta) *slope_at(slopes, column) = slope;
+                if (p.delta) *whole_fragment(slopes, column) = slope;
             });
         });
     }
@@ -102,8 +96,9 @@ struct Epilogue<GEMM_BACKWARD, COUNT, USUAL, ROOM> {
     __device__ void load_slopes(char *tiles, int first_column, int columns) {
 #pragma unroll
         for (int i = 0; i < GROUPS; i++)
-            slope[i] = first_column + 16 * i < columns ? *slope_at(tiles, first_column + 16 * i)
-                                                       : Bf16Fragment{};
+            slope[i] = first_column + 16 * i < columns
+                           ? *whole_fragment(tiles, first_column + 16 * i)
+                           : Bf16Fragment{};
     }
     template <class Args>
     __device__ Epilogue(float (&sum)[COUNT], const Args &p, const WarpgroupTile &part,
@@ -190,6 +185,16 @@ struct Epilogue<GEMM_LOSS, COUNT, USUAL, ROOM> {
             in_seat(part.seat, p.losses)[4 * index + threadIdx.x / WARP % 4] = loss;
     }
 };
+
+// Multiplies a tile of the loss's deltas, straight from their registers, by a tile of weights.
+__device__ __forceinline__ void propagate(float (&sum)[TILE / 2], const float (&deltas)[TILE / 2],
+                                          SharedOperand<MN_MAJOR> weights) {
+    Bf16Fragment rounded[GROUPS];
+#pragma unroll
+    for (int i = 0; i < GROUPS; i++) rounded[i] = pack_fragment(deltas + 8 * i);
+    mma_start<false>(sum, rounded, weights);
+    mma_finish(sum);
+}
 
 template <int COUNT, bool USUAL, bool ROOM>
 struct Epilogue<GEMM_GRADIENT, COUNT, USUAL, ROOM> {

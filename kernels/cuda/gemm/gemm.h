@@ -7,7 +7,7 @@
  *                       +-> | stage 1: a, b | ------> accumulator ---------> values, slopes,
  *   b: weights ---------+   | ...           |                                deltas or gradient
  *                           +---------------+
- *     PRODUCER: one thread,    full mbarrier -->    CONSUMERS: one or two warpgroups,
+ *     PRODUCER: two threads,   full mbarrier -->    CONSUMERS: one or two warpgroups,
  *     through TMA              <-- empty mbarrier   each with 64 rows of the result
  *
  * Without TMA the producer is three warps, which take the stages in turn.
@@ -25,13 +25,16 @@ typedef enum {
     GEMM_LOSS,     /* delta = the loss's gradient by (a weights' + bias) */
     GEMM_OUTPUTS,  /* floats = a weights' */
     GEMM_BACKWARD, /* out = (a weights) x slope, where `out` held the slope */
+    /* The last layer's GEMM_LOSS and GEMM_BACKWARD, for up to TILE outputs. The result is `out`,
+     * and each of its blocks works out its rows' loss for itself, which spares a kernel. */
+    GEMM_ROUND_TRIP,
     GEMM_GRADIENT, /* floats = a' b, and the bias gets a's column sums */
 } GemmOp;
 
-/* These epilogues need whole sums, so under split-K the kernel adds the splits itself
- * (split_k.cuh). Only small blocks can do that. The other two leave their splits to a later
- * kernel. */
-#define GEMM_REDUCES_SPLITS(op) ((op) != GEMM_OUTPUTS && (op) != GEMM_GRADIENT)
+/* Under split-K, two ops leave their splits to a later kernel. Three need whole sums, so the kernel
+ * adds the splits itself (split_k.cuh), which only small blocks can. A round trip has none. */
+#define GEMM_LEAVES_SPLITS(op) ((op) == GEMM_OUTPUTS || (op) == GEMM_GRADIENT)
+#define GEMM_REDUCES_SPLITS(op) (!GEMM_LEAVES_SPLITS(op) && (op) != GEMM_ROUND_TRIP)
 
 /* A block's share of a work tile: 64 x 64, 128 x 128 or 128 x 256. The macros give it in tiles.
  * Large blocks work in clusters of two, one above the other, and share `b` by TMA multicast. */
@@ -85,6 +88,10 @@ typedef struct {
     UnitOptions units;
     Objective objective;
     int *stalled;
+
+    /* launch_gemm works these out, since a small GEMM takes hardly longer than its start. */
+    bool keeps_weights;
+    Divisor by_work_tiles, by_splits, by_across[MAX_GEMM_PROBLEMS];
 } GemmArgs;
 
 /* The kernel is persistent: it starts no more blocks than the card holds at once. */
@@ -95,12 +102,11 @@ FORMULA int gemm_blocks(const GemmArgs *p, const Card *card) {
 }
 
 /* Whether all of a block's work tiles take the same weights, and these fit in the pipeline. They
- * are then loaded once, or all SMs would queue for the same few lines of L2. `op`, `shape` and
- * `stages` are those of `p`, which a kernel knows as constants. */
-FORMULA bool gemm_keeps_weights(const GemmArgs *p, GemmOp op, BlockShape shape, int stages,
-                                unsigned blocks) {
-    return op != GEMM_GRADIENT && shape != BLOCK_LARGE && p->splits == 1 &&
-           p->problem[0].depth <= stages * TILE && blocks % p->problem[0].work_tiles_across == 0;
+ * are then loaded once, or all SMs would queue for the same few lines of L2. */
+FORMULA bool gemm_keeps_weights(const GemmArgs *p, const Card *card) {
+    return p->op <= GEMM_BACKWARD && p->shape != BLOCK_LARGE && p->splits == 1 &&
+           p->problem[0].depth <= BLOCK_STAGES(p->shape, has_wgmma(card)) * TILE &&
+           gemm_blocks(p, card) % p->problem[0].work_tiles_across == 0;
 }
 
 FORMULA int gradient_square_parts(const GemmArgs *p) {

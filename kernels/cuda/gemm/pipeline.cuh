@@ -15,7 +15,7 @@ struct GemmConfig {
     static constexpr int BLOCKS_PER_SM = BLOCKS_IN_SM(SHAPE, HAS_WGMMA);
     // Large blocks' consumers need the producer's registers, and setmaxnreg moves registers only
     // between whole warpgroups.
-    static constexpr int PRODUCER_WARPS = !HAS_TMA ? 3 : MULTICAST ? 4 : GATHERS ? 2 : 1;
+    static constexpr int PRODUCER_WARPS = !HAS_TMA ? 3 : MULTICAST ? 4 : 2;
     static constexpr int THREADS = DOWN * WARPGROUP + PRODUCER_WARPS * WARP;
     static constexpr int STAGE_BYTES = (DOWN + ACROSS) * TILE_BYTES;
     static constexpr int STAGES = BLOCK_STAGES(SHAPE, HAS_WGMMA);
@@ -48,35 +48,39 @@ struct PipelineState {
 template <class Config, GemmOp OP>
 struct WorkTile {
     static constexpr bool REDUCES_SPLITS = GEMM_REDUCES_SPLITS(OP) && Config::SMALL;
-    static constexpr bool SPLITS = REDUCES_SPLITS || !GEMM_REDUCES_SPLITS(OP);
+    static constexpr bool SPLITS = REDUCES_SPLITS || GEMM_LEAVES_SPLITS(OP);
+    const int split, number; // of the problem
     const GemmProblem &problem;
-    int split, down, across, first_k, end_k, block_index;
+    int down, across, first_k, end_k, block_index;
 
-    static __device__ const GemmProblem &find(const GemmArgs &p, int work) {
+    static __device__ int find_problem(const GemmArgs &p, int work) {
         int i = 0;
-        while (OP == GEMM_GRADIENT && i + 1 < p.count && work >= p.problem[i + 1].first_work_tile)
-            i++;
-        return p.problem[i];
+#pragma unroll
+        for (int next = 1; OP == GEMM_GRADIENT && next < MAX_GEMM_PROBLEMS; next++)
+            i += next < p.count && work >= p.problem[next].first_work_tile;
+        return i;
     }
     __device__ WorkTile(const GemmArgs &p, int index)
-        : problem(find(p, OP == GEMM_GRADIENT ? index % p.work_tiles : index)) {
-        split = SPLITS ? index / p.work_tiles : 0;
+        : split(SPLITS ? divide(index, p.by_work_tiles) : 0),
+          number(find_problem(p, index - split * p.work_tiles)), problem(p.problem[number]) {
         index -= split * p.work_tiles;
         // Successive kernels go through the rows in opposite directions, so that each starts on
         // what the last one left in L2.
         const bool upwards = OP != GEMM_GRADIENT && (p.layer + (OP == GEMM_BACKWARD)) % 2 == 0;
         const int work = upwards ? p.work_tiles - 1 - index : index;
-        const int own = work - problem.first_work_tile;
-        const int rank = blockIdx.x % Config::CLUSTER, depth = ceil_div(problem.depth, TILE);
-        down = (own / problem.work_tiles_across * Config::CLUSTER + rank) * Config::DOWN;
-        across = own % problem.work_tiles_across * Config::ACROSS;
-        first_k = SPLITS ? depth * split / p.splits : 0;
-        end_k = SPLITS ? depth * (split + 1) / p.splits : depth;
+        const int own = work - problem.first_work_tile, row = divide(own, p.by_across[number]);
+        const int rank = blockIdx.x % Config::CLUSTER, depth = tiles_across(problem.depth);
+        down = (row * Config::CLUSTER + rank) * Config::DOWN;
+        across = (own - row * problem.work_tiles_across) * Config::ACROSS;
+        first_k = SPLITS ? divide(depth * split, p.by_splits) : 0;
+        end_k = SPLITS ? divide(depth * (split + 1), p.by_splits) : depth;
         block_index = work * Config::CLUSTER + rank;
     }
     static __device__ bool keeps_weights(const GemmArgs &p) {
-        return gemm_keeps_weights(&p, OP, Config::SHAPE, Config::STAGES, gridDim.x);
+        return OP <= GEMM_BACKWARD && !Config::MULTICAST && p.keeps_weights;
     }
+    // One more stage brings a round trip the weights for its way back.
+    __device__ int end_of_loads() const { return end_k + (OP == GEMM_ROUND_TRIP); }
     __device__ bool gathers() const {
         return Config::GATHERS && (OP != GEMM_GRADIENT || problem.gathers);
     }

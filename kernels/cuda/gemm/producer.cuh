@@ -5,8 +5,8 @@
 #include "kernels/cuda/gemm/pipeline.cuh"
 #include "kernels/cuda/gemm/tile_gather.cuh"
 
-// The loads of one work tile. One loader issues them all and could become the bottleneck, so
-// the constructor leaves little to compute for each stage.
+// The loads of one work tile. Issuing them could become the bottleneck, so the constructor leaves
+// little to compute for each stage.
 template <class Config, GemmOp OP>
 struct TileLoader {
     static constexpr int B_SHARE =
@@ -14,11 +14,11 @@ struct TileLoader {
         Config::ACROSS / Config::CLUSTER;
     const int own_b = blockIdx.x % Config::CLUSTER * B_SHARE;
     const char *a, *b;
-    size_t a_row, b_row; // bytes in a row of tiles
+    unsigned a_row, b_row; // bytes in a row of tiles
     int seat, a_bytes, b_bytes, own_b_bytes, b_column, depth;
 
-    static __device__ size_t row_bytes(unsigned width) {
-        return size_t((width + TILE - 1) / TILE) * TILE_BYTES;
+    static __device__ unsigned row_bytes(unsigned width) {
+        return tiles_across(width) * TILE_BYTES;
     }
     // What lies past the result's edges is not loaded, and what is computed from it is not stored.
     static __device__ int live_bytes(int width, int first_tile, int tiles) {
@@ -33,7 +33,7 @@ struct TileLoader {
         a_row = row_bytes(OP == GEMM_GRADIENT ? problem.rows : problem.depth);
         b_row = row_bytes(problem.columns);
         a = static_cast<const char *>(in_seat(seats, problem.a)) +
-            work.down * (OP == GEMM_GRADIENT ? size_t(TILE_BYTES) : a_row);
+            size_t(unsigned(work.down)) * (OP == GEMM_GRADIENT ? TILE_BYTES : a_row);
         b = static_cast<const char *>(in_seat(seats, problem.b)) +
             size_t(work.across + own_b) * TILE_BYTES;
         a_bytes = live_bytes(problem.rows, work.down, Config::DOWN);
@@ -45,31 +45,39 @@ struct TileLoader {
         if (work.gathers() && OP != GEMM_GRADIENT) a_bytes = 0;
     }
 
+    __device__ bool turns_back(int k) const { return OP == GEMM_ROUND_TRIP && k * TILE >= depth; }
+
     // How much of `bytes`, which are whole tiles of `a`, stage k loads. The last may be shallower.
     __device__ int stage_bytes(int bytes, int k) const {
+        if (turns_back(k)) return 0;
         return OP == GEMM_GRADIENT ? bytes : unsigned(bytes) / TILE * min(TILE, depth - k * TILE);
     }
 
-    __device__ void load_a(int k, const PipelineState<Config> &pipe) const {
+    // Each of these two also tells the stage's mbarrier how many bytes to expect.
+    __device__ void load_a(unsigned k, const PipelineState<Config> &pipe) const {
+        expect_loads(pipe.full(), stage_bytes(a_bytes, k));
         if (OP == GEMM_GRADIENT) {
-            if (a_bytes) load_bytes<false>(pipe.a(0), a + k * a_row, a_bytes, pipe.full());
+            if (a_bytes) load_bytes<false>(pipe.a(0), a + size_t(k) * a_row, a_bytes, pipe.full());
         } else {
 #pragma unroll
             for (int i = 0; i < Config::DOWN; i++)
-                if (i * TILE_BYTES < a_bytes)
+                if (i * TILE_BYTES < a_bytes && !turns_back(k))
                     load_bytes<false>(pipe.a(i), a + i * a_row + size_t(k) * TILE_BYTES,
                                       stage_bytes(TILE_BYTES, k), pipe.full());
         }
     }
 
-    // Also tells the stage's mbarrier how many bytes of both operands to expect.
-    __device__ void load_b(int k, const PipelineState<Config> &pipe,
+    __device__ void load_b(unsigned k, const PipelineState<Config> &pipe,
                            const WeightsMap &weights) const {
         const Mbarrier full = pipe.full();
-        expect_loads(full, stage_bytes(a_bytes, k) + b_bytes);
+        expect_loads(full, b_bytes);
         if (OP == GEMM_GRADIENT) {
             if (own_b_bytes)
-                load_bytes<Config::MULTICAST>(pipe.b(own_b), b + k * b_row, own_b_bytes, full);
+                load_bytes<Config::MULTICAST>(pipe.b(own_b), b + size_t(k) * b_row, own_b_bytes,
+                                              full);
+        } else if (OP == GEMM_ROUND_TRIP) {
+            load_tile<false>(pipe.b(0), weights, seat, 0, turns_back(k) ? b_column : k * TILE,
+                             full);
         } else {
 #pragma unroll
             for (int i = 0; i < B_SHARE; i++) {
@@ -105,35 +113,32 @@ struct GemmProducer {
     }
 };
 
-// The producer as one thread, with TMA.
+// The producer with TMA: a thread of one warp loads `a`, and one of another loads `b`. A single
+// thread would take longer over a small block's stage than its loads do.
 template <class Config, GemmOp OP>
 __device__ void produce(const GemmArgs &p, const WeightsMap &weights, PipelineState<Config> pipe) {
-    if (warp_uniform(threadIdx.x % WARPGROUP / WARP) != 0 || !elect_one()) return;
+    const int warp = warp_uniform(threadIdx.x % WARPGROUP / WARP);
+    if (warp > 1 || !elect_one()) return;
     const GemmProducer<Config, OP> producer(p);
-    // Only the first layer follows the update. The others can load weights before pdl_wait.
-    bool starts_early = OP != GEMM_GRADIENT && p.layer > 0;
-    if (OP != GEMM_GRADIENT) prefetch_map(weights);
-    for (int index = blockIdx.x / Config::CLUSTER; index < p.work_tiles * p.splits;
-         index += gridDim.x / Config::CLUSTER) {
-        const WorkTile<Config, OP> work(p, index);
-        const auto loader = producer.loader_for(work, index);
-        const int early =
-            starts_early ? min(work.first_k + Config::STAGES, work.end_k) : work.first_k;
-        starts_early = false;
-        PipelineState<Config> ahead = pipe;
+    const auto each_stage = [&](bool awaits, auto load) {
+        for (int index = blockIdx.x / Config::CLUSTER; index < p.work_tiles * p.splits;
+             index += gridDim.x / Config::CLUSTER) {
+            const WorkTile<Config, OP> work(p, index);
+            const auto loader = producer.loader_for(work, index);
 #pragma unroll 1
-        for (int k = work.first_k; k < early; k++, ahead.advance())
-            loader.load_b(k, ahead, weights);
-        work.await_operands();
-#pragma unroll 1
-        for (int k = work.first_k; k < early; k++, pipe.advance()) loader.load_a(k, pipe);
-#pragma unroll 1
-        for (int k = early; k < work.end_k; k++, pipe.advance()) {
-            producer.acquire(pipe);
-            loader.load_b(k, pipe, weights);
-            loader.load_a(k, pipe);
+            for (int k = work.first_k; k < work.end_of_loads(); k++, pipe.advance()) {
+                // Outside this loop, ptxas would put the wait ahead of the loader's arithmetic.
+                if (awaits && k == opaque(work.first_k)) work.await_operands();
+                producer.acquire(pipe), load(loader, k);
+            }
         }
-    }
+    };
+    if (warp == 0)
+        return each_stage(true, [&](const auto &loader, int k) { loader.load_a(k, pipe); });
+    if (OP != GEMM_GRADIENT) prefetch_map(weights);
+    // Only the first layer follows the update. The others need not wait for their weights.
+    each_stage(OP == GEMM_GRADIENT || p.layer == 0,
+               [&](const auto &loader, int k) { loader.load_b(k, pipe, weights); });
 }
 
 // The producer when whole warps copy with cp.async, and take the stages in turn. They do so on a
@@ -156,7 +161,7 @@ __device__ void produce_in_turns(const GemmArgs &p, const WeightsMap &weights,
             rows[i].find(p.batch, step, (work.down + i) * TILE);
         work.await_operands();
 #pragma unroll 1
-        for (int k = work.first_k; k < work.end_k; k++, pipe.advance()) {
+        for (int k = work.first_k; k < work.end_of_loads(); k++, pipe.advance()) {
             if (turn++ % Config::PRODUCER_WARPS) continue;
             if (OP == GEMM_GRADIENT && gathers) rows[0].find(p.batch, step, k * TILE);
             producer.acquire(pipe);

@@ -94,11 +94,13 @@ static void through_strips(Cuda *cuda, Pass pass) {
 static void forward(Backend *backend, Pass pass, int l) {
     Cuda *cuda = cuda_of(backend);
     const LayersPath *own = cuda->own;
-    GemmArgs p = forward_gemm(&own->plan, l);
+    const bool goes_back =
+        own->plan.round_trip && l == own->plan.net->layers - 1 && pass.split == SPLIT_TRAIN;
+    GemmArgs p = goes_back ? round_trip_gemm(&own->plan) : forward_gemm(&own->plan, l);
     if (p.count) {
         p.problem[0].a = own->input[l];
         p.bias = biases(cuda, l);
-        p.out = p.op == GEMM_FORWARD ? own->input[l + 1] : NULL;
+        p.out = p.op == GEMM_FORWARD ? own->input[l + 1] : goes_back ? own->delta[l - 1] : NULL;
         p.delta = pass.split == SPLIT_TRAIN ? own->delta[l] : NULL;
         p.floats = own->outputs;
         p.split_stride = sums_in(own, l);

@@ -115,16 +115,28 @@ GemmArgs forward_gemm(const LayersPlan *plan, int l) {
     return single_gemm(plan, (GemmArgs){.op = GEMM_FORWARD, .layer = l, .splits = 1}, problem);
 }
 
+GemmArgs round_trip_gemm(const LayersPlan *plan) {
+    GemmArgs p = {.op = GEMM_ROUND_TRIP, .layer = plan->net->layers - 1, .splits = 1};
+    const int inputs = plan->net->layer[p.layer].in_pad;
+    add_problem(&p, (GemmProblem){.rows = plan->rows, .columns = inputs, .depth = inputs});
+    return p;
+}
+
+/* The highest layer whose backward pass is a GEMM of its own. */
+static int top_backward_gemm(const LayersPlan *plan) {
+    return plan->round_trip ? plan->net->layers - 2 : plan->strips.lowest;
+}
+
 GemmArgs backward_gemm(const LayersPlan *plan, int l) {
     const Layer *layer = &plan->net->layer[l];
     const GemmProblem problem = {
         .rows = plan->rows, .columns = layer->in_pad, .depth = layer->out_pad};
-    if (l == 0 || l > plan->strips.lowest) return (GemmArgs){0};
+    if (l == 0 || l > top_backward_gemm(plan)) return (GemmArgs){0};
     return single_gemm(plan, (GemmArgs){.op = GEMM_BACKWARD, .layer = l, .splits = 1}, problem);
 }
 
 /* Only a launch's first problem needs the previous kernel, which writes just the first layer's
- * delta. The exception is strips that reach the first layer, since they write every delta. */
+ * delta. Strips or a round trip that reach the first layer write every delta, though. */
 GemmArgs gradient_gemms(const LayersPlan *plan, int first, int most) {
     GemmArgs p = {.op = GEMM_GRADIENT,
                   .shape = plan->gradient_shape,
@@ -138,7 +150,7 @@ GemmArgs gradient_gemms(const LayersPlan *plan, int first, int most) {
                                       .floats_at = layer->weight,
                                       .bias_at = layer->bias,
                                       .gathers = l == 0 && plan->gathers,
-                                      .independent = l > first && plan->strips.lowest > 0});
+                                      .independent = l > first && top_backward_gemm(plan) > 0});
     }
     return p;
 }
@@ -230,6 +242,22 @@ static void choose_gradient(LayersPlan *best) {
     }
 }
 
+/* A round trip's repeated loss costs nothing while each block has an SM to itself. It also beats
+ * strips that start from the sums of the layer below, with as many kernels. Validation takes the
+ * plain loss GEMM, which must leave the same parts of the loss. */
+static void choose_round_trip(LayersPlan *best) {
+    const int layers = best->net->layers;
+    const bool short_strips = best->strips.layers == 2 && best->strips.splits == 1;
+    if (layers == 1 || !is_usual_loss(best->loss) || (best->strips.layers && !short_strips)) return;
+    LayersPlan plan = *best;
+    plan.strips = (StripPlan){.lowest = layers};
+    plan.round_trip = true;
+    const GemmArgs top = forward_gemm(&plan, layers - 1);
+    if (top.op == GEMM_LOSS && top.splits == 1 && top.problem[0].columns <= TILE &&
+        round_trip_gemm(&plan).work_tiles <= plan.card.sms / plan.seats)
+        *best = plan;
+}
+
 static LayersPlan best_plan(const Plan *run, const Card *card, int seats, bool gathers) {
     LayersPlan plan = {.net = &run->net,
                        .card = *card,
@@ -239,6 +267,7 @@ static LayersPlan best_plan(const Plan *run, const Card *card, int seats, bool g
                        .gathers = gathers,
                        .strips = {.lowest = run->net.layers}};
     choose_strips(&plan, run);
+    choose_round_trip(&plan);
     choose_gradient(&plan);
     return plan;
 }

@@ -15,6 +15,7 @@ typedef struct {
     int rows;     /* of a micro-batch, in whole tiles */
     bool gathers; /* the first layer's GEMMs read the data itself, not a copy of the batch */
     StripPlan strips;
+    bool round_trip; /* in training, one GEMM_ROUND_TRIP takes the last layer both ways */
     BlockShape gradient_shape;
     int gradient_splits;
 } LayersPlan;
@@ -24,8 +25,9 @@ C_API LayersPlan plan_layers(const Plan *, const Card *, int seats);
 C_API bool blas_is_faster(const Plan *, const Card *);
 
 /* These give a launch's shape, and leave its addresses to the caller. A `count` of 0 means that the
- * strips do the work. */
+ * strips or the round trip do the work. */
 C_API GemmArgs forward_gemm(const LayersPlan *, int layer);
+C_API GemmArgs round_trip_gemm(const LayersPlan *);
 C_API GemmArgs backward_gemm(const LayersPlan *, int layer);
 /* The weight gradients of up to `most` layers from `first` on. */
 C_API GemmArgs gradient_gemms(const LayersPlan *, int first, int most);

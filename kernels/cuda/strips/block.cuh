@@ -39,13 +39,15 @@ struct StripBlock {
 
     // All threads start with this.
     __device__ void prepare() const {
-        if (const int i = threadIdx.x; i <= last) {
-            header().layer[i] = plan.layer[i];
+        const int warp = warp_uniform(threadIdx.x / WARP);
+        if (warp <= last && elect_one()) {
+            header().layer[warp] = plan.layer[warp];
             // One thread announces a layer's tiles. Without TMA, each tile's loader arrives too.
             for (const Direction direction : {FORWARD, BACKWARD})
-                full(i, direction)
-                    .init(HAS_TMA ? 1
-                                  : 1 + LOADER_THREADS * tiles_to_load(plan.layer[i], direction));
+                full(warp, direction)
+                    .init(HAS_TMA
+                              ? 1
+                              : 1 + LOADER_THREADS * tiles_to_load(plan.layer[warp], direction));
             fence_mbarrier_init();
         }
         // The loss does not write the columns that fill up its last tile, so they are zeroed here.

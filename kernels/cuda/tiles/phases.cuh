@@ -201,13 +201,8 @@ struct LayerConsumer {
                                                    Step{0, step.rows, 0, 0, 0, 0, {}});
         multiply<K_MAJOR>(outputs, tile.depth);
         epilogue.finish(outputs, p, part);
-        Bf16Fragment deltas[GROUPS];
-#pragma unroll
-        for (int i = 0; i < GROUPS; i++) deltas[i] = pack_fragment(outputs + 8 * i);
         block.full(stage.index()).wait(stage.lap(), block.watchdog());
-        mma_start<false>(sum, deltas,
-                         chunked<MN_MAJOR>(cell_of(block.operand(2 * stage.index() + 1))));
-        mma_finish(sum);
+        propagate(sum, outputs, chunked<MN_MAJOR>(cell_of(block.operand(2 * stage.index() + 1))));
         release(stage.index());
         stage.advance();
     }
