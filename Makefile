@@ -163,6 +163,8 @@ $(BUILD)/tests/test_%: $(call objects,tests/test_%.c $(TEST_SUPPORT)) $(BUILD)/i
 # This test stands in for the GPU.
 $(BUILD)/tests/test_seats: LIBS += -Wl,--wrap=cuda_open,--wrap=cuda_device_count,--wrap=cuda_check_gpu
 
+$(BUILD)/tests/test_comm_processes: LIBS += -Wl,--wrap=cudaGraphInstantiate
+
 $(CUDA_TESTS): $(BUILD)/%: $(call objects,%.cu $(TEST_SUPPORT)) $(BUILD)/internal.a
 	$(LINK) -lcmocka
 

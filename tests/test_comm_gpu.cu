@@ -1,112 +1,15 @@
-// NCCL's reductions between processes that share one GPU, then whole steps on a clique of streams.
-#include <sys/wait.h>
-
+// Whole steps on a clique whose ranks are streams of one GPU.
 #include <initializer_list>
 
-#include "dev/reduce_error.h"
-#include "model/net.h"
 #include "tests/stream_ranks.cuh"
 
 extern "C" {
+#include "comm/cuda/gpu.h"
 #include "tests/problem.h"
 #include "tests/unit.h"
 }
 
 #include "tests/gpu.h"
-
-static float *part_on_gpu(float *to, int part, size_t count) {
-    float *values = static_cast<float *>(malloc(count * sizeof(float)));
-    for (size_t i = 0; i < count; i++) values[i] = part_value(part, i);
-    cudaMemcpy(to, values, count * sizeof(float), cudaMemcpyHostToDevice);
-    cudaStreamSynchronize(nullptr);
-    free(values);
-    return to;
-}
-
-// The elements that are not the tree's sum, or unless `exact` not near a double-precision one.
-static size_t count_wrong(const float *on_gpu, size_t count, int parts, bool exact) {
-    float *got = static_cast<float *>(calloc(count, sizeof(float)));
-    cudaMemcpy(got, on_gpu, count * sizeof(float), cudaMemcpyDeviceToHost);
-    size_t wrong = 0;
-    for (size_t i = 0; i < count; i++) {
-        double sum = 0, magnitudes = 0;
-        for (int part = 0; part < parts; part++)
-            sum += part_value(part, i), magnitudes += fabs(part_value(part, i));
-        const double bound = reduce_error_bound(ERROR_FP32, ERROR_SEQUENTIAL, parts, magnitudes);
-        wrong += exact ? got[i] != parts_sum(0, parts, i) : !(fabs(got[i] - sum) <= bound);
-    }
-    free(got);
-    return wrong;
-}
-
-// ---- Processes ----
-
-constexpr int PROCESSES = 5, PARTS = 4; // so one has nothing to add
-constexpr int NO_GPU = 77;
-
-static Status reduce_once(Reducer *reducer) {
-    Backend *backend = reducer->backend;
-    const size_t count = slot_size(&backend->plan.net);
-    float *slot = part_on_gpu(backend->ops.slot(backend, 0), reducer->ranks->rank, count);
-    TRY(ranks_meet(reducer->ranks));
-    reducer_start(reducer, 0);
-    TRY(backend->wait(backend->waiter));
-    const size_t wrong = count_wrong(slot, count, PARTS, reducer->reduction != REDUCE_NCCL);
-    if (!wrong) return STATUS_OK;
-    return fail(STATUS_DATA, "reduction %d got %zu sums wrong", reducer->reduction, wrong);
-}
-
-static Status try_reductions(Ranks *ranks) {
-    const int widths[] = {500, 500};
-    Plan plan = {};
-    TRY(net_layout(&plan.net, widths, 1, ACTIVATION_RELU));
-    plan.batch = PARTS, plan.micro_batch = plan.threads = 1, plan.precision = PRECISION_BF16;
-    reducer_plan(&plan, ranks, REDUCE_ORDERED);
-    Backend *backend = nullptr;
-    TRY(cuda_open(&backend, &plan));
-    Status status = STATUS_OK;
-    for (Reduction kind : {REDUCE_NCCL, REDUCE_AUTO}) {
-        if (status) break;
-        // One rank has an array that it cannot share, so all must do without a clique.
-        void *&weights = cuda_of(backend)->bf16_params, *real = weights;
-        if (ranks->rank == 1) weights = &plan;
-        Reducer *reducer = nullptr;
-        status = reducer_open(&reducer, ranks, backend, kind);
-        weights = real;
-        if (!status && kind == REDUCE_AUTO && reducer->reduction != REDUCE_ORDERED)
-            status = fail(STATUS_DATA, "the default did not fall back on the ordered reduction");
-        status = ranks_settle(ranks, status ? status : reduce_once(reducer));
-        reducer_close(reducer);
-    }
-    backend->ops.close(backend);
-    return status;
-}
-
-static int be_rank(int rank, const int *sockets) {
-    if (!cuda_device_count()) return NO_GPU;
-    const char host[] = {char('a' + rank), 0};
-    setenv("NCCL_HOSTID", host, 1);
-    Ranks ranks = {};
-    ranks.timeout = 60;
-    Status status = ranks_join_sockets(&ranks, rank, PROCESSES, sockets);
-    if (!status) status = try_reductions(&ranks);
-    if (status) fprintf(stderr, "rank %d: %s\n", rank, error_message());
-    ranks_leave(&ranks);
-    return status;
-}
-
-// This comes first: a process cannot use CUDA if its parent had started it.
-static void test_reductions_between_processes(void **) {
-    int sockets[TEST_RANKS][TEST_RANKS] = {}, statuses[PROCESSES] = {};
-    assert_int_equal(connect_all(sockets, PROCESSES), 0);
-    for (int rank = 0; rank < PROCESSES; rank++)
-        if (fork() == 0) _exit(be_rank(rank, sockets[rank]));
-    for (int &status : statuses) assert_true(wait(&status) > 0);
-    need_gpu();
-    for (int status : statuses) assert_int_equal(status, 0);
-}
-
-// ---- Streams ----
 
 constexpr int STEPS = 43, FIRST_CALL = 38; // which takes every size of graph
 
@@ -188,8 +91,10 @@ struct Trained {
     ~Trained() { free(state); }
 };
 
+enum Gate { GATED, UNGATED };
+
 static void expect_equal_bits(const Case &spec, const char *path, bool side_by_side,
-                              Precision precision = PRECISION_BF16) {
+                              Precision precision = PRECISION_BF16, Gate gate = GATED) {
     const Steps given(spec, path, precision);
     Trained in_turn, beside;
     assert_int_equal(in_turn.train_alone(given, true) > 1, side_by_side);
@@ -203,6 +108,7 @@ static void expect_equal_bits(const Case &spec, const char *path, bool side_by_s
         Trained shared[TEST_RANKS];
         expect_ok(ranks.open(given.problem.plan, given.rows, 5));
         expect_ok(ranks.each([&](StreamRanks::Rank &own) {
+            if (gate == UNGATED) static_cast<Gpu *>(own.reducer->own)->gated = false;
             return shared[own.number].train(given, own.backend, own.reducer);
         }));
         for (int r = 0; r < count && !wrong; r++)
@@ -241,14 +147,29 @@ static void test_equal_bits_on_general(void **) {
                       PRECISION_FP32);
 }
 
-static void test_clique_names_a_missing_rank(void **) {
+// Ranks with a card each have no gate. These nets need none on one card either, as all ranks'
+// blocks fit on it at once. Most counts of ranks leave some without a micro-batch, and the last net
+// leaves some without a slice.
+static void test_equal_bits_without_the_gate(void **) {
     need_gpu();
+    expect_equal_bits({"layers", {40, 64, 48, 10}, 192, REGULARISED, 64}, "layers", true,
+                      PRECISION_BF16, UNGATED);
+    expect_equal_bits({"rows", {32, 64, 64, 16}, 700, REGULARISED, 128}, "rows", true,
+                      PRECISION_BF16, UNGATED);
+    expect_equal_bits({"fp32", {50, 64, 10}, 100, REGULARISED, 64}, "general", false,
+                      PRECISION_FP32, UNGATED);
+    expect_equal_bits({"one chunk", {3, 9, 1}, 100, WITH_MSE, 16}, "rows", false, PRECISION_BF16,
+                      UNGATED);
+}
+
+static void expect_missing_rank_named(Gate gate) {
     const Steps given({"missing", {32, 64, 16}, 192, 0, 64}, nullptr, PRECISION_BF16);
     Trained alone, shared[2];
     alone.train_alone(given, true);
     StreamRanks ranks(3);
     expect_ok(ranks.open(given.problem.plan, given.rows, 1));
     const Status status = ranks.each([&](StreamRanks::Rank &own) {
+        if (gate == UNGATED) static_cast<Gpu *>(own.reducer->own)->gated = false;
         return own.number == 2 ? ranks_meet(&own.ranks)
                                : shared[own.number].train(given, own.backend, own.reducer);
     });
@@ -256,16 +177,19 @@ static void test_clique_names_a_missing_rank(void **) {
     assert_string_equal(error_message(), "rank 2 missed a barrier");
 }
 
+static void test_clique_names_a_missing_rank(void **) {
+    need_gpu();
+    for (Gate gate : {GATED, UNGATED}) expect_missing_rank_named(gate);
+}
+
 int main(int argc, char **argv) {
     setenv("MLPC_CHECK_MEMORY", "1", 0);
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1); // a queue for each stream
-    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-    setenv("NCCL_IB_DISABLE", "1", 1);
     const CMUnitTest tests[] = {
-        cmocka_unit_test(test_reductions_between_processes),
         cmocka_unit_test(test_equal_bits_on_layers),
         cmocka_unit_test(test_equal_bits_on_rows),
         cmocka_unit_test(test_equal_bits_on_general),
+        cmocka_unit_test(test_equal_bits_without_the_gate),
         cmocka_unit_test(test_clique_names_a_missing_rank),
     };
     if (argc > 1) cmocka_set_test_filter(argv[1]);

@@ -8,14 +8,17 @@
 template <class Ready>
 __device__ inline void clique_poll(const Clique &clique, int blame, Ready ready) {
     constexpr unsigned TRIES_A_LOOK = 64;
-    volatile int *late = &clique.signals[clique.rank]->late;
+    int *late = &clique.signals[clique.rank]->late;
     uint64_t start = 0;
 #pragma unroll 1
     for (unsigned tries = 1; !ready(); tries++) {
         if (tries % TRIES_A_LOOK) continue;
-        if (*late) return;
+        if (*(volatile int *)late) {
+            atomicCAS(late, NO_GRADIENT, blame); // a barrier can tell whose it was
+            return;
+        }
         if (!start) start = nanoseconds();
-        if (nanoseconds() - start > clique.timeout_ns) *late = blame;
+        if (nanoseconds() - start > clique.timeout_ns) atomicCAS(late, 0, blame);
     }
 }
 

@@ -149,6 +149,13 @@ struct CliqueBlock {
         return fold_terms<1>(args.order, load, [](float a, float b) { return a + b; });
     }
 
+    // From the spare blocks down, and last in the one that reports.
+    __device__ void gather_next_rows() const {
+        const unsigned block = (2 * gridDim.x - 2 - blockIdx.x) % gridDim.x;
+        if (args.next.x.data && block * BLOCK < gather_items(args.next.x))
+            gather_rows<bf16>(args.next.x, args.next.batch, block, gridDim.x);
+    }
+
     __device__ void send_weights(unsigned i, float4 value, bool rounded) const {
         args.peer[clique.rank].params[i] = value;
 #pragma unroll 1
@@ -203,14 +210,12 @@ static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(5))
     block.scatter();
     barrier.announce();
     if (block.reports) block.send_loss(barrier.count);
+    block.sum_slice(barrier.count);
     // After this no peer still reads its weights, and all their blocks have found room.
     barrier.wait(false);
     pdl_launch_dependents();
-    block.sum_slice(barrier.count);
+    block.gather_next_rows(); // while the squares travel
     block.update_slice(index, barrier.count);
-    if (args.next.x.data) // from the spare blocks down, and last in the one that reports
-        gather_rows<bf16>(args.next.x, args.next.batch,
-                          (2 * gridDim.x - 2 - blockIdx.x) % gridDim.x, gridDim.x);
     barrier.sync();
 }
 
