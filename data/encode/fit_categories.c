@@ -21,24 +21,27 @@ typedef struct {
     int32_t sample;
     int probes;
     double *residuals; /* [probes, sample]: targets less their means; NULL until it is needed */
+    double *cells;     /* [sample]: one column's, gathered once for all probes */
 } Screen;
 
-static Status read_probe(const Screen *screen, int probe, const Place *places) {
-    const bool classify = screen->encoding->task == TASK_CLASSIFY;
-    const int target = classify ? 0 : probe;
-    double *values = screen->residuals + (size_t)probe * screen->sample, mean = 0, largest = 0;
+static Status read_cells(const Screen *screen, Place place, const Column *column) {
     Lookup lookup;
-    const Status status =
-        lookup_open(&lookup, screen->dataset, places[target], &screen->encoding->target[target]);
-    for (int32_t i = 0; i < screen->sample && !status; i++) {
-        const double value = lookup_value(&lookup, sampled_row(screen->rows, i, screen->sample));
-        values[i] = classify ? (int)value % SCREEN_PROBES == probe : value;
+    const Status status = lookup_open(&lookup, screen->dataset, place, column);
+    for (int32_t i = 0; i < screen->sample && !status; i++)
+        screen->cells[i] = lookup_value(&lookup, sampled_row(screen->rows, i, screen->sample));
+    lookup_free(&lookup);
+    return status;
+}
+
+static void make_probe(const Screen *screen, int probe) {
+    const bool classify = screen->encoding->task == TASK_CLASSIFY;
+    double *values = screen->residuals + (size_t)probe * screen->sample, mean = 0, largest = 0;
+    for (int32_t i = 0; i < screen->sample; i++) {
+        values[i] = classify ? (int)screen->cells[i] % SCREEN_PROBES == probe : screen->cells[i];
         mean += (values[i] - mean) / (i + 1);
     }
-    lookup_free(&lookup);
     for (int32_t i = 0; i < screen->sample; i++) largest = fmax(largest, fabs(values[i] -= mean));
     for (int32_t i = 0; i < screen->sample && largest > 0; i++) values[i] /= largest;
-    return status;
 }
 
 static Status read_targets(Screen *screen) {
@@ -48,9 +51,13 @@ static Status read_targets(Screen *screen) {
         min_int(SCREEN_PROBES, encoding->task == TASK_CLASSIFY ? encoding->target->code.categories
                                                                : encoding->targets);
     TRY(NEW(screen->residuals, (size_t)screen->probes * screen->sample));
+    TRY(NEW(screen->cells, screen->sample));
     Place *places = NULL;
     Status status = match_targets(&places, screen->dataset, encoding);
-    for (int i = 0; i < screen->probes && !status; i++) status = read_probe(screen, i, places);
+    for (int i = 0; i < screen->probes && !status; i++) {
+        if (i < encoding->targets) status = read_cells(screen, places[i], &encoding->target[i]);
+        make_probe(screen, i);
+    }
     free(places);
     return status;
 }
@@ -61,11 +68,11 @@ typedef struct {
 
 /* Do two rows of one category have more alike targets than any two? This adds up the products of
  * all such pairs' residuals, and gives that in units of its standard deviation by chance. */
-static double likeness(const Screen *screen, const double *residuals, const Lookup *lookup,
-                       Powers *powers, int categories) {
+static double likeness(const Screen *screen, const double *residuals, Powers *powers,
+                       int categories) {
     memset(powers, 0, (size_t)categories * sizeof *powers);
     for (int32_t i = 0; i < screen->sample; i++) {
-        const double category = lookup_value(lookup, sampled_row(screen->rows, i, screen->sample));
+        const double category = screen->cells[i];
         if (!(category >= 0)) continue;
         const double square = residuals[i] * residuals[i];
         Powers *own = &powers[(int)category];
@@ -83,18 +90,15 @@ static double likeness(const Screen *screen, const double *residuals, const Look
 static Status tells_of_targets(bool *tells, Screen *screen, const Column *column) {
     const double beyond_chance = 3.5;
     if (!screen->residuals) TRY(read_targets(screen));
+    TRY(read_cells(screen, dataset_place(screen->dataset, column->position), column));
     Powers *powers = NULL;
     TRY(NEW(powers, column->code.categories));
-    Lookup lookup;
-    const Status status = lookup_open(&lookup, screen->dataset,
-                                      dataset_place(screen->dataset, column->position), column);
     *tells = false;
-    for (size_t i = 0; i < (size_t)screen->probes && !status && !*tells; i++)
-        *tells = likeness(screen, screen->residuals + i * screen->sample, &lookup, powers,
+    for (size_t i = 0; i < (size_t)screen->probes && !*tells; i++)
+        *tells = likeness(screen, screen->residuals + i * screen->sample, powers,
                           column->code.categories) > beyond_chance;
-    lookup_free(&lookup);
     free(powers);
-    return status;
+    return STATUS_OK;
 }
 
 static int by_uses(const void *left, const void *right) {
@@ -171,5 +175,6 @@ Status fit_categories(Encoding *encoding, const Dataset *dataset, Subset rows,
                      column->name);
     }
     free(screen.residuals);
+    free(screen.cells);
     return status;
 }
