@@ -132,10 +132,11 @@ void summary_write(FILE *out, const mlpc_run *run, const mlpc_summary *summary,
     enum { TERMINAL_ROWS = 20 };
     const int most_rows = for_report ? INT_MAX : TERMINAL_ROWS;
     const mlpc_progress progress = mlpc_run_progress(run);
-    if (for_report ? contest_is(&progress, "sweep") : progress.candidates) {
+    /* The report has its own panels for a race and for an ensemble's recipes. */
+    if (for_report ? contest_is(&progress, "sweep") : progress.candidates)
         write_candidates(out, run, summary, most_rows);
+    if (progress.candidates && !(for_report && contest_is(&progress, "race")))
         write_choice(out, run, summary);
-    }
     if (progress.members > 1 && (!progress.candidates || contest_is(&progress, "race")))
         write_members(out, run, shape->classify, most_rows);
     write_score(out, summary, shape);

@@ -258,7 +258,7 @@ static void an_ensemble_blends_recipes(void **state) {
     assert_true(blend <= strtod(strchr(strstr(said, "  share"), '\n'), NULL));
     assert_true(number_after(succeed("mlpc eval one t.csv"), "rmse") < 1.2 * blend);
     succeed("%s --gpus 3" SAME_GPU "--out many", train);
-    succeed("test -s one/out_of_fold.csv");
+    succeed("test -s one/out_of_fold.csv && grep -q 'all have: --' one/report.html");
     expect_same_runs("one", "many");
     succeed("rm many/model.safetensors && mlpc train --resume many && cmp one/model.safetensors "
             "many/model.safetensors");
