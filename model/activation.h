@@ -32,21 +32,21 @@ FORMULA Activated gelu_erf(float x) {
     return unit;
 }
 
-/* x (1 + t) / 2 and its slope, given t = tanh(u(x)) and du = u'(x). */
-FORMULA Activated tanh_gate(float x, float t, float du) {
-    const float gate = 0.5F + 0.5F * t;
+/* scale x (1 + t) and its slope, given t = tanh(u(x)) and du = u'(x). */
+FORMULA Activated tanh_gate(float scale, float x, float t, float du) {
+    const float gate = scale + scale * t;
     const float value = x * gate;
     const Activated unit = {value, gate + (value - value * t) * du};
     return unit;
 }
 
-/* GELU's tanh form is the gate with u = x (LINEAR + CUBIC x^2). */
+/* GELU's tanh form is the gate with a scale of 1/2 and u = x (LINEAR + CUBIC x^2). */
 #define GELU_TANH_LINEAR 0.7978845608F
 #define GELU_TANH_CUBIC (GELU_TANH_LINEAR * 0.044715F)
 
 FORMULA Activated gelu_tanh(float x) {
     const float square = x * x;
-    return tanh_gate(x, tanhf(x * (GELU_TANH_LINEAR + GELU_TANH_CUBIC * square)),
+    return tanh_gate(0.5F, x, tanhf(x * (GELU_TANH_LINEAR + GELU_TANH_CUBIC * square)),
                      GELU_TANH_LINEAR + 3 * GELU_TANH_CUBIC * square);
 }
 
@@ -56,8 +56,8 @@ FORMULA Activated relu(float x) {
     return unit;
 }
 
-/* x sigmoid(x), which is the gate with u = x / 2. */
-FORMULA Activated silu(float x) { return tanh_gate(x, tanhf(0.5F * x), 0.5F); }
+/* x sigmoid(x), which is the gate with a scale of 1/2 and u = x / 2. */
+FORMULA Activated silu(float x) { return tanh_gate(0.5F, x, tanhf(0.5F * x), 0.5F); }
 
 /* Given t = tanh(x). */
 FORMULA Activated tanh_unit(float t) {

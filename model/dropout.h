@@ -25,7 +25,7 @@ FORMULA uint32_t dropout_row_key(uint32_t step_key, int layer, int position) {
 /* 0 or the gain. Units 2k and 2k + 1 take the two halves of one draw. */
 FORMULA float dropout_factor(Dropout dropout, uint32_t row_key, int unit) {
     const uint32_t bits = random_bits(row_key, (uint32_t)unit >> 1);
-    return ((unit & 1) ? bits >> 16 : bits & 0xffffU) < dropout.threshold ? 0 : dropout.gain;
+    return ((unit & 1) ? bits : bits << 16) < dropout.threshold << 16 ? 0 : dropout.gain;
 }
 
 #endif

@@ -15,6 +15,7 @@
 // takes half as long as a barrier across the cluster.
 #include "kernels/cuda/cluster/cluster.h"
 #include "kernels/cuda/common/update.cuh"
+#include "kernels/cuda/rows/instance.cuh"
 #include "kernels/cuda/rows/row_consumer.cuh"
 #include "kernels/cuda/rows/wgrad_consumer.cuh"
 #include "kernels/cuda/sm90/st_async.cuh"
@@ -108,7 +109,8 @@ struct ClusterWorker {
     }
 
     __device__ __forceinline__ void send_gradient(WgradConsumer<WIDTH> wgrad_consumer) const {
-        const int bias_index[2] = {wgrad_consumer.bias_index(0), wgrad_consumer.bias_index(1)};
+        const int bias_index[2] = {wgrad_consumer.bias_index(fragment_column()),
+                                   wgrad_consumer.bias_index(fragment_column() + 1)};
         uint32_t chunks = 0; // each tile's live_chunks, in four bits
         for (int i = 0; i < args.segment.wgrad_tiles; i++)
             chunks |=
@@ -170,17 +172,21 @@ struct Piece {
         if (owner >= live_chunks(extent)) return;
         const int unit = extent.down + fragment_row();
         const int input = extent.across + 8 * owner + fragment_column();
-        flat = extent.layer.weight + unit * extent.layer.in_pad + input;
-        second = flat + 8 * extent.layer.in_pad;
-        worker_byte = weight_byte(net, args.segment.wgrad[tile].layer, unit, input);
+        flat = extent.tile.first_weight + unit * extent.tile.in_pad + input;
+        second = flat + 8 * extent.tile.in_pad;
+        worker_byte = weight_byte(net, extent.tile.layer, unit, input);
     }
     __device__ void broadcast(const ClusterContext &cluster) const {
         const uint32_t to = shared_address(cluster.rest) + worker_byte;
         const uint2 pairs = pack_bf16(params.value);
         const int end = CLUSTER_OWNERS + cluster.workers;
         if (is_bias) {
-            for (int block = CLUSTER_OWNERS; block < end; block++)
-                st_async(block, to, params.value, cluster.received());
+            const FourBiases terms(params.value);
+#pragma unroll 4
+            for (int block = CLUSTER_OWNERS; block < end; block++) {
+                st_async(block, to, terms.high, cluster.received());
+                st_async(block, to + CELL, terms.low, cluster.received());
+            }
             return;
         }
 #pragma unroll 4
@@ -306,8 +312,7 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
                cluster_sync();
     const int warpgroup = warpgroup_index();
     const ClusterWorker<WIDTH> worker = {args, cluster};
-    if (warpgroup == ThisBlock::PRODUCER)
-        RowProducer<WIDTH>(block).fetch_first(cluster.header.steps[0], worker.first);
+    RowProducer<WIDTH>(block).fetch_first(warpgroup, cluster.header.steps[0], worker.first);
     block.fetch_net();
     if (warpgroup == ThisBlock::PRODUCER) RowProducer<WIDTH>(block).start_row_consumers();
     ThisBlock::specialize(

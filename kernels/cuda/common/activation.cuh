@@ -31,12 +31,18 @@ __device__ inline float fast_tanh(float x) {
 // An activation as a compile-time constant.
 template <Activation ACTIVATION>
 struct FastActivation {
-    static __device__ __forceinline__ Activated of(GateCurve curve, float x) {
-        if (ACTIVATION == ACTIVATION_TANH) return tanh_unit(fast_tanh(x));
-        if (!is_tanh_gate(ACTIVATION)) return activate(ACTIVATION, x);
+    // The value and slope, each times `factor` / UNIT_FACTOR. A tanh gate takes that at no cost.
+    static constexpr float UNIT_FACTOR = is_tanh_gate(ACTIVATION) ? 0.5F : 1;
+    static __device__ __forceinline__ Activated of(GateCurve curve, float x,
+                                                   float factor = UNIT_FACTOR) {
+        if (!is_tanh_gate(ACTIVATION)) {
+            const Activated whole =
+                ACTIVATION == ACTIVATION_TANH ? tanh_unit(fast_tanh(x)) : activate(ACTIVATION, x);
+            return {whole.value * factor, whole.slope * factor};
+        }
         // Rounding down never reaches infinity, so the slope stays finite.
         const float square = __fmul_rz(x, x);
-        return tanh_gate(x, fast_tanh(x * (curve.linear + curve.cubic * square)),
+        return tanh_gate(factor, x, fast_tanh(x * (curve.linear + curve.cubic * square)),
                          curve.linear + 3 * curve.cubic * square);
     }
 };

@@ -25,6 +25,9 @@ constexpr int blocks_in_sm(int wanted) {
 struct LaunchShape {
     dim3 blocks;
     int threads = BLOCK, shared_bytes = 0, cluster = 1;
+    // Under PDL, blocks start wherever the previous kernel first leaves room, and so crowd onto a
+    // few SMs. This asks for enough shared memory that no SM can take more than its share.
+    bool spread = false;
 };
 
 struct Launch {
@@ -47,6 +50,16 @@ struct Launch {
         if (grid.shared_bytes) // always the most, as other threads may launch other sizes
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                  queue.card.shared_bytes);
+        if (grid.spread && queue.card.pdl && !queue.seats.count) spread(queue.card, grid, kernel);
+    }
+    template <class Kernel>
+    void spread(const Card &card, const LaunchShape &grid, Kernel kernel) {
+        const int share = ceil_div(grid.blocks.x * grid.blocks.z, card.sms);
+        const auto too_much_for = [&](int blocks) { return card.shared_bytes / blocks; };
+        config.dynamicSmemBytes = max_int(grid.shared_bytes, too_much_for(share + 1));
+        if (!grid.shared_bytes)
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 too_much_for(2));
     }
     cudaLaunchAttributeValue &add(cudaLaunchAttributeID id) {
         attributes[config.numAttrs].id = id;

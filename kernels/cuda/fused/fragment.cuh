@@ -75,9 +75,9 @@ template <class Fast, bool HAS_DROPOUT>
 struct UnitKind {
     static __device__ __forceinline__ Activated unit(GateCurve curve, Dropout dropout,
                                                      uint32_t row_key, int unit, float sum) {
-        const Activated whole = Fast::of(curve, sum);
-        const float factor = HAS_DROPOUT ? dropout_factor(dropout, row_key, unit) : 1;
-        return {whole.value * factor, whole.slope * factor};
+        if (!HAS_DROPOUT) return Fast::of(curve, sum);
+        dropout.gain *= Fast::UNIT_FACTOR;
+        return Fast::of(curve, sum, dropout_factor(dropout, row_key, unit));
     }
 };
 template <class Fast, bool MAY_DROP = true, class Work>

@@ -24,6 +24,10 @@ __device__ inline void order_with_ldmatrix() {
     if (!HAS_TMA) __syncwarp();
 }
 
+// ptxas would gather a long run of arithmetic's stores at its end, where they queue. It moves none
+// past this instruction, which only counts an event for profilers.
+__device__ inline void keep_stores_above() { asm volatile("pmevent 1;" ::: "memory"); }
+
 // Stores four blocks if `wanted`. That is a predicate because a branch would keep the compiler from
 // overlapping the store with the work around it.
 template <int SECOND, int THIRD>

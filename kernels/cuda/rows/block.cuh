@@ -1,18 +1,14 @@
 // What the warpgroups of a rows block share. rows.h has the layout.
 #pragma once
 
-#include "kernels/cuda/fused/fragment.cuh"
-#include "kernels/cuda/rows/rows.h"
+#include "kernels/cuda/rows/biases.cuh"
 #include "kernels/cuda/sm80/cp_async.cuh"
 #include "kernels/cuda/sm80/named_barrier.cuh"
 
-// The byte in shared memory of weight (unit, input) of layer l, and of a bias.
+// The byte in shared memory of weight (unit, input) of layer l.
 __device__ inline uint32_t weight_byte(const RowsNet &net, int l, int unit, int input) {
     const int units = l == net.layers - 1 ? net.last_units : net.width;
     return (weights_at(&net, l) + input / 8 * units + unit) * CELL + input % 8 * 2;
-}
-__device__ inline uint32_t bias_byte(const RowsNet &net, int l, int unit) {
-    return net.biases * CELL + (l * net.width + unit) * 4;
 }
 
 // Each row consumer has a set of named barriers:
@@ -75,22 +71,49 @@ struct RowsBlock {
         __syncthreads();
     }
 
-    // All threads call this next. It loads the layers up to the segment's top, and waits for those
-    // and for any rows that are on their way.
-    __device__ void fetch_net() const {
-        const int unit = threadIdx.x / 2, side = threadIdx.x % 2;
-        for (int l = 0; l <= segment.top; l++) {
-            const Layer &layer = net.layer[l];
-            if (unit >= layer.out_pad) continue;
-            const bf16 *from = static_cast<const bf16 *>(own(args.bf16_params)) + layer.weight +
-                               unit * layer.in_pad;
-            const uint32_t step = weight_byte(net, l, 0, 16) - weight_byte(net, l, 0, 0);
-            uint32_t to = base + weight_byte(net, l, unit, 8 * side);
-            for (int input = 8 * side; input < layer.in_pad; input += 16, to += step)
-                cp_async<16>(to, from + input);
-            if (threadIdx.x % 8 == 0)
-                cp_async<16>(base + bias_byte(net, l, unit), own(args.params) + layer.bias + unit);
+    // A warpgroup copies layer l through its registers, in squares of 32 units by 32 inputs. With
+    // cp.async, the cells of one unit would queue for the same banks.
+    __device__ __forceinline__ void fetch_layer(int l) const {
+        constexpr int SIDE = 32, SQUARES = WIDTH / SIDE;
+        const Layer &layer = net.layer[l];
+        const int thread = threadIdx.x % WARPGROUP, first_unit = thread / WARP * 8 + thread % 8;
+        const bf16 *weights = static_cast<const bf16 *>(own(args.bf16_params)) + layer.weight;
+        const bool has_biases = 4 * thread < layer.out_pad;
+        float4 biases = {};
+        if (has_biases)
+            biases = reinterpret_cast<const float4 *>(own(args.params) + layer.bias)[thread];
+#pragma unroll 1
+        for (int first_input = thread / 8 % 4 * 8; first_input < layer.in_pad;
+             first_input += WIDTH) {
+            const auto each_cell = [&](auto visit) {
+#pragma unroll
+                for (int i = 0; i < SQUARES * SQUARES; i++) {
+                    const int unit = first_unit + i / SQUARES * SIDE;
+                    const int input = first_input + i % SQUARES * SIDE;
+                    if (unit < layer.out_pad && input < layer.in_pad) visit(i, unit, input);
+                }
+            };
+            uint4 cells[SQUARES * SQUARES];
+            each_cell([&](int i, int unit, int input) {
+                cells[i] = *reinterpret_cast<const uint4 *>(weights + unit * layer.in_pad + input);
+            });
+            each_cell([&](int i, int unit, int input) {
+                *reinterpret_cast<uint4 *>(shared + weight_byte(net, l, unit, input)) = cells[i];
+            });
         }
+        if (!has_biases) return;
+        const FourBiases terms(biases);
+        char *to = shared + bias_byte(net, l, 4 * thread);
+        *reinterpret_cast<uint2 *>(to) = terms.high,
+                                *reinterpret_cast<uint2 *>(to + CELL) = terms.low;
+    }
+
+    // All threads call this next. It loads the layers up to the segment's top, and waits for any
+    // rows that are on their way.
+    __device__ void fetch_net() const {
+#pragma unroll 1
+        for (int l = warpgroup_index(); l <= segment.top; l += blockDim.x / WARPGROUP)
+            fetch_layer(l);
         cp_async_wait_all();
         fence_async_proxy();
         __syncthreads();

@@ -8,7 +8,7 @@ static int bf16_cells(int rows, int columns) { return rows * columns * 2 / CELL;
 static void place_net(RowsNet *net) {
     net->second_weights = bf16_cells(net->width, net->layer[0].in_pad);
     net->end = weights_at(net, net->layers - 1) + bf16_cells(net->last_units, net->width);
-    net->biases = take(&net->end, net->layers * net->width * (int)sizeof(float) / CELL);
+    net->biases = take(&net->end, bf16_cells(2 * net->layers, net->width));
     net->selectors = take(&net->end, MAX_WGRAD_TILES * SELECTOR_CELLS);
 }
 
@@ -34,15 +34,22 @@ static bool list_wgrad_tiles(Segment *segment, const RowsNet *net) {
     const bool narrow = segment->top == net->layers - 1 && net->last_units == PAD;
     segment->wgrad_tiles = narrow ? 0 : 1;
     for (int l = segment->top; l >= segment->lowest; l--) {
+        const Layer *layer = &net->layer[l];
         const bool last = l == net->layers - 1;
         const int top_deltas = last ? segment->last_delta : segment->y;
         const int deltas = l == segment->top ? top_deltas : saved_delta(segment, net->width, l);
         const int inputs = l == 0 ? segment->x : saved_input(segment, net->width, l);
-        for (int across = 0; across < (last ? TILE : net->layer[l].in_pad); across += TILE) {
+        for (int across = 0; across < (last ? TILE : layer->in_pad); across += TILE) {
             if (segment->wgrad_tiles == MAX_WGRAD_TILES) return false;
-            segment->wgrad[segment->wgrad_tiles++] =
-                (WgradTile){l, across, last ? net->last_units : TILE, deltas,
-                            inputs + bf16_cells(TILE, across)};
+            segment->wgrad[segment->wgrad_tiles++] = (WgradTile){l,
+                                                                 across,
+                                                                 last ? net->last_units : TILE,
+                                                                 deltas,
+                                                                 inputs + bf16_cells(TILE, across),
+                                                                 layer->in_pad,
+                                                                 layer->out_pad,
+                                                                 (int)layer->weight,
+                                                                 (int)layer->bias};
         }
     }
     return true;

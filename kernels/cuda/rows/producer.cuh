@@ -12,7 +12,7 @@ struct RowProducer : RowsBlock<WIDTH> {
         Base::objective;
     static constexpr int SHARE = WARPGROUP / TILE; // neighbouring threads to a row
 
-    const int thread = threadIdx.x % WARPGROUP;
+    const int thread = unsigned(opaque(threadIdx.x)) % WARPGROUP;
 
     __device__ RowProducer(const Base &block) : Base(block) {}
 
@@ -34,17 +34,19 @@ struct RowProducer : RowsBlock<WIDTH> {
         const uint32_t y = shared_address(this->y(consumer, which));
         if (this->takes_loss())
             return copy_target<SHARE>(y + row * this->y_row_bytes(), objective, batch, source);
-        const char *boundary = this->boundary_delta(first_row) + thread * CELL;
+        const char *boundary = this->boundary_delta(first_row) + opaque(thread * CELL);
 #pragma unroll
         for (int i = 0; i < TILE * WIDTH / 8; i += WARPGROUP)
             cp_async<16>(y + (i + thread) * CELL, boundary + i * CELL);
     }
 
-    __device__ void fetch_first(const Step &step, int block_row) const {
-#pragma unroll 1
-        for (int consumer = 0; consumer < this->row_consumers(); consumer++)
-            fetch(find_source(step, block_row + consumer * TILE), block_row + consumer * TILE,
-                  consumer, 0);
+    // All warpgroups call this. Each row consumer stands in for the producer, so that the first
+    // tiles are fetched side by side.
+    __device__ void fetch_first(int warpgroup, const Step &step, int block_row) const {
+        const int consumer = warpgroup - FIRST_ROW_CONSUMER,
+                  first_row = block_row + consumer * TILE;
+        if (consumer >= 0 && consumer < this->row_consumers())
+            fetch(find_source(step, first_row), first_row, consumer, 0);
     }
 
     // Called once the first rows have arrived.

@@ -13,6 +13,12 @@ struct RowConsumer : RowsBlock<WIDTH> {
     static constexpr int DEPTH = WIDTH / 16, TILES = WIDTH / TILE;
     using Accumulator = float[WIDTH / 2];
     using Values = Bf16Fragment[DEPTH];
+    // Stores to shared memory hold up whatever follows them, so a layer's results are saved only
+    // once the next GEMM has started. At width 128 there are no registers to keep slopes that long.
+    static constexpr bool KEEPS_SLOPES = WIDTH == TILE;
+    // Starting each GEMM at the end of the loop over layers spares a branch for the first layer. At
+    // width 128 that makes ptxas serialize the wgmmas.
+    static constexpr bool ROTATES_LOOP = WIDTH == TILE;
 
     const int number;
     // The address that this lane gives ldmatrix and stmatrix, for the first 16 columns of a buffer
@@ -35,8 +41,13 @@ struct RowConsumer : RowsBlock<WIDTH> {
         for (int i = 0; i < DEPTH; i++)
             values[i] = ldmatrix_x4<K_MAJOR>(lane_row + (cell + i * 2 * TILE) * CELL);
     }
-    __device__ const float *biases(int l) const {
-        return reinterpret_cast<const float *>(shared + net.biases * CELL) + l * WIDTH;
+    __device__ __forceinline__ void store(int cell, const Values &values,
+                                          bool wanted = true) const {
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++) store(cell, i, values[i], wanted);
+    }
+    __device__ uint32_t biases(int l, int tile = 0) const {
+        return origin + net.biases + l * (WIDTH / 4) + tile * (TILE / 4);
     }
     template <Major MAJOR>
     __device__ SharedOperand<MAJOR> weights(int l, int units, int first_cell = 0) const {
@@ -44,76 +55,111 @@ struct RowConsumer : RowsBlock<WIDTH> {
             origin + net.second_weights + (l - 1) * (WIDTH * WIDTH / 8) + first_cell, units);
     }
 
-    // Starts one wgmma group for each tile of units, so that the first tile's activations overlap
-    // the second tile's GEMM.
-    __device__ __forceinline__ void start_forward(float (&sums)[TILES][32], Values &values,
-                                                  int l) const {
+    // Starts layer l's GEMM as one wgmma group for each tile of its units, so that the first tile's
+    // activations overlap the second tile's GEMM.
+    template <int COUNT_TILES, int COUNT>
+    __device__ __forceinline__ void start_layer(float (&sums)[COUNT_TILES][COUNT], Values &values,
+                                                int l) const {
+        const BiasProduct set_to_biases;
 #pragma unroll
-        for (int tile = 0; tile < TILES; tile++)
-            start_at_bias(sums[tile], biases(l) + tile * TILE, TILE), fence_operand(sums[tile]);
-        if (l > 0) {
+        for (Bf16Fragment &pairs : values) fence_operand(pairs);
 #pragma unroll
-            for (int tile = 0; tile < TILES; tile++)
-                mma_start<true>(sums[tile], values, weights<K_MAJOR>(l, WIDTH, tile * TILE));
-            return;
-        }
+        for (int tile = 0; tile < COUNT_TILES; tile++)
+            mma_group([&] {
+                const auto from = weights<K_MAJOR>(l, COUNT_TILES * 2 * COUNT, tile * TILE);
+                set_to_biases(sums[tile], biases(l, tile));
+#pragma unroll
+                for (int k = 0; k < DEPTH; k++) mma<true>(sums[tile], values[k], from, k);
+            });
+    }
+    __device__ __forceinline__ void start_first_layer(float (&sums)[TILES][32]) const {
+        const BiasProduct set_to_biases;
         const auto rows = chunked<K_MAJOR>(origin + this->x_cell(number, buffer));
 #pragma unroll
-        for (int tile = 0; tile < TILES; tile++)
+        for (int tile = 0; tile < TILES; tile++) {
+            mma_group([&] { set_to_biases(sums[tile], biases(0, tile)); });
             mma_start_depth(sums[tile], rows, chunked<K_MAJOR>(origin + tile * TILE, WIDTH),
                             net.layer[0].in_pad);
+        }
     }
 
-    // Runs the layers below the segment's top one, and leaves that layer's inputs in `values`.
-    template <class UnitKind>
-    __device__ __forceinline__ void forward(Values &values, UnitKind kind, uint32_t key,
-                                            int position) {
-        int l = 0;
-#pragma unroll 1
-        do {
-            float sums[TILES][32];
-            // A wgmma hides this wait. With mma.sync, the barrier would keep the compiler from
-            // mixing the product's instructions with the activations'.
-            const bool saves_first = l + 1 == max(segment.lowest, 1);
-            if (!HAS_WGMMA && saves_first) Base::wait(number, BUFFERS_EMPTY);
-            start_forward(sums, values, l);
-            if (HAS_WGMMA && saves_first) Base::wait(number, BUFFERS_EMPTY);
-            const Activator activator(kind, args.units.activation,
-                                      seat_dropout(args.units, batch.step), key, l, position);
-            mma_wait<TILES - 1>(), fence_operand(sums[0]);
+    // Saves what the layer below l has left in registers.
+    __device__ __forceinline__ void save(const Values &values, const Values &slopes, int l,
+                                         bool wanted) const {
+        store(saved_input(&segment, WIDTH, l), values, wanted);
+        if (KEEPS_SLOPES) store(saved_delta(&segment, WIDTH, l - 1), slopes, wanted);
+    }
+
+    // Waits for layer l's sums, and turns them into values and slopes.
+    template <class Activate>
+    __device__ __forceinline__ void activate(Values &values, Values &slopes,
+                                             float (&sums)[TILES][32], const Activate &activator,
+                                             int l) const {
+        mma_wait<TILES - 1>(), fence_operand(sums[0]);
 #pragma unroll
-            for (int tile = 0; tile < TILES; tile++) {
-                const int first = tile * GROUPS;
+        for (int tile = 0; tile < TILES; tile++) {
 #pragma unroll
-                for (int i = 0; i < GROUPS; i++)
-                    store(saved_delta(&segment, WIDTH, l), first + i,
-                          activator(sums[tile] + 8 * i, 16 * (first + i)), l + 1 >= segment.lowest);
-                // The last tile's wgmma reads `values` until this wait.
-                if (tile + 1 < TILES) mma_finish(sums[tile + 1]), fence_operand(sums[tile]);
-#pragma unroll
-                for (int i = 0; i < GROUPS; i++) {
-                    values[first + i] = pack_fragment(sums[tile] + 8 * i);
-                    store(saved_input(&segment, WIDTH, l + 1), first + i, values[first + i],
-                          l + 1 >= segment.lowest);
-                }
+            for (int i = 0; i < GROUPS; i++) {
+                const int group = tile * GROUPS + i;
+                slopes[group] = activator(sums[tile] + 8 * i, 16 * group);
+                if (KEEPS_SLOPES) continue;
+                store(saved_delta(&segment, WIDTH, l), group, slopes[group],
+                      l + 1 >= segment.lowest);
+                if (group % 2 && group + 1 < DEPTH) keep_stores_above();
             }
-        } while (++l < segment.top);
+            // The last tile's wgmma reads `values` until this wait.
+            if (tile + 1 < TILES) mma_finish(sums[tile + 1]), fence_operand(sums[tile]);
+#pragma unroll
+            for (int i = 0; i < GROUPS; i++)
+                values[tile * GROUPS + i] = pack_fragment(sums[tile] + 8 * i);
+        }
     }
 
-    // Turns layer l's deltas into those of the layer below. With `stores`, it first writes them to
-    // `cell`, where they otherwise are already. The wgrad consumers start on them meanwhile.
-    template <int COUNT>
+    // Runs the layers below the segment's top one. The caller saves the last one's results.
+    template <class UnitKind>
+    __device__ __forceinline__ void forward(Values &values, Values &slopes, UnitKind kind,
+                                            uint32_t key, int position) {
+        // The wait for free buffers comes as late as the stores allow. It also holds back the
+        // producer, so it is not left to the caller.
+        const int first_saved = max(segment.lowest, 1);
+        const int waits_in = KEEPS_SLOPES ? min(first_saved, segment.top - 1) : first_saved - 1;
+        float sums[TILES][32];
+        const auto start = [&](int l, bool is_first) {
+            is_first ? start_first_layer(sums) : start_layer(sums, values, l);
+            if (l == waits_in) Base::wait(number, BUFFERS_EMPTY);
+            if (!is_first || !ROTATES_LOOP) save(values, slopes, l, l >= first_saved);
+        };
+        if (ROTATES_LOOP) start(0, true);
+#pragma unroll 1
+        for (int l = 0;;) {
+            if (!ROTATES_LOOP) start(l, l == 0);
+            activate(values, slopes, sums,
+                     Activator(kind, args.units.activation, seat_dropout(args.units, batch.step),
+                               key, l, position),
+                     l);
+            if (++l == segment.top) return;
+            if (ROTATES_LOOP) start(l, false);
+        }
+    }
+
+    // Turns layer l's deltas into those of the layer below, and loads that layer's slopes unless
+    // HAS_SLOPES. With `stores`, it writes the deltas to `cell`, where they otherwise are already.
+    // The wgrad consumers start on them meanwhile.
+    template <bool HAS_SLOPES, int COUNT>
     __device__ __forceinline__ void backward_layer(Values &below, Bf16Fragment (&deltas)[COUNT],
-                                                   int l, int cell, bool stores) {
+                                                   Values &slopes, int l, int cell, bool stores) {
+        // With only one row consumer, it matters more that the wgrad consumers start early.
+        constexpr bool GEMM_FIRST = HAS_WGMMA && WIDTH == TILE;
         Accumulator sum;
-        Values slopes;
+        const auto start = [&] { mma_start<false>(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT)); };
+        if (GEMM_FIRST) start();
         order_with_ldmatrix();
-        load(slopes, saved_delta(&segment, WIDTH, l - 1));
+        if (!HAS_SLOPES) load(slopes, saved_delta(&segment, WIDTH, l - 1));
         order_with_ldmatrix();
 #pragma unroll
         for (int i = 0; i < COUNT; i++) store(cell, i, deltas[i], stores);
         if (!HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
-        mma_start<false>(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT));
+        if (!GEMM_FIRST) start();
         if (HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
         mma_finish(sum);
 #pragma unroll
@@ -122,10 +168,10 @@ struct RowConsumer : RowsBlock<WIDTH> {
 
     // Turns the last hidden layer's values into its deltas.
     template <int UNITS>
-    __device__ __forceinline__ void last_layer(Values &values, const Step &step, int first_row) {
-        float outputs[UNITS / 2];
-        start_at_bias(outputs, biases(segment.top), UNITS);
-        mma_start<true>(outputs, values, weights<K_MAJOR>(segment.top, UNITS));
+    __device__ __forceinline__ void last_layer(Values &values, Values &slopes, const Step &step,
+                                               int first_row) {
+        float sums[1][UNITS / 2], (&outputs)[UNITS / 2] = sums[0];
+        start_layer(sums, values, segment.top);
         const int rows = pass_rows(&step, batch.offset, batch.micro_batch) - first_row;
         Target target[2];
 #pragma unroll
@@ -134,28 +180,31 @@ struct RowConsumer : RowsBlock<WIDTH> {
             target[half] = read_target(
                 objective, this->y(number, buffer) + row * this->y_row_bytes(), row < rows);
         }
+        store(saved_input(&segment, WIDTH, segment.top), values);
+        if (!HAS_WGMMA) Base::arrive(number, INPUTS_FULL);
         mma_finish(outputs);
         fragment_loss<UNITS / 2, USUAL>(loss, outputs, objective, target, step.rows);
         Bf16Fragment deltas[UNITS / 16];
 #pragma unroll
         for (int i = 0; i < UNITS / 16; i++) deltas[i] = pack_fragment(outputs + 8 * i);
-        backward_layer(values, deltas, segment.top, segment.last_delta, true);
+        backward_layer<KEEPS_SLOPES>(values, deltas, slopes, segment.top, segment.last_delta, true);
     }
 
     // Starts from the deltas of the segment's highest hidden layer.
     __device__ __forceinline__ void backward(Values &deltas, int first_row) {
 #pragma unroll 1
-        for (int l = min(segment.top, net.layers - 2); l >= max(segment.lowest, 1); l--)
-            backward_layer(deltas, deltas, l, saved_delta(&segment, WIDTH, l), l < segment.top);
+        for (int l = min(segment.top, net.layers - 2); l >= max(segment.lowest, 1); l--) {
+            Values slopes;
+            backward_layer<false>(deltas, deltas, slopes, l, saved_delta(&segment, WIDTH, l),
+                                  l < segment.top);
+        }
         if (segment.lowest > 0) {
 #pragma unroll
             for (int i = 0; i < DEPTH; i++)
                 store_fragment(this->boundary_delta(first_row), 16 * i, deltas[i]);
             return;
         }
-#pragma unroll
-        for (int i = 0; i < DEPTH; i++)
-            store(saved_delta(&segment, WIDTH, 0), i, deltas[i], segment.top > 0);
+        store(saved_delta(&segment, WIDTH, 0), deltas, segment.top > 0);
         Base::arrive(number, DELTA_FULL, segment.top);
     }
 
@@ -163,42 +212,23 @@ struct RowConsumer : RowsBlock<WIDTH> {
     __device__ __forceinline__ void run(const Step &step, int block_row) {
         Base::wait(number, ROWS_FULL);
         const int first_row = block_row + number * TILE;
-        Values values = {};
+        Values values = {}, slopes = {};
         if (segment.top == 0)
             Base::wait(number, BUFFERS_EMPTY);
         else
             with_dropout<Fast, !USUAL || WIDTH == TILE>(args.units, [&](auto kind) {
-                forward(values, kind, step.dropout_key, batch.offset + first_row);
+                forward(values, slopes, kind, step.dropout_key, batch.offset + first_row);
             });
-        if (!HAS_WGMMA) Base::arrive(number, INPUTS_FULL);
         if (!this->takes_loss()) {
+            if (segment.top > 0) save(values, slopes, segment.top, true);
+            if (!HAS_WGMMA) Base::arrive(number, INPUTS_FULL);
             load(values, segment.y + buffer * segment.y_cells);
         } else if (net.last_units == PAD) {
-            last_layer<PAD>(values, step, first_row);
+            last_layer<PAD>(values, slopes, step, first_row);
         } else {
-            last_layer<TILE>(values, step, first_row);
+            last_layer<TILE>(values, slopes, step, first_row);
         }
         if (segment.wgrad_tiles) backward(values, first_row);
         buffer ^= 1;
     }
 };
-
-// Picks the instance of a kernel for these arguments. Instances<WIDTH, Fast, USUAL>::KERNEL names
-// each. One kernel with every activation and loss would spill registers.
-template <template <int, class, bool> class Instances>
-static auto rows_instance(const RowsArgs &args) {
-    const auto with = [&](auto fast) {
-        using Fast = decltype(fast);
-        // At width 128 there are no registers to spare for dropout in the usual instance.
-        const bool usual = is_usual_step(&args.objective, &args.batch) &&
-                           (args.net.width == TILE || !args.units.dropout.threshold);
-        if constexpr (HAS_WGMMA)
-            if (args.net.width > TILE)
-                return usual ? Instances<2 * TILE, Fast, true>::KERNEL
-                             : Instances<2 * TILE, Fast, false>::KERNEL;
-        return usual ? Instances<TILE, Fast, true>::KERNEL : Instances<TILE, Fast, false>::KERNEL;
-    };
-#define INSTANCE_WITH(constant, ...) with(FastForm<constant>{}),
-    const decltype(with(FastForm<ACTIVATION_GELU>{})) kernels[] = {EACH_ACTIVATION(INSTANCE_WITH)};
-    return kernels[args.units.activation];
-}

@@ -1,4 +1,5 @@
 // The rows kernel, which rows.h draws.
+#include "kernels/cuda/rows/instance.cuh"
 #include "kernels/cuda/rows/row_consumer.cuh"
 #include "kernels/cuda/rows/wgrad_consumer.cuh"
 
@@ -12,16 +13,13 @@ store_gradient(float *flat, const WgradConsumer<WIDTH> &wgrad_consumer) {
         if (i >= wgrad_consumer.segment.wgrad_tiles) break;
         const WgradExtent extent(wgrad_consumer.net, wgrad_consumer.segment.wgrad[i],
                                  wgrad_consumer.number);
-        const int stride = extent.layer.in_pad;
+        const int stride = extent.tile.in_pad;
         squares += store_floats<SQUARES>(
-            flat + extent.layer.weight + extent.down * stride + extent.across, stride,
+            flat + extent.tile.first_weight + extent.down * stride + extent.across, stride,
             extent.rows(), extent.columns(), wgrad_consumer.gradient[i]);
-    }
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const int index = wgrad_consumer.bias_index(half);
+        const int index = wgrad_consumer.bias_index(i);
         if (index < 0) continue;
-        const float upper = wgrad_consumer.bias(half), lower = wgrad_consumer.bias(2 + half);
+        const float upper = wgrad_consumer.bias(i % 2), lower = wgrad_consumer.bias(2 + i % 2);
         flat[index] = upper, flat[index + 8] = lower;
         if (SQUARES) squares = add_square(add_square(squares, upper), lower);
     }
@@ -44,7 +42,7 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
 
     const int warpgroup = warpgroup_index();
     if (!block.takes_loss()) pdl_wait();
-    if (warpgroup == ThisBlock::PRODUCER) RowProducer<WIDTH>(block).fetch_first(step, first);
+    RowProducer<WIDTH>(block).fetch_first(warpgroup, step, first);
     if (block.takes_loss()) pdl_wait();
     block.fetch_net();
     if (warpgroup == ThisBlock::PRODUCER && first < rows)

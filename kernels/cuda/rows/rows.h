@@ -42,6 +42,8 @@ typedef struct {
     int across;  /* the tile's first input */
     int columns; /* that a warp holds; 0 if the tile is not used */
     int deltas, inputs;
+    /* Copied from the layer, as finding it first would hold up the end of the kernel. */
+    int in_pad, out_pad, first_weight, first_bias;
 } WgradTile;
 
 /* A gradient too large for the registers is cut into segments of whole layers, one launch each,

@@ -6,18 +6,18 @@
 
 // The part of its layer's weights that a WgradTile covers, as this thread's warp sees it.
 struct WgradExtent {
-    const Layer &layer;
+    const WgradTile &tile;
     int down, across, width;
 
     __device__ WgradExtent(const RowsNet &net, const WgradTile &wgrad, int wgrad_consumer)
-        : layer(net.layer[wgrad.layer]), width(wgrad.columns) {
+        : tile(wgrad), width(wgrad.columns) {
         const bool last = wgrad.layer == net.layers - 1;
         const int sideways = width == PAD ? threadIdx.x % WARPGROUP / WARP * PAD : 0;
         down = last ? -sideways : wgrad_consumer * TILE;
         across = last ? wgrad_consumer * TILE + sideways : wgrad.across;
     }
-    __device__ int rows() const { return layer.out_pad - down; }
-    __device__ int columns() const { return min(width, layer.in_pad - across); }
+    __device__ int rows() const { return tile.out_pad - down; }
+    __device__ int columns() const { return min(width, tile.in_pad - across); }
 };
 
 template <int WIDTH>
@@ -134,13 +134,12 @@ struct WgradConsumer : RowsBlock<WIDTH> {
     __device__ float bias(int i) const {
         return i % 2 ? bias_gradient[i] : bias_gradient[i] + narrow_bias[i / 2];
     }
-    // The index in the flat arrays of the bias whose gradient is bias(half), or -1 if there is
-    // none. The gradient of the bias eight further on is bias(2 + half).
-    __device__ int bias_index(int half) const {
-        const int i = fragment_column() + half;
-        if (i >= segment.wgrad_tiles) return -1;
+    // If this thread has a bias's gradient from tile i, returns its index in the flat arrays, and
+    // otherwise -1. The gradient is bias(i % 2), and that of eight units on is bias(2 + i % 2).
+    __device__ int bias_index(int i) const {
+        if (i >= segment.wgrad_tiles || i / 2 * 2 != fragment_column()) return -1;
         const WgradExtent extent(net, segment.wgrad[i], number);
         const bool live = extent.width && extent.across == 0 && fragment_row() < extent.rows();
-        return live ? int(extent.layer.bias) + extent.down + fragment_row() : -1;
+        return live ? extent.tile.first_bias + extent.down + fragment_row() : -1;
     }
 };

@@ -13,6 +13,9 @@
 __device__ inline void st_async(int block, uint32_t to, uint32_t bits, Mbarrier done) {
     SEND(".b32", "%2", "r"(bits));
 }
+__device__ inline void st_async(int block, uint32_t to, uint2 bits, Mbarrier done) {
+    SEND(".v2.b32", "{%2, %3}", "r"(bits.x), "r"(bits.y));
+}
 __device__ inline void st_async(int block, uint32_t to, float value, Mbarrier done) {
     SEND(".f32", "%2", "f"(value));
 }
