@@ -55,11 +55,10 @@ struct Launch {
     template <class Kernel>
     void spread(const Card &card, const LaunchShape &grid, Kernel kernel) {
         const int share = ceil_div(grid.blocks.x * grid.blocks.z, card.sms);
-        const auto too_much_for = [&](int blocks) { return card.shared_bytes / blocks; };
-        config.dynamicSmemBytes = max_int(grid.shared_bytes, too_much_for(share + 1));
-        if (!grid.shared_bytes)
+        config.dynamicSmemBytes = max_int(grid.shared_bytes, card.shared_bytes / (share + 1));
+        if (!grid.shared_bytes) // not the most, which would leave no room for static arrays
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 too_much_for(2));
+                                 card.shared_bytes / 2);
     }
     cudaLaunchAttributeValue &add(cudaLaunchAttributeID id) {
         attributes[config.numAttrs].id = id;
@@ -188,6 +187,22 @@ __device__ inline uint64_t nanoseconds() {
     uint64_t now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     return now;
+}
+
+// Calls add(from[i * stride]) for i from `first` up to `end` by `step`, and may then add zeros. A
+// short sum is nearly all latency, so IN_FLIGHT loads start before the first is used.
+template <int IN_FLIGHT, class Term, class Add>
+__device__ __forceinline__ void add_terms(const Term *from, size_t stride, int first, int end,
+                                          int step, Add add) {
+    from += first * stride;
+#pragma unroll 1
+    for (int i = first; i < end;) {
+        Term terms[IN_FLIGHT];
+#pragma unroll
+        for (Term &term : terms) term = i < end ? *from : Term{}, i += step, from += step * stride;
+#pragma unroll
+        for (const Term &term : terms) add(term);
+    }
 }
 
 // Reduces over aligned groups of `lanes` lanes. The butterfly gives every lane the same bits.

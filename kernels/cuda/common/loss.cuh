@@ -135,10 +135,7 @@ __device__ __forceinline__ void with_loss(const Objective &objective, int batch_
 // Every thread of the block gets the total.
 __device__ inline LossPart total_loss(const LossParts &parts) {
     double loss = 0, hits = 0;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < parts.count; i += BLOCK) {
-        loss += parts.part[i].loss;
-        hits += parts.part[i].hits;
-    }
+    add_terms<8>(parts.part, 1, threadIdx.x, parts.count, BLOCK,
+                 [&](LossPart part) { loss += part.loss, hits += part.hits; });
     return {float(block_sum(loss)), float(block_sum(hits))};
 }

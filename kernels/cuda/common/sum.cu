@@ -38,25 +38,6 @@ int sum_parts(size_t count, int terms) {
     return min_int(ceil_div(count / 4, BLOCK / sum_ways(terms)), MAX_SQUARE_PARTS);
 }
 
-// Adds terms `first`, `first + step` and so on, which are `stride` apart. A short sum is nearly all
-// latency, so many loads start before the first is used.
-static __device__ float4 sum_terms(const float4 *from, size_t stride, int first, int terms,
-                                   int step) {
-    constexpr int IN_FLIGHT = 8;
-    float4 total = {};
-    from += first * stride;
-#pragma unroll 1
-    for (int term = first; term < terms;) {
-        float4 loaded[IN_FLIGHT];
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++, term += step, from += step * stride)
-            loaded[i] = term < terms ? *from : float4{};
-#pragma unroll
-        for (const float4 &value : loaded) total = total + value;
-    }
-    return total;
-}
-
 static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(4))
     sum_kernel(float4 *sum, double *squares, const float4 *arrays, size_t count, int terms,
                Seats seats) {
@@ -68,7 +49,11 @@ static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(4))
     double square = 0;
     for (size_t first = size_t(blockIdx.x) * span; first < count; first += gridDim.x * span) {
         const size_t i = first + threadIdx.x % span;
-        float4 total = i < count ? sum_terms(arrays + i, count, way, terms, ways) : float4{};
+        float4 total = {};
+        constexpr int IN_FLIGHT = 9; // twice this in each way covers a term from every SM
+        if (i < count)
+            add_terms<IN_FLIGHT>(arrays + i, count, way, terms, ways,
+                                 [&](float4 term) { total = total + term; });
         if (ways > 1) {
             of_thread[threadIdx.x] = total;
             __syncthreads();
@@ -87,9 +72,9 @@ static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(4))
 
 cudaError_t launch_sum(Queue queue, float *sum, double *squares, const float *arrays, size_t count,
                        int terms, int beside) {
+    constexpr size_t BOUND_BY_BANDWIDTH = 2 << 20; // bytes
     LaunchShape grid = {dim3(sum_parts(count, terms), 1, 1 + beside)};
-    grid.spread =
-        count * terms * sizeof(float) >= 2 << 20; // enough for an SM's bandwidth to matter
+    grid.spread = count * terms * sizeof(float) >= BOUND_BY_BANDWIDTH;
     return launch(queue, grid, sum_kernel, reinterpret_cast<float4 *>(sum), squares,
                   reinterpret_cast<const float4 *>(arrays), count / 4, terms, queue.seats);
 }

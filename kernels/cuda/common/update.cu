@@ -6,8 +6,8 @@
 // Every block adds the same parts in the same order, which spares a kernel and a barrier.
 static __device__ double gradient_norm(const SquareParts &squares) {
     double sum = 0;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < squares.count; i += BLOCK) sum += squares.part[i];
+    add_terms<3>(squares.part, 1, threadIdx.x, squares.count, BLOCK,
+                 [&](double part) { sum += part; });
     return sqrt(block_sum(sum));
 }
 
@@ -40,30 +40,42 @@ static __device__ void update_params(const Update &u, Coefs coefs, bool has_rows
     }
 }
 
-// Block 0 writes the step's result, the next `gatherers` blocks gather the next batch, and the rest
-// update the parameters.
+// The norm and the loss have a block each, since one would take longer over both than the update.
+constexpr int REPORTERS = 2;
+static __device__ void report(const Update &u, StepResult &result, int block) {
+    pdl_wait();
+    if (block == 0) {
+        const double norm = gradient_norm(u.squares);
+        if (threadIdx.x == 0) result.norm = norm;
+    } else {
+        const float loss = total_loss(u.losses).loss;
+        if (threadIdx.x == 0) result.loss = loss, result.hits = 0;
+    }
+}
+
+// The first blocks report the step's result, the next `gatherers` gather the next batch, and the
+// rest update the parameters.
 template <bool SEATS>
 static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(SEATS ? 4 : 6))
     update_kernel(Update u, DeviceMatrix next_x, Batch next, int gatherers) {
     if (SEATS) u = seat_update(u);
     if (!SEATS) u.step.seats = next.step.seats = {};
-    const int index = step_index(u.step), block = blockIdx.x;
+    const int index = step_index(u.step), block = int(blockIdx.x) - REPORTERS;
     const Step &step = u.step.steps[index];
-    if (block > gatherers)
-        return update_params(u, step.coefs, step.rows > 0, block - 1 - gatherers,
-                             gridDim.x - 1 - gatherers);
-    if (block > 0) return gather_rows<bf16>(next_x, next, block - 1, gatherers);
-    pdl_wait();
-    const StepResult result = {gradient_norm(u.squares), total_loss(u.losses).loss, 0};
-    if (threadIdx.x == 0) u.step.results[index] = result;
+    if (block >= gatherers)
+        return update_params(u, step.coefs, step.rows > 0, block - gatherers,
+                             gridDim.x - REPORTERS - gatherers);
+    if (block >= 0) return gather_rows<bf16>(next_x, next, block, gatherers);
+    report(u, u.step.results[index], blockIdx.x);
 }
 
 cudaError_t launch_update(Queue queue, Update update, DeviceMatrix next_x, Batch next) {
     const int gatherers = next_x.data ? striding_blocks(queue, gather_items(next_x)) : 0;
     const int seats = queue.seats.count,
-              most = seats ? max_int(1, 8 * queue.card.sms / seats - 1) : 6 * queue.card.sms;
+              most =
+                  seats ? max_int(1, 8 * queue.card.sms / seats - REPORTERS) : 6 * queue.card.sms;
     const int updaters = min_int(ceil_div(update.size / 4, BLOCK), most);
-    return launch(queue, {1 + gatherers + updaters},
+    return launch(queue, {REPORTERS + gatherers + updaters},
                   seats ? update_kernel<true> : update_kernel<false>, update, next_x, next,
                   gatherers);
 }

@@ -55,9 +55,12 @@ static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const WeightsMap
     ready.by_work_tiles = divisor_of(p.work_tiles), ready.by_splits = divisor_of(p.splits);
     for (int i = 0; i < p.count; i++)
         ready.by_across[i] = divisor_of(p.problem[i].work_tiles_across);
-    return launch(queue,
-                  {gemm_blocks(&p, &queue.card), Config::THREADS, Config::BYTES, Config::CLUSTER},
-                  kernel, ready, weights);
+    LaunchShape grid = {gemm_blocks(&p, &queue.card), Config::THREADS, Config::BYTES,
+                        Config::CLUSTER};
+    // Two spread kernels cannot overlap, which small blocks would feel. Once the first of a chain
+    // is spread, though, the others find room on every SM.
+    grid.spread = SHAPE == BLOCK_MEDIUM || (OP == GEMM_FORWARD && p.layer == 0);
+    return launch(queue, grid, kernel, ready, weights);
 }
 
 template <GemmOp OP>

@@ -104,8 +104,8 @@ struct RowsBlock {
         if (!has_biases) return;
         const FourBiases terms(biases);
         char *to = shared + bias_byte(net, l, 4 * thread);
-        *reinterpret_cast<uint2 *>(to) = terms.high,
-                                *reinterpret_cast<uint2 *>(to + CELL) = terms.low;
+        *reinterpret_cast<uint2 *>(to) = terms.high;
+        *reinterpret_cast<uint2 *>(to + CELL) = terms.low;
     }
 
     // All threads call this next. It loads the layers up to the segment's top, and waits for any

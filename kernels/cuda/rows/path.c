@@ -24,6 +24,14 @@ int rows_useful_blocks(const RowsPlan *plan, const Cuda *cuda, int most) {
     return ceil_div(turns, ceil_div(turns, most));
 }
 
+/* In a long pass, blocks that finish a turn early store their gradients while the others work. */
+static int count_blocks(const RowsPlan *plan, const Cuda *cuda) {
+    enum { MANY_TURNS = 8 };
+    const int most = cuda_seat_sms(cuda);
+    const bool is_long = rows_tiles(cuda) > (MANY_TURNS - 1) * plan->row_consumers * most;
+    return is_long ? most : rows_useful_blocks(plan, cuda, most);
+}
+
 RowsArgs rows_args(const Cuda *cuda, const RowsPlan *plan, Pass pass, int segment) {
     RowsArgs args = {.net = plan->net,
                      .segment = plan->segment[segment],
@@ -77,7 +85,7 @@ static void whole_step(Cuda *cuda) {
 Status rows_open(Cuda *cuda) {
     RowsPath *own = cuda->own;
     (void)rows_plan_for(&own->plan, cuda, cuda_seat_sms(cuda));
-    own->blocks = rows_useful_blocks(&own->plan, cuda, cuda_seat_sms(cuda));
+    own->blocks = count_blocks(&own->plan, cuda);
     /* Blocks that loop over tiles would stray into a neighbour's rows, and fill the card anyway. */
     const bool one_turn = own->blocks * own->plan.row_consumers == rows_tiles(cuda);
     const size_t parts = one_turn ? cuda_side_by_side(cuda, own->blocks) : 1;
