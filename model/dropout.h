@@ -7,8 +7,8 @@
 
 /* A unit is dropped when its 16 random bits fall below `threshold`; 0 turns dropout off. */
 typedef struct {
-    uint32_t threshold;
-    float gain; /* for the units that stay */
+    uint32_t threshold; /* below 65536 */
+    float gain;         /* for the units that stay */
 } Dropout;
 
 FORMULA Dropout dropout_of(double rate) {

@@ -1,7 +1,9 @@
 // Device code that no training step can show by itself.
+#include <cfloat>
 #include <initializer_list>
 
 #include "kernels/cuda/common/activation.cuh"
+#include "kernels/cuda/rows/biases.cuh"
 #include "kernels/cuda/sm80/mbarrier.cuh"
 
 extern "C" {
@@ -49,6 +51,24 @@ static void test_fast_activations_on_every_finite_bf16(void **) {
                worst_value, worst_slope);
     }
     cudaFreeHost(units);
+}
+
+static __global__ void split_and_join(float *biases) {
+    const FourBiases terms(*reinterpret_cast<float4 *>(biases));
+    __nv_bfloat16_raw high[4], low[4];
+    memcpy(high, &terms.high, sizeof high), memcpy(low, &terms.low, sizeof low);
+    for (int i = 0; i < 4; i++) biases[i] = float(bf16(high[i])) + float(bf16(low[i]));
+}
+
+static void test_split_biases_keep_16_bits_and_stay_finite(void **) {
+    need_gpu();
+    const float given[4] = {-FLT_MAX, 0.1F, -1234.567F, FLT_MAX};
+    float *biases = shared_with_gpu<float>(4);
+    memcpy(biases, given, sizeof given);
+    split_and_join<<<1, 1>>>(biases);
+    assert_int_equal(cudaDeviceSynchronize(), cudaSuccess);
+    for (int i = 0; i < 4; i++) assert_true(fabs(double(biases[i]) / given[i] - 1) < 0x1p-15);
+    cudaFreeHost(biases);
 }
 
 static void test_norm_ignores_the_number_of_sms(void **) {
@@ -102,6 +122,7 @@ static void test_stuck_barrier_says_where(void **) {
 int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test(test_fast_activations_on_every_finite_bf16),
+        cmocka_unit_test(test_split_biases_keep_16_bits_and_stay_finite),
         cmocka_unit_test(test_norm_ignores_the_number_of_sms),
         cmocka_unit_test(test_stuck_barrier_says_where),
     };

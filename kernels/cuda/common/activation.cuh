@@ -31,10 +31,10 @@ __device__ inline float fast_tanh(float x) {
 // An activation as a compile-time constant.
 template <Activation ACTIVATION>
 struct FastActivation {
-    // The value and slope, each times `factor` / UNIT_FACTOR. A tanh gate takes that at no cost.
-    static constexpr float UNIT_FACTOR = is_tanh_gate(ACTIVATION) ? 0.5F : 1;
+    static constexpr float PLAIN_FACTOR = is_tanh_gate(ACTIVATION) ? 0.5F : 1;
+    // The value and slope, each times `factor` / PLAIN_FACTOR. A tanh gate takes that at no cost.
     static __device__ __forceinline__ Activated of(GateCurve curve, float x,
-                                                   float factor = UNIT_FACTOR) {
+                                                   float factor = PLAIN_FACTOR) {
         if (!is_tanh_gate(ACTIVATION)) {
             const Activated whole =
                 ACTIVATION == ACTIVATION_TANH ? tanh_unit(fast_tanh(x)) : activate(ACTIVATION, x);

@@ -26,7 +26,8 @@ struct LaunchShape {
     dim3 blocks;
     int threads = BLOCK, shared_bytes = 0, cluster = 1;
     // Under PDL, blocks start wherever the previous kernel first leaves room, and so crowd onto a
-    // few SMs. This asks for enough shared memory that no SM can take more than its share.
+    // few SMs. This asks for enough shared memory that no SM can take more than its share. With
+    // seats it does nothing, since their branches run side by side and share the SMs.
     bool spread = false;
 };
 

@@ -76,7 +76,7 @@ struct UnitKind {
     static __device__ __forceinline__ Activated unit(GateCurve curve, Dropout dropout,
                                                      uint32_t row_key, int unit, float sum) {
         if (!HAS_DROPOUT) return Fast::of(curve, sum);
-        dropout.gain *= Fast::UNIT_FACTOR;
+        dropout.gain *= Fast::PLAIN_FACTOR;
         return Fast::of(curve, sum, dropout_factor(dropout, row_key, unit));
     }
 };

@@ -19,15 +19,14 @@ __device__ inline void mma_tile(float (&sum)[COUNT], SharedOperand<A> a, SharedO
     for (int k = 0; k < TILE / 16; k++) mma(sum, a, b, k);
 }
 
-// Starts sum += a b, or unless ADDS sum = a b.
-template <bool ADDS, int COUNT, int DEPTH, Major B>
+// Starts sum = a b.
+template <int COUNT, int DEPTH, Major B>
 __device__ __forceinline__ void mma_start(float (&sum)[COUNT], Bf16Fragment (&a)[DEPTH],
                                           SharedOperand<B> b) {
-    if (ADDS) fence_operand(sum);
 #pragma unroll
     for (Bf16Fragment &pairs : a) fence_operand(pairs);
     mma_group([&] {
-        mma<ADDS>(sum, a[0], b, 0);
+        mma<false>(sum, a[0], b, 0);
 #pragma unroll
         for (int k = 1; k < DEPTH; k++) mma<true>(sum, a[k], b, k);
     });

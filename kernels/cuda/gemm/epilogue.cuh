@@ -192,7 +192,7 @@ __device__ __forceinline__ void propagate(float (&sum)[TILE / 2], const float (&
     Bf16Fragment rounded[GROUPS];
 #pragma unroll
     for (int i = 0; i < GROUPS; i++) rounded[i] = pack_fragment(deltas + 8 * i);
-    mma_start<false>(sum, rounded, weights);
+    mma_start(sum, rounded, weights);
     mma_finish(sum);
 }
 

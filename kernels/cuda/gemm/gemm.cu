@@ -57,8 +57,9 @@ static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const WeightsMap
         ready.by_across[i] = divisor_of(p.problem[i].work_tiles_across);
     LaunchShape grid = {gemm_blocks(&p, &queue.card), Config::THREADS, Config::BYTES,
                         Config::CLUSTER};
-    // Two spread kernels cannot overlap, which small blocks would feel. Once the first of a chain
-    // is spread, though, the others find room on every SM.
+    // A spread kernel cannot start while another runs, and small blocks need that overlap.
+    // Spreading a step's first GEMM is enough for them, as each leaves the next one room on every
+    // SM.
     grid.spread = SHAPE == BLOCK_MEDIUM || (OP == GEMM_FORWARD && p.layer == 0);
     return launch(queue, grid, kernel, ready, weights);
 }

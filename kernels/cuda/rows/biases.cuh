@@ -6,9 +6,12 @@
 #include "kernels/cuda/fused/fragment.cuh"
 #include "kernels/cuda/rows/rows.h"
 
+// Counts from the net's first bias. `index` is layer x width + unit.
+__device__ inline uint32_t bias_cell(unsigned index) { return index / 8 * 2; }
+
 // Where a bias's high term is. Its low term is a CELL further on.
 __device__ inline uint32_t bias_byte(const RowsNet &net, int l, int unit) {
-    return (net.biases + (l * net.width + unit) / 8 * 2) * CELL + unit % 8 * 2;
+    return (net.biases + bias_cell(l * net.width + unit)) * CELL + unit % 8 * 2;
 }
 
 struct FourBiases {
@@ -17,10 +20,14 @@ struct FourBiases {
     __device__ FourBiases(float4 biases) {
         split(biases.x, biases.y, high.x, low.x), split(biases.z, biases.w, high.y, low.y);
     }
+    // Rounding toward zero keeps the largest floats finite. Some models mask a class with one.
     static __device__ void split(float first, float second, uint32_t &high, uint32_t &low) {
-        high = pack_bf16(first, second);
-        low = pack_bf16(first - __uint_as_float(high << 16),
-                        second - __uint_as_float(high & 0xffff0000));
+        const auto truncate = [](float a, float b) {
+            return __byte_perm(__float_as_uint(a), __float_as_uint(b), 0x7632);
+        };
+        high = truncate(first, second);
+        low = truncate(first - __uint_as_float(high << 16),
+                       second - __uint_as_float(high & 0xffff0000));
     }
 };
 
@@ -40,6 +47,7 @@ struct BiasProduct {
         // Ends the life of the old values. Otherwise ptxas may serialize the wgmmas to keep them.
 #pragma unroll
         for (float &value : sum) asm volatile("" : "=f"(value));
+        // The next eight units are two cells on, and the second half of K repeats the first.
         mma<false>(sum, ones, SharedOperand<MN_MAJOR>{cell, 0, 2, 0, false}, 0);
     }
 };

@@ -9,6 +9,7 @@ static void place_net(RowsNet *net) {
     net->second_weights = bf16_cells(net->width, net->layer[0].in_pad);
     net->end = weights_at(net, net->layers - 1) + bf16_cells(net->last_units, net->width);
     net->biases = take(&net->end, bf16_cells(2 * net->layers, net->width));
+    /* A BiasProduct reads six cells past the biases, and must find finite values there. */
     net->selectors = take(&net->end, MAX_WGRAD_TILES * SELECTOR_CELLS);
 }
 
@@ -41,15 +42,16 @@ static bool list_wgrad_tiles(Segment *segment, const RowsNet *net) {
         const int inputs = l == 0 ? segment->x : saved_input(segment, net->width, l);
         for (int across = 0; across < (last ? TILE : layer->in_pad); across += TILE) {
             if (segment->wgrad_tiles == MAX_WGRAD_TILES) return false;
-            segment->wgrad[segment->wgrad_tiles++] = (WgradTile){l,
-                                                                 across,
-                                                                 last ? net->last_units : TILE,
-                                                                 deltas,
-                                                                 inputs + bf16_cells(TILE, across),
-                                                                 layer->in_pad,
-                                                                 layer->out_pad,
-                                                                 (int)layer->weight,
-                                                                 (int)layer->bias};
+            segment->wgrad[segment->wgrad_tiles++] =
+                (WgradTile){.layer = l,
+                            .across = across,
+                            .columns = last ? net->last_units : TILE,
+                            .deltas = deltas,
+                            .inputs = inputs + bf16_cells(TILE, across),
+                            .in_pad = layer->in_pad,
+                            .out_pad = layer->out_pad,
+                            .first_weight = (int)layer->weight,
+                            .first_bias = (int)layer->bias};
         }
     }
     return true;

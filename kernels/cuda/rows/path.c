@@ -24,7 +24,8 @@ int rows_useful_blocks(const RowsPlan *plan, const Cuda *cuda, int most) {
     return ceil_div(turns, ceil_div(turns, most));
 }
 
-/* In a long pass, blocks that finish a turn early store their gradients while the others work. */
+/* A long pass takes every SM, though that leaves some a turn short: those blocks then store their
+ * gradients while the others work. */
 static int count_blocks(const RowsPlan *plan, const Cuda *cuda) {
     enum { MANY_TURNS = 8 };
     const int most = cuda_seat_sms(cuda);

@@ -8,8 +8,8 @@
 template <int WIDTH, class Fast, bool USUAL>
 struct RowConsumer : RowsBlock<WIDTH> {
     using Base = RowsBlock<WIDTH>;
-    using Base::buffer, Base::net, Base::origin, Base::shared, Base::segment, Base::args,
-        Base::batch, Base::objective;
+    using Base::buffer, Base::net, Base::origin, Base::segment, Base::args, Base::batch,
+        Base::objective;
     static constexpr int DEPTH = WIDTH / 16, TILES = WIDTH / TILE;
     using Accumulator = float[WIDTH / 2];
     using Values = Bf16Fragment[DEPTH];
@@ -47,7 +47,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
         for (int i = 0; i < DEPTH; i++) store(cell, i, values[i], wanted);
     }
     __device__ uint32_t biases(int l, int tile = 0) const {
-        return origin + net.biases + l * (WIDTH / 4) + tile * (TILE / 4);
+        return origin + net.biases + l * bias_cell(WIDTH) + bias_cell(tile * TILE);
     }
     template <Major MAJOR>
     __device__ SharedOperand<MAJOR> weights(int l, int units, int first_cell = 0) const {
@@ -115,7 +115,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
         }
     }
 
-    // Runs the layers below the segment's top one. The caller saves the last one's results.
+    // Runs the layers below the segment's top one. The last one's values are not yet saved, nor
+    // with KEEPS_SLOPES its slopes.
     template <class UnitKind>
     __device__ __forceinline__ void forward(Values &values, Values &slopes, UnitKind kind,
                                             uint32_t key, int position) {
@@ -127,6 +128,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
         const auto start = [&](int l, bool is_first) {
             is_first ? start_first_layer(sums) : start_layer(sums, values, l);
             if (l == waits_in) Base::wait(number, BUFFERS_EMPTY);
+            // Inside the loop the first layer passes through here too, which spares a branch.
             if (!is_first || !ROTATES_LOOP) save(values, slopes, l, l >= first_saved);
         };
         if (ROTATES_LOOP) start(0, true);
@@ -148,10 +150,10 @@ struct RowConsumer : RowsBlock<WIDTH> {
     template <bool HAS_SLOPES, int COUNT>
     __device__ __forceinline__ void backward_layer(Values &below, Bf16Fragment (&deltas)[COUNT],
                                                    Values &slopes, int l, int cell, bool stores) {
-        // With only one row consumer, it matters more that the wgrad consumers start early.
+        // The stores go beside the GEMM, except where that holds up the wgrad consumers too long.
         constexpr bool GEMM_FIRST = HAS_WGMMA && WIDTH == TILE;
         Accumulator sum;
-        const auto start = [&] { mma_start<false>(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT)); };
+        const auto start = [&] { mma_start(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT)); };
         if (GEMM_FIRST) start();
         order_with_ldmatrix();
         if (!HAS_SLOPES) load(slopes, saved_delta(&segment, WIDTH, l - 1));
