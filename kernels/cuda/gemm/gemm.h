@@ -10,7 +10,7 @@
  *     PRODUCER: two threads,   full mbarrier -->    CONSUMERS: one or two warpgroups,
  *     through TMA              <-- empty mbarrier   each with 64 rows of the result
  *
- * Without TMA the producer is three warps, which take the stages in turn.
+ * Large blocks have one producer thread. Without TMA it is three warps, taking stages in turn.
  *
  * A block loops over work tiles, which are pieces of the result. For each it goes along K, which is
  * called the depth here, 64 values to a pipeline stage. Under split-K, several blocks each take a

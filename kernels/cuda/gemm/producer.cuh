@@ -107,14 +107,21 @@ struct GemmProducer {
                                                  int index) const {
         return {work, seats, keeps_weights && index != blockIdx.x};
     }
-    // Waits until the consumers are done with what the stage held before.
+    // Waits until the consumers are done with what the stage held before. Large blocks hold the
+    // card at its power limit, where a thread that spins lowers the clock. So they sleep first.
     __device__ void acquire(const PipelineState<Config> &pipe) const {
+        constexpr int MOST_NAPS = 32, NAP_NS = 200;
+        if (Config::MULTICAST && pipe.phase > 0)
+            for (int naps = 0;
+                 naps < MOST_NAPS && !pipe.empty().template test<false>(pipe.phase - 1); naps++)
+                __nanosleep(NAP_NS);
         if (pipe.phase > 0) pipe.empty().wait(pipe.phase - 1, watchdog);
     }
 };
 
 // The producer with TMA: a thread of one warp loads `a`, and one of another loads `b`. A single
-// thread would take longer over a small block's stage than its loads do.
+// thread would take longer over a small block's stage than its loads do. A large block has time
+// to spare, and saves power with one.
 template <class Config, GemmOp OP>
 __device__ void produce(const GemmArgs &p, const WeightsMap &weights, PipelineState<Config> pipe) {
     const int warp = warp_uniform(threadIdx.x % WARPGROUP / WARP);
@@ -133,6 +140,13 @@ __device__ void produce(const GemmArgs &p, const WeightsMap &weights, PipelineSt
             }
         }
     };
+    if (Config::MULTICAST) {
+        if (warp == 0)
+            each_stage(true, [&](const auto &loader, int k) {
+                loader.load_b(k, pipe, weights), loader.load_a(k, pipe);
+            });
+        return;
+    }
     if (warp == 0)
         return each_stage(true, [&](const auto &loader, int k) { loader.load_a(k, pipe); });
     if (OP != GEMM_GRADIENT) prefetch_map(weights);
