@@ -52,8 +52,9 @@ SOURCES := $(wildcard *.c $(addsuffix /*.c,api base comm data/read data/encode m
                                            optim predict train train/settings kernels/cpu))
 ifeq ($(CUDA),1)
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
-SOURCES := $(filter-out comm/no_cuda.c,$(SOURCES)) \
-           $(wildcard $(foreach in,kernels/cuda kernels/cuda/* comm/cuda,$(in)/*.c $(in)/*.cu))
+# In this order, a parallel build does not end with one slow file compiling alone.
+SOURCES := $(wildcard $(foreach in,kernels/cuda/* kernels/cuda comm/cuda,$(in)/*.cu $(in)/*.c)) \
+           $(filter-out comm/no_cuda.c,$(SOURCES))
 SOURCES := $(foreach form,$(FORMS),$(FUSED:%=%.$(form))) \
            $(filter-out $(FUSED) $(if $(HOPPER),,$(addsuffix %,$(dir $(HOPPER_ONLY)))),$(SOURCES))
 CUDA_TESTS := $(patsubst %.cu,$(BUILD)/%,$(wildcard tests/test_*.cu))
