@@ -57,6 +57,7 @@ static __global__ void __launch_bounds__(BLOCK, blocks_in_sm(4))
         if (ways > 1) {
             of_thread[threadIdx.x] = total;
             __syncthreads();
+            // `ways` is this constant here, which lets the loop unroll.
             for (int other = 1; way == 0 && other < BLOCK / WARP; other++)
                 total = total + of_thread[other * span + threadIdx.x];
             __syncthreads();

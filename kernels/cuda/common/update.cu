@@ -6,6 +6,7 @@
 // Every block adds the same parts in the same order, which spares a kernel and a barrier.
 static __device__ double gradient_norm(const SquareParts &squares) {
     double sum = 0;
+    // A fourth load in flight would spill registers.
     add_terms<3>(squares.part, 1, threadIdx.x, squares.count, BLOCK,
                  [&](double part) { sum += part; });
     return sqrt(block_sum(sum));

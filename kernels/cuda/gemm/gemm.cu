@@ -57,9 +57,8 @@ static cudaError_t launch_shape(Queue queue, const GemmArgs &p, const WeightsMap
         ready.by_across[i] = divisor_of(p.problem[i].work_tiles_across);
     LaunchShape grid = {gemm_blocks(&p, &queue.card), Config::THREADS, Config::BYTES,
                         Config::CLUSTER};
-    // A spread kernel cannot start while another runs, and small blocks need that overlap.
-    // Spreading a step's first GEMM is enough for them, as each leaves the next one room on every
-    // SM.
+    // Two spread GEMMs cannot share an SM, and small blocks need that overlap. For them it is
+    // enough to spread a step's first GEMM, as each then leaves the next room on every SM.
     grid.spread = SHAPE == BLOCK_MEDIUM || (OP == GEMM_FORWARD && p.layer == 0);
     return launch(queue, grid, kernel, ready, weights);
 }
