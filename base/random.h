@@ -14,9 +14,12 @@ FORMULA uint32_t random_mix(uint32_t bits) {
     return bits ^ (bits >> 16);
 }
 
+/* The key of the stream that starts `count` numbers further on. */
+FORMULA uint32_t random_skip(uint32_t key, uint32_t count) { return key + count * 0x9e3779b9U; }
+
 /* Number `counter` of the stream `key`. The result serves as the key of a sub-stream. */
 FORMULA uint32_t random_bits(uint32_t key, uint32_t counter) {
-    return random_mix(key + counter * 0x9e3779b9U);
+    return random_mix(random_skip(key, counter));
 }
 
 typedef enum { STREAM_INIT, STREAM_SHUFFLE, STREAM_DROPOUT, STREAM_SPLIT, STREAM_DATA } Stream;

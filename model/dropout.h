@@ -22,6 +22,11 @@ FORMULA uint32_t dropout_row_key(uint32_t step_key, int layer, int position) {
     return random_bits(random_bits(step_key, (uint32_t)layer), (uint32_t)position);
 }
 
+/* The row key under which unit `first`, which is even, counts as unit 0. */
+FORMULA uint32_t dropout_key_from(uint32_t row_key, int first) {
+    return random_skip(row_key, (uint32_t)first >> 1);
+}
+
 /* 0 or the gain. Units 2k and 2k + 1 take the two halves of one draw. */
 FORMULA float dropout_factor(Dropout dropout, uint32_t row_key, int unit) {
     const uint32_t bits = random_bits(row_key, (uint32_t)unit >> 1);

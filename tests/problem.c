@@ -74,6 +74,7 @@ const Case problem_cases[] = {
      0},
     {"field-inputs", {200, 128, 100, 5}, 9001, WITH_DROPOUT | HEAVY, 0},
     {"field-deep", {32, 64, 64, 64, 64, 64, 64, 4}, 20000, WITH_MSE | HEAVY, 0},
+    {"field-dropout", {32, 64, 50, 64, 64, 33, 64, 4}, 40000, WITH_DROPOUT | HEAVY, 0},
     {"field-long", {2, 16, 3}, 120000, WITH_MSE | HEAVY, 0},
     {"field-micro", {2, 48, 48, 3}, 40000, WITH_MSE | WITH_RELU | WITH_DROPOUT | HEAVY, 17000},
 

@@ -313,7 +313,7 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     const int warpgroup = warpgroup_index();
     const ClusterWorker<WIDTH> worker = {args, cluster};
     RowProducer<WIDTH>(block).fetch_first(warpgroup, cluster.header.steps[0], worker.first);
-    block.fetch_net();
+    block.fetch_net(), block.await_copies();
     if (warpgroup == ThisBlock::PRODUCER) RowProducer<WIDTH>(block).start_row_consumers();
     ThisBlock::specialize(
         warpgroup, [&] { worker.fetch_rows(block), cluster_sync(); },

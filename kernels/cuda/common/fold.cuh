@@ -40,9 +40,8 @@ __device__ inline void total_losses(const PassLosses &losses, size_t net_size) {
     const int count = losses.first.count;
     for (int leaf = threadIdx.x / WARP; leaf < losses.leaves; leaf += BLOCK / WARP) {
         double sum = 0;
-#pragma unroll 4
-        for (int i = threadIdx.x % WARP; i < count; i += WARP)
-            sum += losses.first.part[leaf * count + i].loss;
+        add_terms<4>(losses.first.part + leaf * count, 1, threadIdx.x % WARP, count, WARP,
+                     [&](LossPart part) { sum += part.loss; });
         sum = warp_sum(sum);
         if (threadIdx.x % WARP == 0) losses.slot[leaf * (net_size + PAD) + net_size] = float(sum);
     }

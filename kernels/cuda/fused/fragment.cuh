@@ -91,29 +91,31 @@ __device__ __forceinline__ void with_kind(const UnitOptions &units, Work work) {
                     [&](auto fast) { with_dropout<decltype(fast)>(units, work); });
 }
 
-// Activation and dropout for one layer and one tile of rows. `position` is where the tile's first
-// row is in the batch.
+// Activation and dropout for one layer's accumulator, which starts at row `position` of the batch
+// and at `first_unit`. The keys count units from this thread's first, so that each is a constant.
 template <class Kind>
 struct Activator {
     GateCurve curve;
     Dropout dropout;
     uint32_t row_key[2];
-    int first_column = opaque(fragment_column());
 
     __device__ Activator(Kind, Activation activation, Dropout dropout, uint32_t key, int layer,
-                         int position)
-        : curve(gate_curve(activation)),
-          dropout(dropout), row_key{dropout_row_key(key, layer, position + fragment_row()),
-                                    dropout_row_key(key, layer, position + fragment_row() + 8)} {}
+                         int position, int first_unit = 0)
+        : curve(gate_curve(activation)), dropout(dropout) {
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            row_key[half] =
+                dropout_key_from(dropout_row_key(key, layer, position + fragment_row() + 8 * half),
+                                 first_unit + fragment_column());
+    }
 
-    // Turns one group of sums, which starts at `column`, into values. Returns their slopes.
+    // Turns the group of sums at the accumulator's `column` into values. Returns their slopes.
     __device__ __forceinline__ Bf16Fragment operator()(float *sum, int column) const {
         float slope[8];
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            const int pair = unsigned(first_column) / 2 + column / 2 + i / 4 * 4;
             const Activated unit =
-                Kind::unit(curve, dropout, row_key[i / 2 % 2], 2 * pair + i % 2, sum[i]);
+                Kind::unit(curve, dropout, row_key[i / 2 % 2], column + i / 4 * 8 + i % 2, sum[i]);
             sum[i] = unit.value, slope[i] = unit.slope;
         }
         return pack_fragment(slope);
@@ -211,8 +213,9 @@ constexpr int CHUNK_BYTES = TILE * 16;
 
 // Stores a fragment to a matrix in FORMAT_BF16_TILES. Each store instruction of a warp writes one
 // whole 8 x 8 block, so the values need not pass through shared memory.
-__device__ inline void store_fragment(char *tiles, int column, const Bf16Fragment &pairs) {
-    char *to = tiles + column / 8 * CHUNK_BYTES + fragment_row() * 16 + fragment_column() * 2;
+__device__ inline void store_fragment(char *tiles, int column, const Bf16Fragment &pairs,
+                                      int row = fragment_row()) {
+    char *to = tiles + column / 8 * CHUNK_BYTES + row * 16 + fragment_column() * 2;
 #pragma unroll
     for (int i = 0; i < 4; i++)
         *reinterpret_cast<uint32_t *>(to + i / 2 * CHUNK_BYTES + i % 2 * 128) = pairs.at[i];

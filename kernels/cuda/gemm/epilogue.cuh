@@ -62,9 +62,9 @@ struct Epilogue<GEMM_FORWARD, COUNT, USUAL, ROOM> {
         char *values = part.tiles_in(p.out), *slopes = part.tiles_in(p.delta);
         with_kind(p.units, [&](auto kind) {
             const Activator activator(kind, p.units.activation, dropout_in(p), key, p.layer,
-                                      p.batch.offset + part.down * TILE);
+                                      p.batch.offset + part.down * TILE, part.across * TILE);
             each_group<COUNT>(part.columns(), [&](int column) {
-                const Bf16Fragment slope = activator(sum + column / 2, part.across * TILE + column);
+                const Bf16Fragment slope = activator(sum + column / 2, column);
                 store_fragment(values, column, pack_fragment(sum + column / 2));
                 if (p.delta) *whole_fragment(slopes, column) = slope;
             });

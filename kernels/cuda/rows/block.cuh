@@ -11,6 +11,10 @@ __device__ inline uint32_t weight_byte(const RowsNet &net, int l, int unit, int 
     return (weights_at(&net, l) + input / 8 * units + unit) * CELL + input % 8 * 2;
 }
 
+__device__ inline uint4 select(bool first, uint4 a, uint4 b) {
+    return {first ? a.x : b.x, first ? a.y : b.y, first ? a.z : b.z, first ? a.w : b.w};
+}
+
 // Each row consumer has a set of named barriers:
 //
 //   ROWS_FULL        from the producer: the next tile of rows has arrived.
@@ -47,13 +51,19 @@ struct RowsBlock {
     const Batch &batch;
     const Objective &objective;
     char *shared;
-    const uint32_t base = uniform_shared_address(shared), origin = cell_of(base);
+    uint32_t base = uniform_shared_address(shared), origin = cell_of(base);
     int buffer = 0; // which x and y hold the current rows
 
     template <bool USUAL>
     __device__ RowsBlock(const RowsArgs &args, const KnownArgs<USUAL> &known, char *shared)
         : args(args), net(args.net), segment(args.segment), batch(known.batch),
           objective(known.objective), shared(shared) {}
+
+    // Goes at the start of each tile. At width 128, ptxas would otherwise work out dozens of
+    // addresses ahead of the loop over tiles, and spill them.
+    __device__ void refresh_addresses() {
+        if (WIDTH > TILE) base = warp_uniform(base), origin = cell_of(base);
+    }
 
     template <class T>
     __device__ T *own(T *in_first_seat) const {
@@ -71,34 +81,48 @@ struct RowsBlock {
         __syncthreads();
     }
 
-    // A warpgroup copies layer l through its registers, in squares of 32 units by 32 inputs. With
-    // cp.async, the cells of one unit would queue for the same banks.
+    // A warpgroup copies layer l through its registers, a tile at a time. Eight neighbouring lanes
+    // load quickly only from few units, and store quickly only to eight different ones. So a thread
+    // loads cell c of every other unit among eight, and stores those four in an order set by c.
     __device__ __forceinline__ void fetch_layer(int l) const {
-        constexpr int SIDE = 32, SQUARES = WIDTH / SIDE;
+        constexpr int SIDE = WIDTH / TILE, CELLS = 4;
         const Layer &layer = net.layer[l];
-        const int thread = threadIdx.x % WARPGROUP, first_unit = thread / WARP * 8 + thread % 8;
+        const int thread = threadIdx.x % WARPGROUP, c = thread % CELLS;
         const bf16 *weights = static_cast<const bf16 *>(own(args.bf16_params)) + layer.weight;
         const bool has_biases = 4 * thread < layer.out_pad;
         float4 biases = {};
         if (has_biases)
             biases = reinterpret_cast<const float4 *>(own(args.params) + layer.bias)[thread];
 #pragma unroll 1
-        for (int first_input = thread / 8 % 4 * 8; first_input < layer.in_pad;
+        for (int first_input = (thread / 8 % 2 * CELLS + c) * 8; first_input < layer.in_pad;
              first_input += WIDTH) {
-            const auto each_cell = [&](auto visit) {
+            uint4 cells[SIDE * SIDE][CELLS];
+            const auto each_tile = [&](auto visit) {
 #pragma unroll
-                for (int i = 0; i < SQUARES * SQUARES; i++) {
-                    const int unit = first_unit + i / SQUARES * SIDE;
-                    const int input = first_input + i % SQUARES * SIDE;
-                    if (unit < layer.out_pad && input < layer.in_pad) visit(i, unit, input);
+                for (int i = 0; i < SIDE * SIDE; i++) {
+                    const int unit = thread / 16 * 8 + thread / CELLS % 2 + i / SIDE * TILE;
+                    const int input = first_input + i % SIDE * TILE;
+                    if (unit < layer.out_pad && input < layer.in_pad) visit(cells[i], unit, input);
                 }
             };
-            uint4 cells[SQUARES * SQUARES];
-            each_cell([&](int i, int unit, int input) {
-                cells[i] = *reinterpret_cast<const uint4 *>(weights + unit * layer.in_pad + input);
+            each_tile([&](uint4(&own)[CELLS], int unit, int input) {
+#pragma unroll
+                for (int i = 0; i < CELLS; i++)
+                    own[i] = *reinterpret_cast<const uint4 *>(
+                        weights + (unit + 2 * i) * layer.in_pad + input);
             });
-            each_cell([&](int i, int unit, int input) {
-                *reinterpret_cast<uint4 *>(shared + weight_byte(net, l, unit, input)) = cells[i];
+            each_tile([&](uint4(&own)[CELLS], int unit, int input) {
+#pragma unroll
+                for (int i = 0; i < CELLS; i++) {
+                    const auto pick = [&](int j) {
+                        const uint4 a = own[j], b = own[j ^ 1];
+                        return select(c & 1, b, a);
+                    };
+                    const uint4 near = pick(i), far = pick(i ^ 2);
+                    *reinterpret_cast<uint4 *>(shared +
+                                               weight_byte(net, l, unit + 2 * (i ^ c), input)) =
+                        select(c & 2, far, near);
+                }
             });
         }
         if (!has_biases) return;
@@ -108,12 +132,14 @@ struct RowsBlock {
         *reinterpret_cast<uint2 *>(to + CELL) = terms.low;
     }
 
-    // All threads call this next. It loads the layers up to the segment's top, and waits for any
-    // rows that are on their way.
+    // All threads call this. It loads the layers up to the segment's top.
     __device__ void fetch_net() const {
 #pragma unroll 1
         for (int l = warpgroup_index(); l <= segment.top; l += blockDim.x / WARPGROUP)
             fetch_layer(l);
+    }
+    // All threads call this last. It waits for the net and the first rows.
+    static __device__ void await_copies() {
         cp_async_wait_all();
         fence_async_proxy();
         __syncthreads();
@@ -151,6 +177,11 @@ struct RowsBlock {
     }
 
     __device__ int row_consumers() const { return DEDICATED_PRODUCER ? args.row_consumers : 1; }
+    template <class Work>
+    __device__ __forceinline__ void each_row_consumer(Work work) const {
+        work(0);
+        if (row_consumers() > 1) work(1);
+    }
     __device__ bool takes_loss() const { return segment.top == net.layers - 1; }
     __device__ int x_cell(int consumer, int which) const {
         return segment.x + consumer * segment.consumer_cells + which * segment.x_cells;

@@ -51,16 +51,17 @@ struct RowProducer : RowsBlock<WIDTH> {
 
     // Called once the first rows have arrived.
     __device__ void start_row_consumers() const {
-        for (int consumer = 0; consumer < this->row_consumers(); consumer++)
-            Base::arrive(consumer, ROWS_FULL);
+        this->each_row_consumer([](int consumer) { Base::arrive(consumer, ROWS_FULL); });
     }
 
     // Waits until a row consumer's spare buffers are free. With `more`, it then starts copying the
     // rows of `step` from `first_row` on into them.
     __device__ __forceinline__ void request(int consumer, bool more, const Step &step,
                                             int first_row) {
+        // At width 128 this thread comes last to the barrier, and the row consumer is waiting.
+        if (WIDTH > TILE) Base::wait(consumer, BUFFERS_EMPTY);
         const int source = find_source(step, first_row);
-        Base::wait(consumer, BUFFERS_EMPTY);
+        if (WIDTH == TILE) Base::wait(consumer, BUFFERS_EMPTY);
         if (more) fetch(source, first_row, consumer, buffer ^ 1);
     }
     static __device__ void commit(int consumer) {
@@ -72,11 +73,10 @@ struct RowProducer : RowsBlock<WIDTH> {
     // Called once for each of the row consumers' tiles. With `more`, it fetches their following
     // tiles, which start at `next_row` of step `next`.
     __device__ __forceinline__ void serve(bool more, const Step &next, int next_row) {
-#pragma unroll 1
-        for (int consumer = 0; consumer < this->row_consumers(); consumer++) {
+        this->each_row_consumer([&](int consumer) {
             request(consumer, more, next, next_row + consumer * TILE);
             if (more) commit(consumer);
-        }
+        });
         buffer ^= 1;
     }
 };

@@ -29,22 +29,34 @@ struct RowConsumer : RowsBlock<WIDTH> {
                          CELL;
     LossPart loss = {};
 
-    __device__ RowConsumer(const Base &block, int number) : Base(block), number(number) {}
+    __device__ RowConsumer(const Base &block, int number)
+        : Base(block), number(Base::DEDICATED_PRODUCER ? number : 0) {}
 
-    __device__ void store(int cell, int group, const Bf16Fragment &pairs,
-                          bool wanted = true) const {
-        stmatrix_x4<8 * CELL, TILE * CELL>(lane_row + (cell + group * 2 * TILE) * CELL, pairs,
-                                           wanted);
+    // That address for the buffer at `cell`. The compiler would otherwise keep one for each group
+    // of columns, in registers that width 128 cannot spare.
+    struct LaneRow {
+        uint32_t address;
+
+        __device__ uint32_t of(int group) const { return address + group * 2 * TILE * CELL; }
+    };
+    __device__ LaneRow row_in(int cell) const {
+        const uint32_t address = lane_row + cell * CELL;
+        return {WIDTH > TILE ? opaque(address) : address};
+    }
+    static __device__ void store(LaneRow row, int group, const Bf16Fragment &pairs, bool wanted) {
+        stmatrix_x4<8 * CELL, TILE * CELL>(row.of(group), pairs, wanted);
     }
     __device__ __forceinline__ void load(Values &values, int cell) const {
+        const LaneRow row = row_in(cell);
 #pragma unroll
-        for (int i = 0; i < DEPTH; i++)
-            values[i] = ldmatrix_x4<K_MAJOR>(lane_row + (cell + i * 2 * TILE) * CELL);
+        for (int i = 0; i < DEPTH; i++) values[i] = ldmatrix_x4<K_MAJOR>(row.of(i));
     }
-    __device__ __forceinline__ void store(int cell, const Values &values,
+    template <int COUNT>
+    __device__ __forceinline__ void store(int cell, const Bf16Fragment (&values)[COUNT],
                                           bool wanted = true) const {
+        const LaneRow row = row_in(cell);
 #pragma unroll
-        for (int i = 0; i < DEPTH; i++) store(cell, i, values[i], wanted);
+        for (int i = 0; i < COUNT; i++) store(row, i, values[i], wanted);
     }
     __device__ uint32_t biases(int l, int tile = 0) const {
         return origin + net.biases + l * bias_cell(WIDTH) + bias_cell(tile * TILE);
@@ -95,6 +107,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
     __device__ __forceinline__ void activate(Values &values, Values &slopes,
                                              float (&sums)[TILES][32], const Activate &activator,
                                              int l) const {
+        const LaneRow slopes_row = row_in(saved_delta(&segment, WIDTH, l));
         mma_wait<TILES - 1>(), fence_operand(sums[0]);
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++) {
@@ -103,8 +116,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
                 const int group = tile * GROUPS + i;
                 slopes[group] = activator(sums[tile] + 8 * i, 16 * group);
                 if (KEEPS_SLOPES) continue;
-                store(saved_delta(&segment, WIDTH, l), group, slopes[group],
-                      l + 1 >= segment.lowest);
+                store(slopes_row, group, slopes[group], l + 1 >= segment.lowest);
                 if (group % 2 && group + 1 < DEPTH) keep_stores_above();
             }
             // The last tile's wgmma reads `values` until this wait.
@@ -158,8 +170,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
         order_with_ldmatrix();
         if (!HAS_SLOPES) load(slopes, saved_delta(&segment, WIDTH, l - 1));
         order_with_ldmatrix();
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) store(cell, i, deltas[i], stores);
+        store(cell, deltas, stores);
         if (!HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
         if (!GEMM_FIRST) start();
         if (HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
@@ -201,9 +212,10 @@ struct RowConsumer : RowsBlock<WIDTH> {
                                   l < segment.top);
         }
         if (segment.lowest > 0) {
+            const int row = opaque(fragment_row());
 #pragma unroll
             for (int i = 0; i < DEPTH; i++)
-                store_fragment(this->boundary_delta(first_row), 16 * i, deltas[i]);
+                store_fragment(this->boundary_delta(first_row), 16 * i, deltas[i], row);
             return;
         }
         store(saved_delta(&segment, WIDTH, 0), deltas, segment.top > 0);
@@ -212,6 +224,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
 
     // `block_row` is where the first row consumer's tile starts.
     __device__ __forceinline__ void run(const Step &step, int block_row) {
+        this->refresh_addresses();
         Base::wait(number, ROWS_FULL);
         const int first_row = block_row + number * TILE;
         Values values = {}, slopes = {};

@@ -41,10 +41,12 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     const int rows = pass_rows(&step, args.batch.offset, args.batch.micro_batch);
 
     const int warpgroup = warpgroup_index();
-    if (!block.takes_loss()) pdl_wait();
-    RowProducer<WIDTH>(block).fetch_first(warpgroup, step, first);
-    if (block.takes_loss()) pdl_wait();
+    // The top segment waits for the update's weights, and the others for the deltas from above.
+    const auto fetch_rows = [&] { RowProducer<WIDTH>(block).fetch_first(warpgroup, step, first); };
+    if (block.takes_loss()) fetch_rows(), pdl_wait();
     block.fetch_net();
+    if (!block.takes_loss()) pdl_wait(), fetch_rows();
+    block.await_copies();
     if (warpgroup == ThisBlock::PRODUCER && first < rows)
         RowProducer<WIDTH>(block).start_row_consumers();
 

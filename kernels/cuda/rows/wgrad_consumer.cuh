@@ -49,7 +49,7 @@ struct WgradConsumer : RowsBlock<WIDTH> {
         if (!is_producer()) Base::arrive(consumer, BUFFERS_EMPTY);
     }
     __device__ void start_row_consumers() const {
-        for (int consumer = 0; consumer < this->row_consumers(); consumer++) release(consumer);
+        this->each_row_consumer([&](int consumer) { release(consumer); });
     }
 
     // Tile 0, through mma.sync. A wgmma has 64 rows, and the 48 that a narrow last layer leaves
@@ -103,14 +103,14 @@ struct WgradConsumer : RowsBlock<WIDTH> {
     template <class Started>
     __device__ __forceinline__ void serve(bool more, const Step &next, int next_row,
                                           Started started) {
+        this->refresh_addresses();
         RowProducer<WIDTH> producer(*this);
         // Rows take about as long to arrive as a row consumer takes over one layer. With several
         // layers there is time to wait for them before the first delta is ready.
         const bool time_to_wait = segment.top > 1;
         if (is_producer()) producer.request(0, more, next, next_row);
         if (is_producer() && more && time_to_wait) producer.commit(0);
-#pragma unroll 1
-        for (int consumer = opaque(0); consumer < this->row_consumers(); consumer++) {
+        this->each_row_consumer([&](int consumer) {
             if (!HAS_WGMMA) Base::wait(consumer, INPUTS_FULL);
             if (!segment.wgrad_tiles) Base::wait(consumer, DELTA_FULL);
 #pragma unroll
@@ -122,12 +122,12 @@ struct WgradConsumer : RowsBlock<WIDTH> {
                     narrow_wgrad(consumer);
                 started(consumer, i);
             }
+            if (is_producer() && more && !time_to_wait) producer.commit(0);
             mma_wait<0>();
 #pragma unroll
             for (int i = 0; i < MAX_WGRAD_TILES; i++) fence_tile(i);
             if (more) release(consumer);
-        }
-        if (is_producer() && more && !time_to_wait) producer.commit(0);
+        });
         buffer ^= 1;
     }
 
