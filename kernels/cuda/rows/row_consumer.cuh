@@ -129,9 +129,9 @@ struct RowConsumer : RowsBlock<WIDTH> {
 
     // Runs the layers below the segment's top one. The last one's values are not yet saved, nor
     // with KEEPS_SLOPES its slopes.
-    template <class UnitKind>
-    __device__ __forceinline__ void forward(Values &values, Values &slopes, UnitKind kind,
-                                            uint32_t key, int position) {
+    template <bool MAY_DROP>
+    __device__ __forceinline__ void forward(Values &values, Values &slopes, uint32_t key,
+                                            int position) {
         // The wait for free buffers comes as late as the stores allow. It also holds back the
         // producer, so it is not left to the caller.
         const int first_saved = max(segment.lowest, 1);
@@ -147,10 +147,11 @@ struct RowConsumer : RowsBlock<WIDTH> {
 #pragma unroll 1
         for (int l = 0;;) {
             if (!ROTATES_LOOP) start(l, l == 0);
-            activate(values, slopes, sums,
-                     Activator(kind, args.units.activation, seat_dropout(args.units, batch.step),
-                               key, l, position),
-                     l);
+            with_dropout<Fast, MAY_DROP>(args.units, [&](auto kind) {
+                const Activator activator(kind, args.units.activation,
+                                          seat_dropout(args.units, batch.step), key, l, position);
+                activate(values, slopes, sums, activator, l);
+            });
             if (++l == segment.top) return;
             if (ROTATES_LOOP) start(l, false);
         }
@@ -162,17 +163,13 @@ struct RowConsumer : RowsBlock<WIDTH> {
     template <bool HAS_SLOPES, int COUNT>
     __device__ __forceinline__ void backward_layer(Values &below, Bf16Fragment (&deltas)[COUNT],
                                                    Values &slopes, int l, int cell, bool stores) {
-        // The stores go beside the GEMM, except where that holds up the wgrad consumers too long.
-        constexpr bool GEMM_FIRST = HAS_WGMMA && WIDTH == TILE;
         Accumulator sum;
-        const auto start = [&] { mma_start(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT)); };
-        if (GEMM_FIRST) start();
         order_with_ldmatrix();
         if (!HAS_SLOPES) load(slopes, saved_delta(&segment, WIDTH, l - 1));
         order_with_ldmatrix();
         store(cell, deltas, stores);
         if (!HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
-        if (!GEMM_FIRST) start();
+        mma_start(sum, deltas, weights<MN_MAJOR>(l, 16 * COUNT));
         if (HAS_WGMMA) Base::arrive(number, DELTA_FULL, segment.top - l);
         mma_finish(sum);
 #pragma unroll
@@ -228,12 +225,14 @@ struct RowConsumer : RowsBlock<WIDTH> {
         Base::wait(number, ROWS_FULL);
         const int first_row = block_row + number * TILE;
         Values values = {}, slopes = {};
+        // Width 64 is faster with a second loop over layers, free of dropout. At width 128 that
+        // loop would spill registers, so it is in the usual instance alone, which never drops.
         if (segment.top == 0)
             Base::wait(number, BUFFERS_EMPTY);
+        else if (WIDTH == TILE ? args.units.dropout.threshold : !USUAL)
+            forward<true>(values, slopes, step.dropout_key, batch.offset + first_row);
         else
-            with_dropout<Fast, !USUAL || WIDTH == TILE>(args.units, [&](auto kind) {
-                forward(values, slopes, kind, step.dropout_key, batch.offset + first_row);
-            });
+            forward<false>(values, slopes, step.dropout_key, batch.offset + first_row);
         if (!this->takes_loss()) {
             if (segment.top > 0) save(values, slopes, segment.top, true);
             if (!HAS_WGMMA) Base::arrive(number, INPUTS_FULL);
