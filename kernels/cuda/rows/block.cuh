@@ -83,18 +83,19 @@ struct RowsBlock {
 
     // A warpgroup copies layer l through its registers, a tile at a time. Eight neighbouring lanes
     // load quickly only from few units, and store quickly only to eight different ones. So a thread
-    // loads cell c of every other unit among eight, and stores those four in an order set by c.
+    // loads the same cell, its `column`, of every other unit among eight. Its i-th store is of the
+    // unit i ^ column among those four, which keeps the eight lanes on different banks.
     __device__ __forceinline__ void fetch_layer(int l) const {
         constexpr int SIDE = WIDTH / TILE, CELLS = 4;
         const Layer &layer = net.layer[l];
-        const int thread = threadIdx.x % WARPGROUP, c = thread % CELLS;
+        const int thread = threadIdx.x % WARPGROUP, column = thread % CELLS;
         const bf16 *weights = static_cast<const bf16 *>(own(args.bf16_params)) + layer.weight;
         const bool has_biases = 4 * thread < layer.out_pad;
         float4 biases = {};
         if (has_biases)
             biases = reinterpret_cast<const float4 *>(own(args.params) + layer.bias)[thread];
 #pragma unroll 1
-        for (int first_input = (thread / 8 % 2 * CELLS + c) * 8; first_input < layer.in_pad;
+        for (int first_input = (thread / 8 % 2 * CELLS + column) * 8; first_input < layer.in_pad;
              first_input += WIDTH) {
             uint4 cells[SIDE * SIDE][CELLS];
             const auto each_tile = [&](auto visit) {
@@ -105,23 +106,23 @@ struct RowsBlock {
                     if (unit < layer.out_pad && input < layer.in_pad) visit(cells[i], unit, input);
                 }
             };
-            each_tile([&](uint4(&own)[CELLS], int unit, int input) {
+            each_tile([&](uint4(&held)[CELLS], int unit, int input) {
 #pragma unroll
                 for (int i = 0; i < CELLS; i++)
-                    own[i] = *reinterpret_cast<const uint4 *>(
+                    held[i] = *reinterpret_cast<const uint4 *>(
                         weights + (unit + 2 * i) * layer.in_pad + input);
             });
-            each_tile([&](uint4(&own)[CELLS], int unit, int input) {
+            each_tile([&](uint4(&held)[CELLS], int unit, int input) {
 #pragma unroll
                 for (int i = 0; i < CELLS; i++) {
                     const auto pick = [&](int j) {
-                        const uint4 a = own[j], b = own[j ^ 1];
-                        return select(c & 1, b, a);
+                        const uint4 a = held[j], b = held[j ^ 1];
+                        return select(column & 1, b, a);
                     };
                     const uint4 near = pick(i), far = pick(i ^ 2);
-                    *reinterpret_cast<uint4 *>(shared +
-                                               weight_byte(net, l, unit + 2 * (i ^ c), input)) =
-                        select(c & 2, far, near);
+                    *reinterpret_cast<uint4 *>(
+                        shared + weight_byte(net, l, unit + 2 * (i ^ column), input)) =
+                        select(column & 2, far, near);
                 }
             });
         }

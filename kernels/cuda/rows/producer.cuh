@@ -58,7 +58,8 @@ struct RowProducer : RowsBlock<WIDTH> {
     // rows of `step` from `first_row` on into them.
     __device__ __forceinline__ void request(int consumer, bool more, const Step &step,
                                             int first_row) {
-        // At width 128 this thread comes last to the barrier, and the row consumer is waiting.
+        // At width 128 this thread comes last to the barrier, as it is a wgrad consumer too, and
+        // the row consumer is waiting. At width 64 it has time to find its row first.
         if (WIDTH > TILE) Base::wait(consumer, BUFFERS_EMPTY);
         const int source = find_source(step, first_row);
         if (WIDTH == TILE) Base::wait(consumer, BUFFERS_EMPTY);

@@ -13,8 +13,8 @@ struct RowConsumer : RowsBlock<WIDTH> {
     static constexpr int DEPTH = WIDTH / 16, TILES = WIDTH / TILE;
     using Accumulator = float[WIDTH / 2];
     using Values = Bf16Fragment[DEPTH];
-    // Stores to shared memory hold up whatever follows them, so a layer's results are saved only
-    // once the next GEMM has started. At width 128 there are no registers to keep slopes that long.
+    // Stores to shared memory hold up whatever follows them, so forward results are saved only once
+    // the next GEMM has started. At width 128 there are no registers to keep slopes that long.
     static constexpr bool KEEPS_SLOPES = WIDTH == TILE;
     // Starting each GEMM at the end of the loop over layers spares a branch for the first layer. At
     // width 128 that makes ptxas serialize the wgmmas.
@@ -29,16 +29,17 @@ struct RowConsumer : RowsBlock<WIDTH> {
                          CELL;
     LossPart loss = {};
 
+    // Where a block has just one row consumer, its number is a constant, which saves registers.
     __device__ RowConsumer(const Base &block, int number)
         : Base(block), number(Base::DEDICATED_PRODUCER ? number : 0) {}
 
-    // That address for the buffer at `cell`. The compiler would otherwise keep one for each group
-    // of columns, in registers that width 128 cannot spare.
     struct LaneRow {
         uint32_t address;
 
         __device__ uint32_t of(int group) const { return address + group * 2 * TILE * CELL; }
     };
+    // lane_row for the buffer at `cell`. Without `opaque` the compiler keeps an address for each
+    // group of columns, in registers that width 128 cannot spare.
     __device__ LaneRow row_in(int cell) const {
         const uint32_t address = lane_row + cell * CELL;
         return {WIDTH > TILE ? opaque(address) : address};
@@ -159,7 +160,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
 
     // Turns layer l's deltas into those of the layer below, and loads that layer's slopes unless
     // HAS_SLOPES. With `stores`, it writes the deltas to `cell`, where they otherwise are already.
-    // The wgrad consumers start on them meanwhile.
+    // The wgrad consumers are waiting for them, so these stores go ahead of the GEMM.
     template <bool HAS_SLOPES, int COUNT>
     __device__ __forceinline__ void backward_layer(Values &below, Bf16Fragment (&deltas)[COUNT],
                                                    Values &slopes, int l, int cell, bool stores) {
@@ -209,7 +210,7 @@ struct RowConsumer : RowsBlock<WIDTH> {
                                   l < segment.top);
         }
         if (segment.lowest > 0) {
-            const int row = opaque(fragment_row());
+            const int row = opaque(fragment_row()); // or its addresses would be hoisted, and spill
 #pragma unroll
             for (int i = 0; i < DEPTH; i++)
                 store_fragment(this->boundary_delta(first_row), 16 * i, deltas[i], row);
@@ -225,11 +226,12 @@ struct RowConsumer : RowsBlock<WIDTH> {
         Base::wait(number, ROWS_FULL);
         const int first_row = block_row + number * TILE;
         Values values = {}, slopes = {};
-        // Width 64 is faster with a second loop over layers, free of dropout. At width 128 that
-        // loop would spill registers, so it is in the usual instance alone, which never drops.
+        // Width 64 is fastest with two copies of forward(), one of them free of dropout. At width
+        // 128 two would spill registers, so the instance that may drop decides in each layer.
+        const bool may_drop = WIDTH == TILE ? args.units.dropout.threshold : !USUAL;
         if (segment.top == 0)
             Base::wait(number, BUFFERS_EMPTY);
-        else if (WIDTH == TILE ? args.units.dropout.threshold : !USUAL)
+        else if (may_drop)
             forward<true>(values, slopes, step.dropout_key, batch.offset + first_row);
         else
             forward<false>(values, slopes, step.dropout_key, batch.offset + first_row);

@@ -41,7 +41,8 @@ static __global__ void __launch_bounds__(most_threads(WIDTH), 1)
     const int rows = pass_rows(&step, args.batch.offset, args.batch.micro_batch);
 
     const int warpgroup = warpgroup_index();
-    // The top segment waits for the update's weights, and the others for the deltas from above.
+    // The top segment waits for the update's weights. The others follow it, and so wait only for
+    // the deltas from above.
     const auto fetch_rows = [&] { RowProducer<WIDTH>(block).fetch_first(warpgroup, step, first); };
     if (block.takes_loss()) fetch_rows(), pdl_wait();
     block.fetch_net();

@@ -122,6 +122,7 @@ struct WgradConsumer : RowsBlock<WIDTH> {
                     narrow_wgrad(consumer);
                 started(consumer, i);
             }
+            // A wgrad consumer that also produces has only one row consumer.
             if (is_producer() && more && !time_to_wait) producer.commit(0);
             mma_wait<0>();
 #pragma unroll
